@@ -1,0 +1,1 @@
+"""The numerical half of lifter: tracing, sparse derivatives, kernels and solvers."""

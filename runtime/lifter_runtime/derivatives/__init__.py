@@ -1,0 +1,1 @@
+"""Sparse forward differentiation, graph to graph."""

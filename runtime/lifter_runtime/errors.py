@@ -1,0 +1,29 @@
+"""The exceptions that users see."""
+
+
+class LocatedError(Exception):
+    """An error in the user's program, printed as `file:line: message`."""
+
+    def __init__(self, message: str, filename: str | None = None, line: int | None = None) -> None:
+        super().__init__(message, filename, line)
+        self.message, self.filename, self.line = message, filename, line
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.filename, self.line) if part is not None)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class LiftError(LocatedError):
+    """The source can't be lifted."""
+
+
+class TraceError(LocatedError):
+    """The function can't be differentiated."""
+
+
+class PatternChanged(ValueError):
+    """A new branch added entries to a system's pattern, so `out` no longer fits it."""
+
+
+class SizeChanged(ValueError):
+    """A branch or a pass count would change the unknowns or the rows of a system."""

@@ -1,0 +1,1 @@
+"""The graph of whole-array operations that every later stage works on."""

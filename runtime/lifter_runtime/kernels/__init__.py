@@ -1,0 +1,1 @@
+"""Evaluate a graph, with NumPy or with compiled loops."""

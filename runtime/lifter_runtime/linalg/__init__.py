@@ -1,0 +1,1 @@
+"""Sparse linear algebra on lifted matrices. Knows nothing of tracing."""

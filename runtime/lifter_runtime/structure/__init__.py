@@ -1,0 +1,1 @@
+"""Turn a tape into a graph, regrouping scalar loops into array operations."""

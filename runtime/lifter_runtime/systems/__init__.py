@@ -1,0 +1,1 @@
+"""The derivatives that users call, and the reuse of structure between calls."""
