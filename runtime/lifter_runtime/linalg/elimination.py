@@ -1,0 +1,216 @@
+"""Eliminates the lifted unknowns of [[A, B], [C, D]], which leaves A - B D⁻¹ C."""
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from lifter_runtime.linalg.memory import require_memory
+from lifter_runtime.linalg.patterns import (
+    column_counts,
+    compact_indices,
+    entry_keys,
+    index_type,
+    nonzeros,
+    numbered,
+    ones_like,
+    transposed,
+    with_data,
+)
+from lifter_runtime.linalg.reach import Blocks, estimate_entries, sample_pattern
+from lifter_runtime.linalg.triangular import Substitution, solve_triangular
+
+__all__ = ["Elimination", "estimate_entries", "sample_pattern", "solve_triangular"]
+
+_DENSE_GAIN = 8  # dense arithmetic wins while it does at most this many times the work
+_TINY = 4096  # elements of a dense array that cost less than making one sparse matrix
+_FROM_PRODUCT, _FROM_A = 1, 2
+
+
+class Elimination:
+    """The Schur complement of D, for all matrices with one pattern.
+
+    `pattern` is that of [[A, B], [C, D]] in CSR form, with sorted indices. A has shape
+    (rows, columns), and D is unit triangular up to a symmetric permutation.
+    The attribute `pattern` is the structural pattern of A - B D⁻¹ C.
+    """
+
+    def __init__(self, pattern: csr_array, rows: int, columns: int) -> None:
+        blocks = Blocks.split(numbered(pattern), rows, columns)
+        entries = blocks.estimate_entries()
+        require_memory(entries)
+        self._product = _Product(blocks, entries)
+        product = ones_like(self._product.pattern(), np.int8)
+        self._A_sources = blocks.A.data
+        self._product_places: np.ndarray | None = None  # None if the product has every entry
+        if product.nnz == rows * columns:
+            union, self._A_places = product, entry_keys(blocks.A)
+        else:
+            union = product + with_data(blocks.A, np.full(blocks.A.nnz, _FROM_A, np.int8))
+            self._A_places = np.flatnonzero(union.data & _FROM_A)
+            if product.nnz < union.nnz:
+                self._product_places = (union.data & _FROM_PRODUCT).astype(bool)
+        self.pattern = compact_indices(ones_like(union))
+        self._layout: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def values(self, data: np.ndarray, out: np.ndarray) -> None:
+        """Write the complement's values into `out`, given the values of the whole matrix.
+
+        An exact zero times an infinity counts as zero.
+        """
+        with np.errstate(all="ignore"):
+            if not (self._product.is_dense and self._write_dense(data, out)):
+                product = self._product.sparse(data)
+                out[:] = 0.0
+                out[self._places(product)] = product.data
+            if self._A_places.size == out.size:
+                out += data[self._A_sources]
+            else:
+                out[self._A_places] += data[self._A_sources]
+
+    def _write_dense(self, data: np.ndarray, out: np.ndarray) -> bool:
+        if self._product_places is None:
+            return self._product.dense(data, out)
+        values = np.empty(self._product.entries)
+        finite = self._product.dense(data, values)
+        out[:] = 0.0
+        out[self._product_places] = values
+        return finite
+
+    def _places(self, product: csr_array) -> np.ndarray:
+        """Where a product's entries belong. It omits zeros, but seldom others than last time."""
+        layout = self._layout
+        if not (
+            layout
+            and np.array_equal(layout[0], product.indptr)
+            and np.array_equal(layout[1], product.indices)
+        ):
+            places = np.searchsorted(entry_keys(self.pattern), entry_keys(product))
+            layout = self._layout = (product.indptr, product.indices, places)
+        return layout[2]
+
+
+class _Product:
+    """-B D⁻¹ C, from whichever side is cheaper. Its blocks hold positions in the data."""
+
+    def __init__(self, blocks: Blocks, entries: int) -> None:
+        self._B, self._C = blocks.B, blocks.C
+        self._rows = np.flatnonzero(np.diff(blocks.B.indptr))
+        self._columns = np.flatnonzero(column_counts(blocks.C))
+        height, inner, width = self._rows.size, blocks.C.shape[0], self._columns.size
+        self._from_left, solved = _cheaper_side(blocks, height, width)
+        require_memory(max(entries, solved))
+        self._links = transposed(blocks.links) if self._from_left else blocks.links
+        self._substitution = Substitution(self._links)
+        dense_size = max(height * width, inner * (height if self._from_left else width))
+        self.is_dense = 0 < dense_size <= max(_TINY, _DENSE_GAIN * max(entries, solved))
+        if self.is_dense:
+            self._left = _Operand(blocks.B[self._rows], self._from_left)
+            self._right = _Operand(blocks.C[:, self._columns], not self._from_left)
+        self._mask: np.ndarray | None = None  # the entries of a dense product, unless all
+        self.entries = 0
+
+    def pattern(self) -> csr_array:
+        """The structural pattern, sorted. With these signs every path adds a positive term."""
+        blocks = (self._B, self._C, self._links)
+        signs = np.full(1 + max(block.data.max(initial=0) for block in blocks), -1.0)
+        signs[self._C.data] = 1.0
+        pattern = self._dense_pattern(signs) if self.is_dense else None
+        if pattern is None:
+            pattern = self.sparse(signs)
+            pattern.sort_indices()
+            if self.is_dense:
+                self._set_mask(ones_like(pattern, bool)[self._rows][:, self._columns].toarray())
+        self.entries = pattern.nnz
+        return pattern
+
+    def _dense_pattern(self, signs: np.ndarray) -> csr_array | None:
+        with np.errstate(all="ignore"):
+            factors = self._dense_factors(signs)
+        if factors is None:  # the number of paths overflowed
+            return None
+        mask = (factors[0] @ factors[1]) != 0
+        self._set_mask(mask)
+        shape = (self._B.shape[0], self._C.shape[1])
+        dtype = index_type(max(mask.size, *shape))
+        indices = np.broadcast_to(self._columns.astype(dtype), mask.shape)[mask]
+        counts = np.zeros(shape[0] + 1, dtype)
+        counts[self._rows + 1] = np.count_nonzero(mask, axis=1)
+        indptr = np.cumsum(counts, dtype=dtype)
+        return csr_array((np.ones(indices.size, bool), indices, indptr), shape=shape)
+
+    def _set_mask(self, mask: np.ndarray) -> None:
+        self._mask = None if mask.all() else mask
+
+    def sparse(self, data: np.ndarray) -> csr_array:
+        """The nonzero entries, unsorted."""
+        B, links = (with_data(block, -data[block.data]) for block in (self._B, self._links))
+        C = with_data(self._C, data[self._C.data])
+        if self._from_left:
+            return transposed(self._substitution.sparse(links, transposed(B))) @ nonzeros(C)
+        return nonzeros(B) @ self._substitution.sparse(links, C)
+
+    def dense(self, data: np.ndarray, out: np.ndarray) -> bool:
+        """Write the entries of `pattern` in order. False if that could multiply 0 by infinity."""
+        factors = self._dense_factors(data)
+        if factors is None:
+            return False
+        left, right = factors
+        if self._mask is not None:
+            out[:] = (left @ right)[self._mask]
+        elif all(isinstance(factor, np.ndarray) for factor in factors) and out.flags.c_contiguous:
+            multiply = np.multiply if left.shape[1] == 1 else np.matmul
+            multiply(left, right, out=out.reshape(left.shape[0], right.shape[1]))
+        else:
+            out[:] = (left @ right).ravel()
+        return True
+
+    def _dense_factors(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Two finite factors of the product, of which the one not solved with may be sparse."""
+        left, right = self._left.gather(data, negate=True), self._right.gather(data, negate=False)
+        if self._links.nnz:
+            links = with_data(self._links, -data[self._links.data])
+            if not _is_finite(links):
+                return None
+            if self._from_left:
+                left = self._substitution.dense(links, left.T).T
+            else:
+                right = self._substitution.dense(links, right)
+        return (left, right) if _is_finite(left) and _is_finite(right) else None
+
+
+class _Operand:
+    """A block of positions, gathered as a dense array if it must be one or is nearly full."""
+
+    def __init__(self, block: csr_array, must_be_dense: bool) -> None:
+        block.sort_indices()
+        self._block, size = block, block.shape[0] * block.shape[1]
+        self._is_dense = must_be_dense or size <= max(_TINY, 2 * _DENSE_GAIN * block.nnz)
+        self._places = entry_keys(block) if self._is_dense and block.nnz < size else None
+
+    def gather(self, data: np.ndarray, negate: bool) -> np.ndarray:
+        values = data[self._block.data]
+        if negate:
+            np.negative(values, out=values)
+        if not self._is_dense:
+            return with_data(self._block, values)
+        if self._places is None:
+            return values.reshape(self._block.shape)
+        dense = np.zeros(self._block.shape)
+        dense.ravel()[self._places] = values
+        return dense
+
+
+def _cheaper_side(blocks: Blocks, height: int, width: int) -> tuple[bool, int]:
+    """Whether B D⁻¹ has fewer entries than D⁻¹ C, and about how many the smaller has."""
+    inner = blocks.C.shape[0]
+    if not blocks.links.nnz:
+        return height < width, blocks.B.nnz if height < width else blocks.C.nnz
+    if min(height, width) <= _DENSE_GAIN or inner * min(height, width) <= _TINY:
+        return height < width, inner * min(height, width)
+    identity = eye_array(inner, format="csr")
+    left = Blocks(blocks.B, blocks.B, identity, blocks.links).estimate_entries()
+    right = Blocks(blocks.C, identity, blocks.C, blocks.links).estimate_entries()
+    return left < right, min(left, right)
+
+
+def _is_finite(matrix: np.ndarray | csr_array) -> bool:
+    return bool(np.isfinite(matrix if isinstance(matrix, np.ndarray) else matrix.data).all())

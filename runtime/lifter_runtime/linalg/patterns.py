@@ -1,0 +1,84 @@
+"""Small operations on the patterns of CSR matrices."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+
+def index_type(largest: int) -> type[np.signedinteger]:
+    return np.int32 if largest < 2**31 else np.int64
+
+
+def with_data(matrix: csr_array, data: np.ndarray) -> csr_array:
+    """A matrix with other values, which shares its indices with `matrix`."""
+    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def ones_like(matrix: csr_array, dtype: Any = float) -> csr_array:
+    return with_data(matrix, np.ones(matrix.nnz, dtype))
+
+
+def numbered(matrix: csr_array) -> csr_array:
+    """Each entry holds its own position, so slicing or transposing the result gives a gather."""
+    return with_data(matrix, np.arange(matrix.nnz, dtype=index_type(matrix.nnz)))
+
+
+def entry_rows(matrix: csr_array) -> np.ndarray:
+    """The row of each stored entry."""
+    rows = np.arange(matrix.shape[0], dtype=matrix.indices.dtype)
+    return np.repeat(rows, np.diff(matrix.indptr))
+
+
+def entry_keys(matrix: csr_array) -> np.ndarray:
+    """The position of each stored entry in the ravelled dense matrix."""
+    keys = np.repeat(np.arange(matrix.shape[0]) * np.int64(matrix.shape[1]), np.diff(matrix.indptr))
+    keys += matrix.indices
+    return keys
+
+
+def column_counts(matrix: csr_array) -> np.ndarray:
+    return np.bincount(matrix.indices, minlength=matrix.shape[1])
+
+
+def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
+    """The stored entries for which `keep` is true."""
+    before = np.zeros(matrix.nnz + 1, matrix.indptr.dtype)
+    np.cumsum(keep, out=before[1:])
+    parts = (matrix.data[keep], matrix.indices[keep], before[matrix.indptr])
+    return csr_array(parts, shape=matrix.shape)
+
+
+def nonzeros(matrix: csr_array) -> csr_array:
+    """The matrix without its stored zeros: itself, if it has none."""
+    return matrix if matrix.data.all() else select_entries(matrix, matrix.data != 0)
+
+
+def off_diagonal(matrix: csr_array) -> csr_array:
+    return select_entries(matrix, matrix.indices != entry_rows(matrix))
+
+
+def transposed(matrix: csr_array) -> csr_array:
+    return matrix.T.tocsr()
+
+
+def compact_indices(matrix: csr_array) -> csr_array:
+    """The same matrix with 32-bit indices if they fit, as SciPy's compiled routines want."""
+    dtype = index_type(max(matrix.nnz, *matrix.shape))
+    indices, indptr = (part.astype(dtype, copy=False) for part in (matrix.indices, matrix.indptr))
+    return csr_array((matrix.data, indices, indptr), shape=matrix.shape)
+
+
+def as_pattern(matrix: Any) -> csr_array:
+    """The stored entries of a sparse matrix, or the nonzeros of a dense one, in canonical form."""
+    if not issparse(matrix):
+        matrix = np.asarray(matrix) != 0
+    if matrix.ndim != 2:
+        raise ValueError(f"a pattern must be a matrix, but this has shape {matrix.shape}")
+    if issparse(matrix) and matrix.format == "dia":  # its conversions drop stored zeros
+        matrix = type(matrix)((np.ones(matrix.data.shape), matrix.offsets), shape=matrix.shape)
+    pattern = ones_like(csr_array(matrix), bool)
+    if not pattern.has_canonical_format:
+        pattern = pattern.copy()
+        pattern.sum_duplicates()
+    return compact_indices(pattern)
