@@ -1,0 +1,117 @@
+"""Forward mode, graph to graph. It finds the pattern, the colours and the values in one sweep."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from lifter_runtime.derivatives.tangent import Block, Tangent
+from lifter_runtime.graph import operations as ops
+from lifter_runtime.graph.index import Index
+from lifter_runtime.graph.kinds import Input, Product, Scatter, Stepwise, Take
+from lifter_runtime.graph.nodes import Node, ancestry
+from lifter_runtime.graph.operations import Operation
+
+
+class Forward:
+    """The tangents of nodes with respect to z. Running sums must have been cut."""
+
+    def __init__(self) -> None:
+        self.tangents: dict[Node, Tangent] = {}
+        self.colours: dict[Node, int] = {}  # the directions that each nonlinear node carries
+
+    def run(self, rows: Iterable[tuple[int, Node]]) -> list[Tangent]:
+        rows = list(rows)
+        for node in ancestry([node for _, node in rows], differentiable_operands):
+            if node not in self.tangents:
+                self.tangents[node] = self._rule(node) if node.varies else Tangent(node.size)
+        return [self.spread(node, size) if size else Tangent(0) for size, node in rows]
+
+    def gathered(self, node: Node, index: Index) -> Tangent:
+        """The tangent of `node[index]`."""
+        tangent = self.tangents[node]
+        if not index.is_injective:
+            tangent = self.tangents[node] = tangent.deduplicated()
+        return tangent.take(index)
+
+    def spread(self, node: Node, size: int) -> Tangent:
+        """The tangent of a node at the size it is broadcast to."""
+        if node.size == size:
+            return self.tangents[node]
+        return self.gathered(node, Index.strided(0, (size,), (0,)))
+
+    def through(self, node: Node, operand: Node, partial: Node) -> Tangent:
+        """The tangent of an elementwise node's operand."""
+        return self.spread(operand, node.size)
+
+    def _rule(self, node: Node) -> Tangent:
+        kind, graph = node.kind, node.graph
+        if type(kind) is Take:
+            if node.operands[0].kind == Input(0):
+                return Tangent(node.size).add(
+                    [(Index.range(node.size), kind.index, graph.literal(1))]
+                )
+            return self.gathered(node.operands[0], kind.index)
+        if type(kind) in (Input, Stepwise):
+            return Tangent(node.size)
+        if type(kind) is Product:
+            entries, vector = node.operands
+            terms = graph.full(entries * graph.take(vector, kind.columns), kind.columns.size)
+            return self.run([(node.size, graph.scatter(node.size, [(kind.rows, terms)]))])[0]
+        if type(kind) is Scatter:
+            pairs = zip(kind.indices, node.operands, strict=True)
+            parts = [(index, self.spread(operand, index.size)) for index, operand in pairs]
+            blocks = [b for index, part in parts for b in part.scatter(index)]
+            return _sum(node.size, [part for _, part in parts], blocks)
+        assert isinstance(kind, Operation)
+        return self._elementwise(node, kind)
+
+    def _elementwise(self, node: Node, operation: Operation) -> Tangent:
+        graph = node.graph
+        parts: list[Tangent] = []
+        blocks: list[Block] = []
+        is_nonlinear = False
+        for place, (operand, rule) in enumerate(
+            zip(node.operands, operation.partials, strict=True)
+        ):
+            if rule is None or not self.tangents[operand].blocks:
+                continue
+            partial = rule(node, *node.operands)
+            partial = partial if isinstance(partial, Node) else graph.literal(partial)
+            is_nonlinear |= partial.varies
+            tangent = self.through(node, operand, partial)
+            chain = _chain_rule(operation, place, tangent.steep)
+            parts.append(tangent)
+            blocks += [(r, c, chain(value, graph.take(partial, r))) for r, c, value in tangent]
+        result = _sum(node.size, parts, blocks)
+        if is_nonlinear:
+            self.colours[node] = len(result.blocks)
+        result.steep |= (
+            bool(operation.singular and operation is not ops.scale) or operation is ops.exp
+        )
+        return result
+
+
+def differentiable_operands(node: Node) -> Iterable[Node]:
+    """The operands whose tangents a node's own needs."""
+    if not node.varies or type(node.kind) is Stepwise:
+        return ()
+    if isinstance(node.kind, Operation):
+        return [o for o, rule in zip(node.operands, node.kind.partials, strict=True) if rule]
+    return node.operands
+
+
+def _chain_rule(operation: Operation, place: int, steep: bool) -> Callable[[Node, Node], Any]:
+    """How a tangent and a partial multiply: which of them, if zero, wins over an infinity."""
+    # In a * b, an `a` of zero cancels an infinite slope of b, as x * sqrt(x) shows.
+    if place in operation.selected or (steep and operation in (ops.multiply, ops.divide)):
+        return lambda tangent, partial: ops.scale(partial, tangent)
+    if place in operation.singular:
+        return ops.scale
+    return ops.multiply
+
+
+def _sum(size: int, parts: list[Tangent], blocks: list[Block]) -> Tangent:
+    result = Tangent(size, steep=any(part.steep for part in parts)).add(blocks).tidied()
+    if parts:
+        grew = result.entries > max(part.entries for part in parts) and size > 1
+        result.spreads = max(part.spreads for part in parts) + grew
+    return result

@@ -1,0 +1,172 @@
+"""The kinds of node, other than elementwise operations, and what each computes in NumPy.
+
+Every value is a flat float64 array. One of size 1 stands for that number at any size, except as
+an operand of `Product`, `Scan` or `Stepwise`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.graph.index import Array, Index
+
+
+class Kind:
+    """What a node computes. Equal kinds compute the same thing."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Input(Kind):
+    """An array given at each evaluation: 0 holds the unknowns, 1 a Hessian's weights."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class Parameter(Kind):
+    """Numbers that the user's function read. They may change while the structure stays."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class Literal(Kind):
+    """A number from a derivative rule."""
+
+    value: float
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.array([self.value])
+
+
+@dataclass(frozen=True)
+class Presence(Kind):
+    """One where an index is present and zero where it is absent."""
+
+    index: Index
+
+    def evaluate(self, *operands: Array) -> Array:
+        return (self.index.array >= 0).astype(float)
+
+
+@dataclass(frozen=True)
+class Take(Kind):
+    """`operand[index]`: every slice, gather and broadcast."""
+
+    index: Index
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.index.take(operands[0])
+
+
+@dataclass(frozen=True)
+class Scatter(Kind):
+    """Zeros, with each operand added at its index: every concatenation, assignment and sum."""
+
+    size: int
+    indices: tuple[Index, ...]
+
+    @cached_property
+    def is_tiling(self) -> bool:
+        """Whether each position is written exactly once."""
+        if sum(index.present for index in self.indices) != self.size:
+            return False
+        written = np.zeros(self.size + 1, dtype=bool)
+        for index in self.indices:
+            index.put(written, np.ones(1, dtype=bool))
+        return bool(written[:-1].all())
+
+    def evaluate(self, *operands: Array) -> Array:
+        total = np.empty(self.size + 1) if self.is_tiling else np.zeros(self.size + 1)
+        for index, values in zip(self.indices, operands, strict=True):
+            if self.is_tiling:
+                index.put(total, values)
+            else:
+                _add_at(total, index, values)
+        return total[:-1]
+
+
+def _add_at(total: Array, index: Index, values: Array) -> None:
+    if values.size != index.size:
+        values = np.full(index.size, values[0])
+    if index.listed is None:
+        summed = tuple(axis for axis, step in enumerate(index.strides) if step == 0)
+        if summed:
+            values = _sum_axes(values.reshape(index.shape), summed)
+            index = Index.strided(index.offset, values.shape, index.strides)
+        if index.is_injective:
+            view = index.view(total)
+            view += values.reshape(index.shape)
+            return
+    np.add.at(total, index.array, values.ravel())
+
+
+def _sum_axes(values: Array, axes: tuple[int, ...]) -> Array:
+    # NumPy reduces a short last axis one row at a time; einsum doesn't.
+    if values.ndim > 1 and values.shape[-1] < 16:
+        kept = [axis for axis in range(values.ndim) if axis not in axes]
+        return np.expand_dims(np.einsum(values, range(values.ndim), kept), axes)
+    return np.add.reduce(values, axes, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Kind):
+    """A sparse matrix, whose entries are the first operand, times the second operand."""
+
+    shape: tuple[int, int]
+    indptr: Array
+    indices: Array
+
+    def evaluate(self, *operands: Array) -> Array:
+        entries, vector = operands
+        return csr_array((entries, self.indices, self.indptr), self.shape) @ vector
+
+    @cached_property
+    def rows(self) -> Index:
+        return Index.of(np.repeat(np.arange(self.shape[0]), np.diff(self.indptr)))
+
+    @cached_property
+    def columns(self) -> Index:
+        return Index.of(self.indices)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Product)
+            and self.shape == other.shape
+            and np.array_equal(self.indptr, other.indptr)
+            and np.array_equal(self.indices, other.indices)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.indices.size))
+
+
+@dataclass(frozen=True)
+class Scan(Kind):
+    """A running sum, product or extreme along the middle axis of `shape`."""
+
+    function: np.ufunc
+    shape: tuple[int, int, int]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.function.accumulate(operands[0].reshape(self.shape), axis=1).ravel()
+
+
+@dataclass(frozen=True)
+class Stepwise(Kind):
+    """Any function whose derivative is zero wherever it exists, such as a table look-up."""
+
+    function: Callable[..., Any]
+    shapes: tuple[tuple[int, ...], ...]
+    settings: tuple[tuple[str, Any], ...]
+
+    def evaluate(self, *operands: Array) -> Array:
+        arrays = [a.reshape(shape) for a, shape in zip(operands, self.shapes, strict=True)]
+        return np.asarray(self.function(*arrays, **dict(self.settings)), dtype=float).ravel()

@@ -1,0 +1,175 @@
+"""Nodes, and the graph that makes each distinct one once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.errors import TraceError
+from lifter_runtime.graph import operations as ops
+from lifter_runtime.graph.index import Index
+from lifter_runtime.graph.kinds import Input, Kind, Literal, Scatter, Take
+from lifter_runtime.graph.operations import OPERATIONS, Operation
+
+# The size of an input: automatic lifts append unknowns while the graph is being read.
+UNBOUNDED = 1 << 60
+
+
+def _operator(function: np.ufunc, reflected: bool = False) -> Callable[..., Node]:
+    operation = OPERATIONS[function]
+
+    def method(self: Node, *other: Any) -> Node:
+        return self.graph.apply(operation, *((*other, self) if reflected else (self, *other)))
+
+    return method
+
+
+class Node:
+    """A flat array. It takes NumPy's operators and ufuncs, so that rules read as formulas."""
+
+    __slots__ = ("graph", "kind", "number", "operands", "site", "size", "varies")
+
+    def __init__(self, graph: Graph, kind: Kind, operands: tuple[Node, ...], size: int) -> None:
+        self.graph, self.kind, self.operands, self.size = graph, kind, operands, size
+        self.number: int = graph.count  # operands have lower numbers
+        self.varies: bool = type(kind) is Input or any(operand.varies for operand in operands)
+        self.site: int | None = None  # where the user's program computes it, if that is known
+
+    @property
+    def literal(self) -> float | None:
+        return self.kind.value if type(self.kind) is Literal else None
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any) -> Node:
+        if function not in OPERATIONS:
+            raise TraceError(f"the derivative needs {function.__name__}, which has no rule")
+        return self.graph.apply(OPERATIONS[function], *operands)
+
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __neg__, __abs__ = _operator(np.negative), _operator(np.absolute)
+
+    def __repr__(self) -> str:
+        return f"%{self.number}[{self.size}] = {self.kind}{[o.number for o in self.operands]}"
+
+
+class Graph:
+    """Makes nodes, sharing equal ones and applying the simplifications that are exact."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._nodes: dict[tuple[Kind, tuple[Node, ...]], Node] = {}
+
+    def forget(self) -> None:
+        """Let go of the nodes that nothing else holds. Later nodes won't be shared with them."""
+        self._nodes = {}
+
+    def node(self, kind: Kind, operands: tuple[Node, ...], size: int) -> Node:
+        node = self._nodes.get((kind, operands))
+        if node is None:
+            node = self._nodes[kind, operands] = Node(self, kind, operands, size)
+            self.count += 1
+        return node
+
+    def literal(self, value: float) -> Node:
+        return self.node(Literal(float(value)), (), 1)
+
+    def input(self, index: Index, slot: int = 0) -> Node:
+        return self.take(self.node(Input(slot), (), UNBOUNDED), index)
+
+    def take(self, source: Node, index: Index) -> Node:
+        """`source[index]`, which has size 1 if that is one number throughout."""
+        if source.size == 1 or index.is_identity(source.size):
+            return source
+        if type(source.kind) is Take:
+            return self.take(source.operands[0], source.kind.index.at(index))
+        if source.kind is ops.negative and not source.site:
+            return -self.take(source.operands[0], index)
+        if index.is_uniform:
+            index = Index.range(1, index.offset)
+        return self.node(Take(index), (source,), index.size)
+
+    def full(self, source: Node, size: int) -> Node:
+        """`source` at exactly this size."""
+        if source.size == size:
+            return source
+        return self.node(Take(Index.strided(0, (size,), (0,))), (source,), size)
+
+    def scatter(self, size: int, parts: Iterable[tuple[Index, Node]]) -> Node:
+        """The sum of the parts, each placed at its index."""
+        aligned: Node | None = None
+        placed = []
+        for index, part in parts:
+            if index.is_identity(size):
+                aligned = part if aligned is None else aligned + part
+            elif index.present:
+                placed.append((index, part))
+        if not placed:
+            return self.literal(0) if aligned is None else aligned
+        if aligned is not None:
+            placed.insert(0, (Index.range(size), aligned))
+        indices, operands = zip(*placed, strict=True)
+        return self.node(Scatter(size, indices), operands, size)
+
+    def concatenate(self, parts: Iterable[tuple[int, Node]]) -> Node:
+        """The parts, each with its size, end to end."""
+        placed, end = [], 0
+        for size, part in parts:
+            placed.append((Index.range(size, end), part))
+            end += size
+        return self.scatter(end, placed)
+
+    def apply(self, operation: Operation, *operands: Node | float) -> Node:
+        nodes = tuple(o if isinstance(o, Node) else self.literal(o) for o in operands)
+        if operation.expansion is not None:
+            return operation.expansion(*nodes)
+        if all(node.literal is not None for node in nodes):
+            with np.errstate(all="ignore"):
+                return self.literal(operation.evaluate(*(n.kind.evaluate() for n in nodes))[0])
+        simpler = self._simplify(operation, *nodes) if len(nodes) <= 2 else None
+        if simpler is not None:
+            return simpler
+        return self.node(operation, nodes, max(node.size for node in nodes))
+
+    def _simplify(self, operation: Operation, a: Node, b: Node | None = None) -> Node | None:
+        if b is None:
+            return a.operands[0] if operation is a.kind is ops.negative else None
+        if operation is ops.add and b.kind is ops.negative:
+            return a - b.operands[0]
+        if operation is ops.scale and (a.literal or b.literal in (1, -1)):
+            return a * b
+        if operation is ops.multiply:
+            if a is b:
+                return self.apply(ops.square, a)
+            for factor, other in ((a, b), (b, a)):
+                if factor.literal in (1, -1):
+                    return other if factor.literal == 1 else -other
+        if operation is ops.power and b.literal in ops.FIXED_POWERS:
+            return self.apply(ops.FIXED_POWERS[b.literal], a)
+        return None
+
+    def rebuild(self, node: Node, operands: Sequence[Node]) -> Node:
+        """A node of the same kind and size on other operands."""
+        same = all(new is old for new, old in zip(operands, node.operands, strict=True))
+        return node if same else self.node(node.kind, tuple(operands), node.size)
+
+
+def ancestry(
+    outputs: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = attrgetter("operands")
+) -> list[Node]:
+    """The outputs and all that they read, operands first."""
+    seen = set(outputs)
+    pending = list(seen)
+    while pending:
+        for operand in operands(pending.pop()):
+            if operand not in seen:
+                seen.add(operand)
+                pending.append(operand)
+    return sorted(seen, key=lambda node: node.number)

@@ -1,0 +1,89 @@
+"""One node of a graph, ready to be evaluated many times."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.kinds import Input, Parameter, Scatter
+from lifter_runtime.graph.nodes import Node, ancestry
+from lifter_runtime.kernels.interpreter import Interpreter
+
+if TYPE_CHECKING:
+    from lifter_runtime.kernels.compiled import Compiled
+
+# Rough seconds, by which a program decides to compile. They are not read from a clock, so that
+# the same calls switch tiers at the same point on every run.
+NUMPY_PER_NODE, NUMPY_PER_ELEMENT = 1.5e-6, 0.6e-9
+COMPILE_FIXED, COMPILE_PER_NODE, COMPILE_PER_ELEMENT = 20e-3, 0.15e-3, 6e-9
+MAX_COMPILED_NODES = 5000
+
+
+class Program:
+    """Starts in NumPy, and compiles once it has spent there about what compiling costs."""
+
+    def __init__(self, output: Node, size: int) -> None:
+        self.output, self.size = output, size
+        nodes = ancestry([output])
+        self.inputs = [node for node in nodes if type(node.kind) is Input]
+        self.varying = [node for node in nodes if node.varies and node not in self.inputs]
+        # What doesn't depend on z is computed once for each set of parameters.
+        read = [operand for node in self.varying for operand in node.operands]
+        self.constants = [node for node in dict.fromkeys([*read, output]) if not node.varies]
+        parameters = [node for node in nodes if type(node.kind) is Parameter]
+        fixed = [node for node in nodes if not node.varies and type(node.kind) is not Parameter]
+        self._parameter_slots = [node.kind.slot for node in parameters]  # type: ignore[attr-defined]
+        self._input_slots = [node.kind.slot for node in self.inputs]  # type: ignore[attr-defined]
+        self._fold = Interpreter(parameters, fixed, self.constants)
+        self._interpreter = Interpreter([*self.inputs, *self.constants], self.varying, [output])
+
+        self.compiled: Compiled | None = None
+        self._lock = threading.Lock()
+        scatters = [node.kind for node in self.varying if type(node.kind) is Scatter]
+        moved = sum(index.size for kind in scatters for index in kind.indices)
+        elements = sum(node.size for node in self.varying) + 2 * moved
+        self._run_cost = NUMPY_PER_NODE * (len(self.varying) + 2) + NUMPY_PER_ELEMENT * elements
+        self._budget = (
+            COMPILE_FIXED + COMPILE_PER_NODE * len(self.varying) + COMPILE_PER_ELEMENT * moved
+        )
+        self._compilable = 0 < len(self.varying) <= MAX_COMPILED_NODES and size > 0
+
+    def bind(self, numbers: Sequence[Array]) -> list[Array]:
+        """The constants that `run` needs, for these parameters."""
+        with np.errstate(all="ignore"):
+            folded = self._fold.run([numbers[slot] for slot in self._parameter_slots])
+        return [np.ascontiguousarray(values) for values in folded]
+
+    def run(
+        self,
+        constants: list[Array],
+        inputs: Sequence[Array],
+        out: Array,
+        compile: bool | None = None,
+    ) -> Array:
+        """Fill `out`. All arrays are flat, contiguous float64. `compile` forces a tier."""
+        if self._compilable and (compile or (compile is None and self._budget <= 0)):
+            self._compile()
+        if self.compiled is not None and compile is not False:
+            self.compiled.run(constants, inputs, out)
+            return out
+        self._budget -= self._run_cost
+        with np.errstate(all="ignore"):
+            (values,) = self._interpreter.run([*[inputs[s] for s in self._input_slots], *constants])
+        out[:] = values
+        return out
+
+    def _compile(self) -> None:
+        with self._lock:
+            if self._compilable:
+                try:
+                    from lifter_runtime.kernels.compiled import Compiled
+
+                    self.compiled = Compiled(self.output, self.size, self.varying, self.constants)
+                except (ImportError, OSError):
+                    pass  # no llvmlite, or no executable memory: NumPy gives the same results
+                self._compilable = False

@@ -1,0 +1,164 @@
+"""The graph of a tape: addresses become `Take`s and `Scatter`s, and scalars become arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.kinds import Input, Parameter, Scatter
+from lifter_runtime.graph.nodes import UNBOUNDED, Graph, Node
+from lifter_runtime.graph.operations import Operation
+from lifter_runtime.structure.chains import Sums
+from lifter_runtime.structure.listing import Listing
+from lifter_runtime.structure.regroup import SUM, Groups
+from lifter_runtime.tracing.tape import UNKNOWN, Instruction
+from lifter_runtime.tracing.trace import Trace
+
+Rows = list[tuple[int, Node]]  # the parts of a vector, each with its size
+
+
+@dataclass
+class Equations:
+    """A traced function as a graph on z: x, the named unknowns, and the carried scalars."""
+
+    graph: Graph
+    rows: Rows  # F, an equation per lifted name, and one for the carried scalars
+    definitions: Rows  # what each named unknown is when its equation holds
+    mismatches: Node | None  # how many guards fail
+    # Scalar constants that the graph takes to be equal: the two rows of this index into them.
+    shared_constants: Array
+
+
+def build(
+    listing: Listing, sums: Sums, groups: Groups, columns: Array, trace: Trace, samples: Array
+) -> Equations:
+    """`columns` places each scalar unknown in z. `samples` has a row per known set of constants."""
+    builder = _Builder(listing, sums, groups, columns, samples)
+    order = [(depth, 0, number) for number, depth in enumerate(groups.instruction_depths)]
+    order += [(depth, 1, number) for number, depth in enumerate(groups.depths)]
+    for _, is_group, number in sorted(order):
+        if is_group:
+            node, members = builder.group(number), groups.members[number]
+            site = trace.scalar_sites[members[-1]] if trace.sites else None
+        else:
+            node = builder.instruction(listing.instructions[number])
+            site = trace.instruction_sites[number] if trace.sites and node.varies else None
+        builder.sources[number + is_group * len(listing.instructions)] = node
+        node.site = node.site or site
+
+    graph, read = builder.graph, builder.read
+    rows = [(index.size, read(index)) for index in (listing.outputs, *listing.equations)]
+    carried = np.flatnonzero(columns >= listing.num_named)
+    if carried.size:
+        carried = carried[np.argsort(columns[carried])]
+        computed = builder.gather(builder.group_of[carried], builder.rank[carried])
+        rows.append((carried.size, graph.input(Index.of(columns[carried])) - computed))
+    mismatches = None
+    if size := listing.guards.size:
+        outcomes = graph.node(Parameter(listing.outcomes_slot), (), size)
+        differs: Any = np.not_equal(read(listing.guards), outcomes)  # type: ignore[call-overload]
+        mismatches = graph.scatter(1, [(Index.strided(0, (size,), (0,)), differs)])
+    definitions = [(index.size, read(listing.definitions(index))) for index in listing.unknowns]
+    return Equations(graph, rows, definitions, mismatches, np.hstack(builder.shared))
+
+
+class _Builder:
+    """Holds a node for each *source* of values: the instructions, the groups, and last z."""
+
+    def __init__(
+        self, listing: Listing, sums: Sums, groups: Groups, columns: Array, samples: Array
+    ) -> None:
+        self.listing, self.sums, self.groups, self.samples = listing, sums, groups, samples
+        self.graph = Graph()
+        self.shared = [np.empty((2, 0), np.intp)]
+        num_arrays = len(listing.instructions)
+        self.sources: list[Any] = [None] * (num_arrays + len(groups.members))
+        self.sources.append(self.graph.node(Input(0), (), UNBOUNDED))
+        self.group_of = np.zeros(listing.num_scalars, np.intp)
+        self.rank = np.zeros(listing.num_scalars, np.intp)
+        for number, members in enumerate(groups.members):
+            self.group_of[members] = num_arrays + number
+            self.rank[members] = np.arange(members.size)
+        # For each unit: its source as readers see it, and what to add to an address to index that.
+        is_unknown = columns >= 0
+        scalars = np.arange(listing.num_scalars) + listing.first_scalar
+        self.source_of = np.concatenate(
+            [np.arange(num_arrays), np.where(is_unknown, len(self.sources) - 1, self.group_of)]
+        )
+        self.shift_of = np.concatenate(
+            [np.negative(listing.starts), np.where(is_unknown, columns, self.rank) - scalars]
+        )
+
+    def instruction(self, instruction: Instruction) -> Node:
+        kind, indices, start, size, _ = instruction
+        graph = self.graph
+        if kind is UNKNOWN or type(kind) is Input:
+            return graph.input(Index.range(size, self.listing.named_columns[1].get(start, 0)))
+        operands = [self.read(index) for index in indices]
+        if isinstance(kind, Operation):
+            return graph.apply(kind, *operands)
+        if isinstance(kind, Scatter):
+            return graph.scatter(size, zip(kind.indices, operands, strict=True))
+        whole = [
+            graph.full(node, index.size) for node, index in zip(operands, indices, strict=True)
+        ]
+        return graph.node(kind, tuple(whole), size)
+
+    def group(self, number: int) -> Node:
+        members, code = self.groups.members[number], self.groups.codes[number]
+        if code != SUM:
+            operation = self.listing.coded_operations[0][code]
+            operands = self.listing.operands[: len(operation.partials), members]
+            return self.graph.apply(operation, *[self.read(Index.of(row)) for row in operands])
+        sums, parts = self.sums, []
+        own = self.group_of[sums.roots] == self.group_of[members[0]]
+        for negated in (False, True):
+            terms = np.flatnonzero(own & (sums.negated == negated))
+            targets = Index.of(self.rank[sums.roots[terms]])
+            for places, node in self._parts(*self._resolve(sums.addresses[terms])):
+                parts.append((targets.at(places), -node if negated else node))
+        return self.graph.scatter(members.size, parts)
+
+    def read(self, index: Index) -> Node:
+        """The values at these addresses."""
+        if index.size == 0:
+            return self.graph.literal(0)
+        single = self.listing.single_instruction(index)
+        if single is not None:
+            return self._take(single, index.shifted(-self.listing.starts[single]))
+        addresses = np.array([index.offset]) if index.is_uniform else index.array
+        return self.gather(*self._resolve(addresses))
+
+    def _resolve(self, addresses: Array) -> tuple[Array, Array]:
+        units = self.listing.units(addresses)
+        return self.source_of[units], addresses + self.shift_of[units]
+
+    def gather(self, sources: Array, positions: Array) -> Node:
+        return self.graph.scatter(sources.size, self._parts(sources, positions))
+
+    def _parts(self, sources: Array, positions: Array) -> list[tuple[Index, Node]]:
+        """Split a list of values by source: where each part goes in it, and the part."""
+        if sources.size == 0:
+            return []
+        present = np.flatnonzero(np.bincount(sources))
+        if present.size <= 4:
+            places = [np.flatnonzero(sources == source) for source in present]
+        else:
+            order = np.argsort(sources, kind="stable")
+            places = np.split(order, np.searchsorted(sources[order], present[1:]))
+        indices = [Index.of(place) for place in places]
+        return [
+            (index, self._take(source, Index.of(index.take(positions))))
+            for source, index in zip(present.tolist(), indices, strict=True)
+        ]
+
+    def _take(self, source: int, index: Index) -> Node:
+        if source == len(self.listing.instructions) - 1 and index.size > 1:
+            # A loop reads `h**2` anew on each pass. Keep it once, for as long as that is right.
+            slots = index.array
+            values = self.samples[:, slots]
+            if (values == values[:, :1]).all():
+                self.shared.append(np.stack([slots, np.full(slots.size, slots[0])]))
+                index = Index.range(1, int(slots[0]))
+        return self.graph.take(self.sources[source], index)

@@ -1,0 +1,135 @@
+"""A tape's structure with its addresses packed into one flat memory."""
+
+from bisect import bisect_right
+from functools import cached_property
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.kinds import Parameter
+from lifter_runtime.graph.operations import Operation
+from lifter_runtime.tracing.tape import (
+    CONSTANT,
+    FIRST_ARRAY_ADDRESS,
+    NO_OPERAND,
+    UNKNOWN,
+    Instruction,
+)
+from lifter_runtime.tracing.trace import Structure
+
+
+class Listing:
+    """The memory holds each array instruction's result, the scalar constants, then the scalars.
+
+    A *unit* is an instruction or a scalar operation, numbered in that order.
+    """
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        last = structure.instructions[-1]
+        self.first_constant = last.start + last.size + 1 - FIRST_ARRAY_ADDRESS
+        is_constant = structure.operands == CONSTANT
+        num_constants = int(np.count_nonzero(is_constant))
+        self.first_scalar = self.first_constant + num_constants + 1
+        self.num_scalars = len(structure.operations)
+
+        slot = sum(type(i.kind) is Parameter for i in structure.instructions)
+        self.outcomes_slot = slot + 1
+        self.instructions = [
+            Instruction(kind, tuple(map(self._pack, reads)), start - FIRST_ARRAY_ADDRESS, *rest)
+            for kind, reads, start, *rest in structure.instructions
+        ]
+        self.instructions.append(
+            Instruction(Parameter(slot), (), self.first_constant, num_constants, 0)
+        )
+        self.starts = [instruction.start for instruction in self.instructions]
+
+        # The operands of the scalar operations. One that has a single operand lists it twice.
+        self.operands = self._pack_array(structure.operands)
+        self.operands.T[is_constant.T] = np.arange(num_constants) + self.first_constant
+        np.copyto(self.operands[1], self.operands[0], where=structure.operands[1] == NO_OPERAND)
+
+        self.outputs, self.guards = self._pack(structure.outputs), self._pack(structure.guards)
+        self.unknowns = [self._pack(index) for index in structure.unknowns]
+        self.equations = [self._pack(index) for index in structure.equations]
+        self.num_inputs = self.instructions[0].size
+        self.num_named = self.num_inputs + sum(index.size for index in self.unknowns)
+
+    def _pack_array(self, addresses: Array) -> Array:
+        is_array = addresses >= FIRST_ARRAY_ADDRESS
+        scalars = addresses // 3 + (self.first_scalar - 1)
+        return np.where(is_array, addresses - FIRST_ARRAY_ADDRESS, scalars)
+
+    def _pack(self, index: Index) -> Index:
+        if index.size == 0:
+            return index
+        if index.bounds[0] >= FIRST_ARRAY_ADDRESS:
+            return index.shifted(-FIRST_ARRAY_ADDRESS)
+        return Index.of(self._pack_array(index.array))
+
+    @cached_property
+    def coded_operations(self) -> tuple[list[Operation], Array]:
+        """The distinct scalar operations, and which of them each scalar is."""
+        operations = self.structure.operations
+        numbers = {operation: i for i, operation in enumerate(dict.fromkeys(operations))}
+        return list(numbers), np.fromiter(map(numbers.get, operations), np.intp, len(operations))
+
+    def scalars_of(self, operation: Operation) -> Array:
+        """Which scalars are this operation, as a mask."""
+        distinct, codes = self.coded_operations
+        return codes == (distinct.index(operation) if operation in distinct else -1)
+
+    @cached_property
+    def named_columns(self) -> tuple[Array, dict[int, int]]:
+        """The place in z of each lifted scalar (else -1), and of each lifted array by address."""
+        of_scalars = np.full(self.num_scalars, -1)
+        addresses = np.concatenate([np.empty(0, np.intp), *[u.array for u in self.unknowns]])
+        is_scalar = addresses >= self.first_scalar
+        of_scalars[addresses[is_scalar] - self.first_scalar] = (
+            np.flatnonzero(is_scalar) + self.num_inputs
+        )
+        starts = [i.start for i in self.instructions if i.kind is UNKNOWN]
+        places = np.flatnonzero(np.isin(addresses, starts))
+        return of_scalars, dict(
+            zip(addresses[places].tolist(), (places + self.num_inputs).tolist(), strict=True)
+        )
+
+    def definitions(self, unknowns: Index) -> Index:
+        """The addresses of the values that one name's unknowns stand for."""
+        addresses = unknowns.array.copy()
+        units, is_scalar = self.units(addresses), addresses >= self.first_scalar
+        addresses[is_scalar] = self.operands[0, addresses[is_scalar] - self.first_scalar]
+        for start in np.flatnonzero(~is_scalar & (np.diff(units, prepend=-1) != 0)):
+            (index,) = self.instructions[units[start]].operands
+            addresses[start : start + index.size] = index.array
+        return Index.of(addresses)
+
+    def units(self, addresses: Array) -> Array:
+        arrays = np.searchsorted(self.starts, addresses, side="right") - 1
+        if not self.num_scalars:
+            return arrays
+        scalars = addresses + (len(self.starts) - self.first_scalar)
+        return np.where(addresses < self.first_scalar, arrays, scalars)
+
+    def single_instruction(self, index: Index) -> int | None:
+        """The instruction that holds all of these addresses, if one does."""
+        low, high = index.bounds
+        number = bisect_right(self.starts, low) - 1
+        return number if high < self.starts[number] + self.instructions[number].size else None
+
+    def units_read(self, instruction: Instruction) -> list[int]:
+        found: list[int] = []
+        for index in instruction.operands:
+            single = self.single_instruction(index)
+            if single is None:
+                units = self.units(index.array)
+                found += np.unique(units[np.diff(units, prepend=-1) != 0]).tolist()
+            else:
+                found.append(single)
+        return found
+
+    def scalars_in(self, index: Index) -> Array:
+        if index.size == 0 or index.bounds[1] < self.first_scalar:
+            return np.empty(0, np.intp)
+        addresses = index.array
+        return addresses[addresses >= self.first_scalar] - self.first_scalar

@@ -1,0 +1,60 @@
+"""The reuse of plans between calls. In time stepping and continuation only numbers change."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+import numpy as np
+
+from lifter_runtime.systems.plan import Mode, Plan
+from lifter_runtime.tracing.trace import Structure, Trace
+
+# The newest plan is always kept. Older ones go when there are too many, or they are too large.
+MAX_PLANS, MAX_ELEMENTS = 32, 20_000_000
+
+
+class PlanCache:
+    def __init__(self) -> None:
+        self._plans: OrderedDict[int, tuple[Structure, Mode, Plan]] = OrderedDict()
+        self._lock = threading.Lock()
+        self.builds = 0
+
+    def plan(self, trace: Trace, mode: Mode, locate: Callable[[], Trace]) -> Plan:
+        """A plan for this trace. `locate` gives the same trace with its sites, if they're needed."""
+        samples = trace.numbers[-2][np.newaxis]
+        with self._lock:
+            candidates = list(reversed(self._plans.items()))
+        for key, (structure, its_mode, plan) in candidates:
+            if its_mode == mode and structure == trace.structure and _same_sites(plan, trace, mode):
+                with self._lock:
+                    entry = self._plans.pop(key, None)
+                    if plan.accepts(trace):
+                        self._plans[key] = entry or (structure, mode, plan)
+                        return plan
+                samples = np.vstack([plan.samples[-3:], samples])
+                break
+        plan = Plan(trace, mode, locate, samples)
+        with self._lock:
+            self.builds += 1
+            self._plans[self.builds] = trace.structure, mode, plan
+            while len(self._plans) > MAX_PLANS or (
+                len(self._plans) > 1 and self._elements() > MAX_ELEMENTS
+            ):
+                self._plans.popitem(last=False)
+        return plan
+
+    def _elements(self) -> int:
+        return sum(
+            plan.whole_jacobian.whole.nnz
+            + plan.whole_jacobian.pattern.nnz
+            + 2 * plan.listing.num_scalars
+            for _, _, plan in self._plans.values()
+        )
+
+
+def _same_sites(plan: Plan, trace: Trace, mode: Mode) -> bool:
+    """Automatic lifts are named after the source, which two equal structures needn't share."""
+    return not mode.auto or plan.sites == trace.sites
+
+
+plans = PlanCache()

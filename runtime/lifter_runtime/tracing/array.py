@@ -1,0 +1,472 @@
+"""The stand-in for a NumPy array: its real values, and the address of each."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.tracing import scalar
+from lifter_runtime.tracing.dispatch import (
+    ATOMS,
+    NUMBERS,
+    Dispatching,
+    StandIn,
+    adopt,
+    any_depends,
+    call,
+    current_tape,
+    depends,
+    real,
+    refuse,
+    refuse_stale,
+    scope,
+)
+from lifter_runtime.tracing.scalar import Condition, Scalar, is_array_like, refuse_escape
+from lifter_runtime.tracing.storage import Storage, with_constants_stored
+from lifter_runtime.tracing.tape import Tape
+
+_FLOAT = np.dtype(float)
+_SCALARS = NUMBERS | {Scalar, Condition}
+_LAYOUT = ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides", "device")
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
+    """A Python operator, its reflection and its in-place form."""
+
+    def forward(self: TracedArray, other: Any) -> Any:
+        return call(ufunc, self, other) if is_array_like(other) else NotImplemented
+
+    def reflected(self: TracedArray, other: Any) -> Any:
+        return call(ufunc, other, self) if is_array_like(other) else NotImplemented
+
+    def in_place(self: TracedArray, other: Any) -> Any:
+        if type(self) is ComplexScalar:
+            return forward(self, other)
+        call(ufunc, self, other, out=(self,))
+        return self
+
+    return forward, reflected, in_place
+
+
+def _conversion(convert: Callable[[Any], Any]) -> Any:
+    """A conversion to a Python number, which is the business of the array's one element."""
+    return lambda self: convert(self.item() if self._depends() else self.values)
+
+
+class TracedArray(Dispatching):
+    """Every array that traced code sees, constant ones too, as it may store x in them."""
+
+    __slots__ = ("_addresses", "_listed", "storage", "values")
+
+    def __init__(self, values: Array, storage: Storage) -> None:
+        self.values, self.storage = values, storage
+        self._listed: Any = self  # matches no storage's, until the addresses are first read
+
+    @property
+    def addresses(self) -> Array:
+        """The address of each value, or zero for a constant, as a view into the storage."""
+        if self._listed is not self.storage.listed:
+            self._addresses = self.storage.addresses(self.values)
+            self._listed = self.storage.listed
+        return self._addresses
+
+    def _depends(self) -> bool:
+        storage = self.storage
+        if storage.tape is None or self.values.size == 0:
+            return False
+        if storage.listed is None:
+            return True
+        addresses = self.addresses
+        return bool(addresses.item(addresses.size // 2) or addresses.any())
+
+    def _real(self) -> Any:
+        running = scope.get()
+        if running is not None and self.storage.tape is not None and not self._depends():
+            # A library may change these constants, or return a view of them.
+            self.storage.first = 0 if self.storage.listed is not None else self.storage.first
+            running.share(self)
+        return self.values
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is not int:
+            if is_traced_mask(key):
+                return call(operator.getitem, self, key)
+            key = plain_key(key)
+        picked, storage = self.values[key], self.storage
+        if type(picked) is np.float64:
+            if storage.tape is None:
+                return picked
+            cached = self._listed is storage.listed
+            address = (self._addresses if cached else self.addresses).item(key)
+            if not address:
+                return picked
+            element = object.__new__(Scalar)
+            element.value, element.address, element.tape = picked, address, storage.tape
+            return element
+        if type(picked) is np.ndarray and np.may_share_memory(picked, self.values):
+            return TracedArray(picked, storage)
+        if storage.tape is None:
+            return adopt(picked)
+        return assemble(picked, self.addresses[key], storage.tape)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is not int:
+            if is_traced_mask(key):
+                call(operator.setitem, self, key, value)
+                return
+            key = plain_key(key)
+        storage = self.storage
+        if (
+            type(value) is Scalar
+            and value.tape is storage.tape
+            and self._listed is storage.listed
+            and self.values.dtype is _FLOAT
+        ):
+            self.values[key], self._addresses[key], storage.first = value.value, value.address, 0
+        elif not depends(value):
+            self.values[key] = real(value)
+            if storage.tape is not None:
+                self.addresses[key], storage.first = 0, 0
+        else:
+            self._assign(key, asarray(value))
+
+    def _assign(self, key: Any, source: TracedArray) -> None:
+        values, storage, tape = self.values, self.storage, source.tape
+        if values.dtype.kind in "biu" and source.values.dtype.kind in "fc":
+            refuse(
+                f"a value that depends on x was stored in an array of {values.dtype}",
+                "Create that array with dtype=float",
+            )
+        if storage.tape not in (None, tape):
+            refuse_stale()
+        target = values[key] if _is_basic(key) else None
+        if type(target) is np.ndarray and target.shape == source.values.shape:
+            if source.storage is storage and (
+                storage.geometry(target) == storage.geometry(source.values)
+            ):
+                return  # the second half of `a[key] += b`
+            first = source.first_address
+            if first and _covers(target, storage):
+                target[...] = source.values
+                storage.tape, storage.first, storage.listed = tape, first, None
+                return
+        incoming = source.addresses
+        values[key] = source.values
+        self.addresses[key] = incoming.real if values.dtype.kind != "c" else incoming
+        storage.tape, storage.first = tape, 0
+
+    @property
+    def tape(self) -> Tape:
+        """The tape of an array that depends on x."""
+        if self.storage.tape is not current_tape():
+            refuse_stale()
+        return self.storage.tape
+
+    @property
+    def first_address(self) -> int:
+        """The address from which all values run on in C order, or zero if they don't."""
+        storage, values = self.storage, self.values
+        if storage.listed is not None or not values.flags.c_contiguous or values.dtype.kind == "c":
+            return 0
+        return storage.first and storage.first + storage.geometry(values)[0]
+
+    def copy(self, order: Any = "C") -> TracedArray:
+        values = self.values.copy(order)
+        if not self._depends():
+            return adopt(values)
+        if first := self.first_address if values.flags.c_contiguous else 0:
+            return TracedArray(values, Storage(values, self.tape, first))
+        return assemble(values, self.addresses.copy(order), self.tape)
+
+    def __copy__(self, *ignored: Any) -> TracedArray:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def item(self, *position: Any) -> Any:
+        value = self.values.item(*position)
+        if self.storage.tape is None:
+            return value
+        return assemble(value, self.addresses.item(*position), self.storage.tape)
+
+    def tolist(self) -> Any:
+        if not self._depends():
+            return self.values.tolist()
+        if self.ndim == 0:
+            return self.item()
+        return [self.item(i) if self.ndim == 1 else self[i].tolist() for i in range(len(self))]
+
+    def __getattr__(self, name: str) -> Any:
+        """NumPy's other methods and attributes are rules, keyed by `np.ndarray.<name>`."""
+        member = None if name.startswith("_") else getattr(np.ndarray, name, None)
+        if member is None:
+            raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
+        if callable(member):
+            return partial(call, member, self)
+        if name in ("T", "mT", "real") or (name == "imag" and self.dtype.kind == "c"):
+            return TracedArray(getattr(self.values, name), self.storage)
+        if name == "flat":
+            return _Flat(self)
+        if name != "imag" and self._depends():
+            refuse_escape(f"raw memory by `.{name}`")
+        return adopt(getattr(self.values, name))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self.values)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(call(np.any, self == value))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._depends() and self.dtype.kind in "fc":
+            refuse_escape("a plain array")
+        return np.array(decided(self), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self.item() if self.size == 1 else self.values)
+
+    __float__, __int__ = _conversion(float), _conversion(int)
+    __complex__ = _conversion(complex)
+
+    def __index__(self) -> int:
+        operator.index(self.values)
+        return operator.index(self.item())
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
+    __lt__, __le__ = _operators(np.less)[0], _operators(np.less_equal)[0]
+    __gt__, __ge__ = _operators(np.greater)[0], _operators(np.greater_equal)[0]
+    __eq__, __ne__ = _operators(np.equal)[0], _operators(np.not_equal)[0]
+
+    def __neg__(self) -> Any:
+        return call(np.negative, self)
+
+    def __pos__(self) -> Any:
+        return call(np.positive, self)
+
+    def __abs__(self) -> Any:
+        return call(np.absolute, self)
+
+    def __invert__(self) -> Any:
+        return call(np.invert, self)
+
+    def __format__(self, specification: str) -> str:
+        return format(self.values, specification)
+
+    def __repr__(self) -> str:
+        return repr(self.values)
+
+    def __str__(self) -> str:
+        return str(self.values)
+
+
+class ComplexScalar(TracedArray):
+    """A complex number that depends on x: an array of no dimensions that never changes."""
+
+    __slots__ = ()
+
+    def _real(self) -> Any:
+        return self.values[()]
+
+    def __complex__(self) -> complex:
+        refuse_escape("a plain complex number")
+
+    real = property(lambda self: TracedArray(self.values.real, self.storage)[()])
+    imag = property(lambda self: TracedArray(self.values.imag, self.storage)[()])
+
+
+class _Flat(StandIn):
+    """`array.flat`."""
+
+    def __init__(self, array: TracedArray) -> None:
+        self.array = array
+
+    def _depends(self) -> bool:
+        return self.array._depends()
+
+    def _real(self) -> Any:
+        return self.array._real().flat
+
+    def _key(self, key: Any) -> Any:
+        flat = key % self.array.size if type(key) is int else np.arange(len(self))[plain_key(key)]
+        return np.unravel_index(flat, self.array.shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.array[self._key(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = self._key(key)
+        cycled = np.ndim(real(value)) and np.shape(real(value)) != np.shape(key[0])
+        self.array[key] = call(np.resize, value, np.shape(key[0])) if cycled else value
+
+    def __len__(self) -> int:
+        return self.array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def _set_shape(array: TracedArray, shape: Any) -> None:
+    TracedArray.__init__(array, array.values.reshape(shape), array.storage)
+
+
+def _part(name: str) -> property:
+    """An attribute that is a view, and can be assigned to."""
+    return property(
+        lambda array: array.__getattr__(name),
+        lambda array, value: operator.setitem(array.__getattr__(name), ..., value),
+    )
+
+
+for _name in _LAYOUT:
+    _setter = _set_shape if _name == "shape" else None
+    setattr(TracedArray, _name, property(operator.attrgetter(f"values.{_name}"), _setter))
+for _name in ("real", "imag", "flat"):
+    setattr(TracedArray, _name, _part(_name))
+
+
+def _is_basic(key: Any) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    return all(part is None or part is ... or type(part) in (int, slice) for part in parts)
+
+
+def _covers(view: Array, storage: Storage) -> bool:
+    return view.flags.c_contiguous and view.dtype.kind != "c" and view.size == storage.extent[1]
+
+
+def is_traced_mask(key: Any) -> bool:
+    return isinstance(key, TracedArray) and key.dtype.kind == "b" and key._depends()
+
+
+def plain_key(key: Any) -> Any:
+    """An index that NumPy understands. What depends on x in it becomes a guard."""
+    if type(key) is tuple:
+        for part in key:
+            if type(part) not in ATOMS:
+                return tuple(map(plain_key, key))
+        return key
+    return key if type(key) in ATOMS else decided(key)
+
+
+def decided(value: Any) -> Any:
+    """The real value, on condition that it stays the same. Only for step functions of x."""
+    if not depends(value):
+        return real(value)
+    if isinstance(value, Scalar):
+        return value.decided()
+    array = asarray(value)
+    array.tape.guard(locate(array, array.shape), array.values.astype(float).ravel())
+    return array.values
+
+
+def assemble(values: Any, addresses: Any, tape: Tape) -> Any:
+    """The traced form of new values, given their addresses in an array that is also new."""
+    if type(values) is not np.ndarray:
+        if not addresses:
+            return values
+        if not isinstance(values, (complex, np.complexfloating)):
+            return scalar.make(values, int(addresses.real), tape)
+        boxed = assemble(np.array(values), np.array(addresses), tape)
+        return ComplexScalar(boxed.values, boxed.storage)
+    if not values.flags.forc:
+        values = values.copy("K")
+    kind = complex if values.dtype.kind == "c" else float
+    alike = values.flags.c_contiguous and addresses.flags.c_contiguous
+    if not alike or addresses.dtype != kind:
+        laid_out = np.empty_like(values, dtype=kind)
+        laid_out[...] = addresses
+        addresses = laid_out
+    storage = Storage(values, tape)
+    storage.listed = addresses.ravel("K").view(float)
+    return TracedArray(values, storage)
+
+
+def asarray(value: Any) -> TracedArray:
+    """Any array-like as a traced array, without a copy if it is one."""
+    if isinstance(value, TracedArray):
+        return value
+    if isinstance(value, (np.matrix, np.ma.MaskedArray)):
+        refuse(f"{type(value).__name__} isn't supported", "Convert it with np.asarray first")
+    if isinstance(value, _Flat):
+        value = list(value)
+    if not depends(value):
+        plain = np.asarray(real(value))
+        adopted = adopt(plain.astype(float) if plain.dtype == object else plain)
+        return adopted if isinstance(adopted, TracedArray) else TracedArray(plain, Storage(plain))
+    tape = current_tape()
+    values, addresses = _split(value, tape)
+    return assemble(np.array(values), np.array(addresses), tape)
+
+
+def _split(value: Any, tape: Tape) -> tuple[Any, Any]:
+    """The values and the addresses of nested sequences."""
+    if type(value) is np.ndarray and value.dtype == object:
+        value = value.tolist()
+    if isinstance(value, Scalar):
+        return value.value, value.address if value.tape is tape else refuse_stale()
+    if isinstance(value, TracedArray) and value._depends():
+        return value.values, value.addresses if value.tape is tape else None
+    if not isinstance(value, (list, tuple)) or not any_depends(value):
+        if depends(value):
+            refuse(f"a {type(real(value)).__name__} that depends on x can't become an array")
+        return real(value), np.zeros(np.shape(real(value)))
+    if set(map(type, value)) <= _SCALARS:
+        return [v if type(v) in NUMBERS else v.value for v in value], [
+            0 if type(v) in NUMBERS else v.address if v.tape is tape else refuse_stale()
+            for v in value
+        ]
+    values, addresses = zip(*[_split(item, tape) for item in value], strict=True)
+    return values, addresses
+
+
+def locate(array: TracedArray, shape: tuple[int, ...]) -> Index:
+    """The addresses of a real array broadcast to `shape`, as the operand of an instruction."""
+    values, storage, tape = array.values, array.storage, current_tape()
+    if not array._depends():
+        if 0 in values.strides:  # store what was broadcast once
+            values = values[tuple(slice(None if step else 1) for step in values.strides)]
+        offset, strides = tape.parameter(values), _c_strides(values.shape)
+    else:
+        if not storage.first and array.tape and _worth_consolidating(values, storage):
+            storage.consolidate()
+        if not storage.first:
+            addresses = with_constants_stored(tape, array.addresses, values)
+            return Index.of(np.broadcast_to(addresses, shape))
+        offset, strides = storage.geometry(values)
+        offset += array.tape and storage.first
+    if values.shape != shape:
+        strides = [0 if n == 1 else step for n, step in zip(values.shape, strides, strict=True)]
+        strides = [0] * (len(shape) - len(strides)) + strides
+    return Index.strided(offset, shape, strides)
+
+
+def _worth_consolidating(view: Array, storage: Storage) -> bool:
+    """Whether a view is a large part, but not all, of its memory, as a stencil's are."""
+    return storage.root.flags.forc and 64 < view.size < storage.extent[1] <= 4 * view.size
+
+
+def _c_strides(shape: tuple[int, ...]) -> list[int]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return strides

@@ -1,0 +1,267 @@
+"""Stand-ins for the modules, functions, classes and objects of numerical libraries."""
+
+import copy
+import operator
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.tracing.array import ComplexScalar, TracedArray
+from lifter_runtime.tracing.dispatch import (
+    ATOMS,
+    NUMBERS,
+    StandIn,
+    adopt,
+    any_depends,
+    call,
+    depends,
+    describe,
+    find_method_rule,
+    real,
+    refuse,
+    scope,
+    store,
+)
+from lifter_runtime.tracing.rules.python import REPLACEMENTS, SCALAR_FORMS
+from lifter_runtime.tracing.scalar import Scalar
+
+# Libraries that compute in compiled code, so that running their Python on stand-ins is no use.
+_FOREIGN = frozenset(
+    "numpy scipy math cmath lifter lifter_runtime pandas xarray polars matplotlib h5py sklearn "
+    "numba jax jaxlib torch tensorflow casadi sympy mpmath networkx tqdm IPython".split()
+)
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()
+OPERATORS = (
+    *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
+    *[f"__{name}__" for name in "lt le gt ge eq ne neg pos abs invert call".split()],
+    *[f"__{name}__" for name in "getitem setitem delitem iter next reversed contains".split()],
+    *[f"__{name}__" for name in "len bool float int index hash enter exit repr str format".split()],
+)
+
+
+def package_of(module: Any) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def is_foreign(module: Any) -> bool:
+    return package_of(module) in _FOREIGN
+
+
+@cache
+def is_standard(module: str | None) -> bool:
+    """Whether a module is Python's own, and not a user's file with the same name."""
+    package = package_of(module)
+    if package not in sys.stdlib_module_names or package == "__main__":
+        return False
+    filename = getattr(sys.modules.get(package), "__file__", None)
+    return filename is None or filename.startswith(sys.base_prefix)
+
+
+class ForeignModule(StandIn):
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def _depends(self) -> bool:
+        return False
+
+    def _real(self) -> Any:
+        return self._module
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._module, name)
+        adopted = adopt(value)
+        if type(value) in ATOMS or callable(value) or isinstance(value, ModuleType):
+            if scope.get() is not None:
+                setattr(self, name, adopted)
+        return adopted
+
+
+foreign_module = cache(ForeignModule)
+
+
+def foreign_function(function: Any) -> Callable[..., Any]:
+    """The stand-in for a library function: a real function, as those are the quickest to call."""
+    if function in REPLACEMENTS:
+        return REPLACEMENTS[function]
+    on_scalar = SCALAR_FORMS.get(function)
+
+    def general(*args: Any, **kwargs: Any) -> Any:
+        return call(function, *args, **kwargs)
+
+    def of_one(a: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not (args or kwargs):
+            if type(a) is Scalar:
+                return on_scalar(a)  # type: ignore[misc]
+            if type(a) in NUMBERS:
+                return function(a)
+        return call(function, a, *args, **kwargs)
+
+    stand_in: Any = general if on_scalar is None else of_one
+    stand_in.__name__ = getattr(function, "__name__", "function")
+    stand_in._stands_for = function
+    if isinstance(function, np.ufunc):
+        stand_in.nin, stand_in.nout = function.nin, function.nout
+        for name in ("reduce", "accumulate", "reduceat", "outer", "at"):
+            setattr(stand_in, name, partial(call, getattr(np.ufunc, name), function))
+    return stand_in
+
+
+class ClassStandIn(type):
+    """The type of a class's stand-in. To NumPy and to `isinstance` it passes for that class."""
+
+    _stands_for: type
+    _construct: Callable[..., Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls._construct(*args, **kwargs)
+
+    def __getattr__(cls, name: str) -> Any:
+        return adopt(getattr(cls._stands_for, name))
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return issubclass(real_type(instance), cls._stands_for)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(real(subclass), cls._stands_for)
+
+    def __eq__(cls, other: object) -> bool:
+        return cls._stands_for == real(other)
+
+    def __hash__(cls) -> int:
+        return hash(cls._stands_for)
+
+
+def class_stand_in(cls: type, construct: Callable[..., Any], kind: type = ClassStandIn) -> Any:
+    members = {"_stands_for": cls, "_construct": staticmethod(construct)}
+    return kind(cls.__name__, (), members | {"__module__": cls.__module__})
+
+
+@cache
+def foreign_class(cls: type) -> Any:
+    if issubclass(cls, (np.dtype, np.ndarray, np.integer, np.bool_)):
+        return cls
+    stand_in = class_stand_in(cls, foreign_function(cls))
+    if cls in (float, complex, *np.sctypeDict.values()):
+        stand_in.dtype = np.dtype(cls)
+    return stand_in
+
+
+def real_type(value: Any) -> type:
+    """The type that the value would have in a plain call."""
+    kind = type(value)
+    if issubclass(kind, TracedArray) and kind is not ComplexScalar:
+        return np.ndarray
+    if issubclass(kind, (StandIn, ClassStandIn)):
+        return getattr(kind, "_real_type", None) or type(real(value))
+    return kind
+
+
+class ForeignObject(StandIn):
+    """A library's object, such as a sparse matrix or a spline."""
+
+    __slots__ = ("_arrays", "_target")
+    __array_ufunc__ = None
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "_target", target)
+        # Arrays that it handed out. The user may store x in them, and so in the object.
+        object.__setattr__(self, "_arrays", {})
+
+    def _depends(self) -> bool:
+        return any_depends(self._arrays.values())
+
+    def _real(self) -> Any:
+        return self._target
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._target, name)
+        if getattr(value, "__self__", None) is self._target and callable(value):
+            return partial(self._call_method, name)
+        if type(value) not in ATOMS and self._depends() and type(value) is not tuple:
+            if name not in self._arrays and type(value) is not np.ndarray:
+                return self._call_rule(name)
+        return self._keep(name, adopt(value))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if depends(value):
+            held = getattr(self, name, None)
+            if not isinstance(held, TracedArray) or held.shape != value.shape:
+                self._refuse(f"setting .{name}")
+            if held.storage is not value.storage:
+                setattr(self._target, name, np.zeros_like(value.values))
+                getattr(self, name)[...] = value
+        else:
+            setattr(self._target, name, real(value))
+
+    def __copy__(self, *ignored: Any) -> Any:
+        return self._call_rule("copy") if self._depends() else adopt(copy.deepcopy(self._target))
+
+    __deepcopy__ = __copy__
+
+    def _keep(self, key: Any, value: Any) -> Any:
+        if isinstance(value, TracedArray):
+            self._arrays[key] = value
+        return value
+
+    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self._depends() or any_depends(args) or any_depends(kwargs.values()):
+            return self._call_rule(name, *args, **kwargs)
+        result = getattr(self._target, name)(*real(args), **real(kwargs))
+        if result is self._target or result is NotImplemented:
+            return self if result is self._target else result
+        if name == "__call__" and hasattr(self._target, "cache_info"):
+            return self._keep(id(result), adopt(result))
+        return adopt(result)
+
+    def _call_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        target = self._target
+        traced = find_method_rule(target, name)
+        if traced is not None:
+            out = kwargs.pop("out", None)
+            return store(out, traced(self if self._depends() else target, *args, **kwargs))
+        if name == "__call__":
+            # A cache or a compiler round a Python function: trace that function.
+            inner = getattr(target, "py_func", None) or getattr(target, "__wrapped__", None)
+            if inner is not None:
+                return adopt(inner)(*args, **kwargs)
+        bare = name.strip("_")
+        if hasattr(target, "__array__") and bare.removeprefix("r") in _ARITHMETIC:
+            operands = adopt(np.asarray(target)), args[0]
+            compute = getattr(operator, f"__{bare.removeprefix('r')}__")
+            return compute(*(operands[::-1] if bare.startswith("r") else operands))
+        self._refuse("calling it" if name == "__call__" else name)
+
+    def _refuse(self, action: str) -> Any:
+        target = self._target
+        what = describe(target if hasattr(target, "__name__") else type(target))
+        refuse(f"{what} has no derivative rule for {action}")
+
+
+@cache
+def _foreign_type(cls: type) -> type[ForeignObject]:
+    """A stand-in type with just the operators that `cls` has, since Python asks which."""
+
+    def forward(name: str) -> Any:
+        return lambda self, *args, **kwargs: self._call_method(name, *args, **kwargs)
+
+    def to_array(self: ForeignObject, *args: Any, **kwargs: Any) -> Any:
+        return self._refuse("np.asarray") if self._depends() else np.asarray(self._target)
+
+    members = {name: forward(name) for name in OPERATORS if defines(cls, name)}
+    members["__hash__"] = lambda self: hash(self._target)
+    if hasattr(cls, "__array__"):
+        members["__array__"] = to_array
+    return type(cls.__name__, (ForeignObject,), members | {"__slots__": ()})
+
+
+def defines(cls: type, name: str) -> bool:
+    return any(vars(base).get(name) is not None for base in cls.__mro__[:-1])
+
+
+def foreign_object(target: Any) -> ForeignObject:
+    return _foreign_type(type(target))(target)

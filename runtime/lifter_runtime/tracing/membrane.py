@@ -1,0 +1,380 @@
+"""The boundary between the user's world and one trace.
+
+The traced function is a copy whose globals, closure and builtins are rebound. Whatever it can
+reach is *adopted*: replaced by a stand-in that can hold traced values. Nothing of the user's, or
+of NumPy's, is patched. When the trace ends, its assignments are written back as real values.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dis
+from argparse import Namespace
+from collections import deque
+from collections.abc import Callable, Iterable
+from enum import Enum
+from functools import lru_cache, partial
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from lifter_runtime import lifts
+from lifter_runtime.lifts import Lifted
+from lifter_runtime.tracing.array import TracedArray
+from lifter_runtime.tracing.builtin_names import BUILTINS
+from lifter_runtime.tracing.dispatch import ATOMS, StandIn, real
+from lifter_runtime.tracing.foreign import (
+    ClassStandIn,
+    class_stand_in,
+    foreign_class,
+    foreign_function,
+    foreign_module,
+    foreign_object,
+    is_foreign,
+    is_standard,
+)
+from lifter_runtime.tracing.marks import LiftedStandIn
+from lifter_runtime.tracing.objects import (
+    MISSING,
+    Shadow,
+    UserClass,
+    UserModule,
+    UserObject,
+    attributes_of,
+    construct,
+    set_attribute,
+    user_object,
+)
+from lifter_runtime.tracing.rules.python import REPLACEMENTS
+from lifter_runtime.tracing.storage import Storage, root_of, unit_of
+from lifter_runtime.tracing.tape import Tape
+
+_ARRAY_FUNCTION = type(np.sum)
+_UNTOUCHED = (StandIn, ClassStandIn, Enum, np.generic, np.dtype, BaseException, LiftedStandIn)
+_shared_function = lru_cache(maxsize=4096)(foreign_function)
+
+
+class Membrane:
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.mentioned: set[str] = set()  # every global or attribute name in the rebound code
+        self._adopted: dict[int, tuple[Any, Any]] = {}  # id of the real value: it, its stand-in
+        self._originals: dict[int, Any] = {}  # id of a copy: the real value
+        self._storages: WeakValueDictionary[int, Storage] = WeakValueDictionary()
+        self._namespaces: dict[int, Shadow] = {}
+        self._write_backs: list[Callable[[], None]] = []
+
+    def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
+        """`read(holder)`. Everything that could change between calls is read through here."""
+        return read(holder)
+
+    def memory(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """The array whose memory the trace should use in place of this one's."""
+        return array
+
+    def library_object(self, target: Any) -> Any:
+        return target
+
+    def adopt(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in ATOMS:
+            return value
+        if kind is np.ndarray or kind is np.memmap:
+            if value.dtype.kind in "biufc":
+                return self._adopt_array(np.asarray(value))
+        known = self._adopted.get(id(value))
+        if known is not None:
+            return known[1]
+        if issubclass(kind, _UNTOUCHED) or id(value) in self._originals:
+            return value
+        if isinstance(value, tuple):
+            items = [self.adopt(item) for item in value]
+            same = all(a is b for a, b in zip(items, value, strict=True))
+            return value if same else tuple.__new__(kind, items)
+        if isinstance(value, (list, deque, dict)):
+            return self._adopt_container(value)
+        if kind is FunctionType:
+            return self._adopt_function(value)
+        return self._remember(value, self._stand_in(value))
+
+    def _remember(self, value: Any, stand_in: Any) -> Any:
+        self._adopted[id(value)] = value, stand_in
+        self._originals[id(stand_in)] = value
+        return stand_in
+
+    def _stand_in(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, Lifted):
+            return LiftedStandIn(value, self.adopt(value.marked))
+        if kind is MethodType or (kind is BuiltinFunctionType and _is_bound(value)):
+            owner = self.adopt(value.__self__)
+            if kind is MethodType and isinstance(owner, (UserObject, UserClass)):
+                return MethodType(self.adopt(value.__func__), owner)
+            return value if owner is value.__self__ else getattr(owner, value.__name__)
+        if kind is partial:
+            parts = self.adopt((value.func, value.args, value.keywords))
+            return partial(parts[0], *parts[1], **parts[2])
+        if kind is BuiltinFunctionType and is_standard(value.__module__):
+            is_numeric = is_foreign(value.__module__) or value in REPLACEMENTS
+            return _shared_function(value) if is_numeric else value
+        if kind in (BuiltinFunctionType, np.ufunc, _ARRAY_FUNCTION):
+            return _shared_function(value)
+        if isinstance(value, ModuleType):
+            if is_foreign(value.__name__):
+                return foreign_module(value)
+            return (
+                value
+                if is_standard(value.__name__)
+                else UserModule(value, self._globals(vars(value)))
+            )
+        if isinstance(value, type):
+            return self._adopt_class(value)
+        if isinstance(value, np.ndarray):
+            return self._adopt_objects(value) if value.dtype == object else value
+        if _is_plain_python(kind):
+            return user_object(value, self._shadow(value, attributes_of, set_attribute))
+        if is_standard(kind.__module__) and not hasattr(value, "cache_info"):
+            return value
+        return foreign_object(self.library_object(value))
+
+    def _adopt_array(self, array: np.ndarray[Any, Any]) -> Any:
+        array = self.memory(array)
+        root = root_of(array)
+        if unit_of(root) != unit_of(array) or root.dtype.kind not in "biufc":
+            array = root = array.copy()  # a field of a record array, or bytes seen as numbers
+        storage = self._storages.get(id(root))
+        if storage is None:
+            storage = self._storages[id(root)] = Storage(root)
+        return TracedArray(array, storage)
+
+    def share(self, array: TracedArray) -> None:
+        """Let views of this array that a library returns find its storage."""
+        self._storages[id(root_of(array.values))] = array.storage
+
+    def _adopt_class(self, cls: type) -> Any:
+        if cls in (float, complex) or (is_foreign(cls.__module__) and cls.__module__ != "builtins"):
+            return cls if issubclass(cls, BaseException) else foreign_class(cls)
+        if is_standard(cls.__module__) or not _is_plain_python(cls):
+            return BUILTINS["type"] if cls is type else cls
+        stand_in = class_stand_in(cls, partial(construct, cls), UserClass)
+        type.__setattr__(stand_in, "_shadow", self._shadow(cls, _own_members, set_attribute))
+        return stand_in
+
+    def _adopt_function(self, function: FunctionType) -> Any:
+        module = function.__globals__.get("__name__")
+        if function.__globals__.get("__builtins__") is BUILTINS or module == lifts.__name__:
+            return function
+        if is_foreign(module):
+            ours = str(module).startswith("lifter_runtime.tracing")
+            return function if ours else self._remember(function, _shared_function(function))
+        # Python's own decorators, such as singledispatch, call the user's function from a closure.
+        if is_standard(module) and not hasattr(function, "__wrapped__"):
+            return function
+        shadow = self._globals(function.__globals__)
+        cells = function.__closure__ or ()
+        fresh = [cell for cell in cells if id(cell) not in self._adopted]
+        closure = tuple(
+            self._adopted[id(cell)][1]
+            if id(cell) in self._adopted
+            else self._remember(cell, CellType())
+            for cell in cells
+        )
+        rebound = FunctionType(function.__code__, shadow.values, function.__name__, None, closure)
+        self._remember(function, rebound)
+        rebound.__qualname__ = function.__qualname__
+        rebound.__defaults__ = self.adopt(function.__defaults__)
+        rebound.__kwdefaults__ = self.adopt(function.__kwdefaults__)
+        if vars(function):
+            rebound.__dict__ = self.adopt(vars(function))
+        for cell in fresh:
+            self._fill_cell(cell, self._adopted[id(cell)][1])
+        names, catches = summarise(function.__code__)
+        self.tape.volatile |= catches
+        self.mentioned |= names
+        for name in shadow.source if names & {"eval", "exec", "globals"} else names:
+            shadow.get(name)
+        return rebound
+
+    def _fill_cell(self, cell: CellType, twin: CellType) -> None:
+        held = self.contents(cell, _cell_contents)
+        if held is not MISSING:
+            held = twin.cell_contents = self.adopt(held)
+
+        def write_back() -> None:
+            if (now := _cell_contents(twin)) is not held and now is not MISSING:
+                cell.cell_contents = self.restore(now)
+
+        self._write_backs.append(write_back)
+
+    def _globals(self, namespace: dict[str, Any]) -> Shadow:
+        if id(namespace) not in self._namespaces:
+            shadow = self._namespaces[id(namespace)] = self._shadow(namespace, _itself, _set_item)
+            for name in ("__name__", "__package__", "__spec__", "__file__"):
+                shadow.values[name] = shadow.as_read[name] = namespace.get(name)
+            shadow.values["__builtins__"] = shadow.as_read["__builtins__"] = BUILTINS
+        return self._namespaces[id(namespace)]
+
+    def _shadow(self, holder: Any, read: Callable[[Any], Any], write: Any) -> Shadow:
+        shadow = Shadow(self.contents(holder, read), partial(write, holder))
+        self._write_backs.append(partial(shadow.write_back, self.restore))
+        return shadow
+
+    def _adopt_container(self, container: Any) -> Any:
+        twin = self._remember(container, copy.copy(self.contents(container, _itself)))
+        _replace_items(twin, self.adopt)
+        if getattr(container, "__dict__", None):
+            twin.__dict__ = twin if vars(container) is container else self.adopt(vars(container))
+        before = dict(twin) if isinstance(twin, dict) else list(twin)
+        self._write_backs.append(partial(self._write_container, container, twin, before))
+        return twin
+
+    def _adopt_objects(self, array: np.ndarray[Any, Any]) -> Any:
+        twin = self.contents(array, _itself).copy()
+        _replace_items(twin.reshape(-1), self.adopt)
+
+        def write_back() -> None:
+            _replace_items(twin.reshape(-1), self.restore)
+            array[...] = twin
+
+        self._write_backs.append(write_back)
+        return twin
+
+    def _write_container(self, container: Any, twin: Any, before: Any) -> None:
+        if isinstance(twin, dict):
+            for key, item in twin.items():
+                if before.get(key, MISSING) is not item:
+                    container[key] = self.restore(item)
+            for key in before.keys() - twin.keys():
+                container.pop(key, None)
+            return
+        items = list(twin)
+        kept = len(items) >= len(before) and list(map(id, before)) == list(
+            map(id, items[: len(before)])
+        )
+        if not kept:
+            container.clear()
+        container.extend(map(self.restore, items[len(before) :] if kept else items))
+
+    def restore(self, value: Any) -> Any:
+        """What a plain call would have stored in place of this value."""
+        if type(value) in ATOMS:
+            return value
+        if id(value) in self._originals:
+            return self._originals[id(value)]
+        if issubclass(type(value), (StandIn, ClassStandIn)):
+            return real(value)
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(self.restore, value))
+        if type(value) is MethodType:
+            return MethodType(self.restore(value.__func__), self.restore(value.__self__))
+        # What remains was made during the trace, so it can be mended in place.
+        self._remember(value, value)
+        if isinstance(value, (list, deque, dict)):
+            _replace_items(value, self.restore)
+        elif isinstance(value, np.ndarray) and value.dtype == object:
+            _replace_items(value.reshape(-1), self.restore)
+        elif type(value) is FunctionType and value.__globals__.get("__builtins__") is BUILTINS:
+            return self._restore_function(value)
+        elif _is_plain_python(type(value)):
+            for name, attribute in attributes_of(value).items():
+                set_attribute(value, name, self.restore(attribute))
+        return real(value)
+
+    def _restore_function(self, function: FunctionType) -> FunctionType:
+        """A function that was defined during the trace, on the real globals."""
+        shadows = self._namespaces.values()
+        namespace = next(s.source for s in shadows if s.values is function.__globals__)
+        cells = [self._originals.get(id(cell), cell) for cell in function.__closure__ or ()]
+        restored = FunctionType(function.__code__, namespace, None, None, tuple(cells))  # type: ignore[arg-type]
+        self._originals[id(function)] = restored
+        restored.__defaults__ = self.restore(function.__defaults__)
+        restored.__kwdefaults__ = self.restore(function.__kwdefaults__)
+        for cell, own in zip(cells, function.__closure__ or (), strict=True):
+            if cell is own and _cell_contents(cell) is not MISSING:
+                cell.cell_contents = self.restore(cell.cell_contents)
+        return restored
+
+    def close(self, keep_changes: bool = True) -> None:
+        """Leave the user's world as a plain call would have."""
+        if keep_changes:
+            for write_back in self._write_backs:
+                write_back()
+        # The rebound functions and their globals form cycles that would pin every array.
+        for shadow in self._namespaces.values():
+            shadow.values.clear()
+            shadow.as_read.clear()
+        for collection in (self._write_backs, self._adopted, self._originals, self._namespaces):
+            collection.clear()
+
+
+def _itself(holder: Any) -> Any:
+    return holder
+
+
+def _own_members(cls: type) -> dict[str, Any]:
+    return {k: v for k, v in vars(cls).items() if not k.startswith(("__dataclass", "__annot"))}
+
+
+def _cell_contents(cell: CellType) -> Any:
+    with contextlib.suppress(ValueError):
+        return cell.cell_contents
+    return MISSING
+
+
+def _set_item(namespace: dict[str, Any], name: str, value: Any) -> None:
+    if value is MISSING:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
+
+
+def _replace_items(container: Any, replace: Callable[[Any], Any]) -> None:
+    is_dict = isinstance(container, dict)
+    if not set(map(type, container.values() if is_dict else container)) <= ATOMS:
+        items: Iterable[Any] = container.items() if is_dict else enumerate(container)
+        for key, item in list(items):
+            container[key] = replace(item)
+
+
+def _is_bound(method: Any) -> bool:
+    return not isinstance(method.__self__, (ModuleType, type(None), type))
+
+
+@lru_cache(maxsize=1024)
+def _is_plain_python(cls: type) -> bool:
+    """Whether a class is the user's, and its objects are no more than their attributes."""
+    if cls in (SimpleNamespace, Namespace):
+        return True
+    if is_foreign(cls.__module__) or is_standard(cls.__module__) or issubclass(cls, Enum):
+        return False
+    return all(
+        base is SimpleNamespace or isinstance(vars(base).get("__new__"), (staticmethod, type(None)))
+        for base in cls.__mro__[:-1]
+    )
+
+
+@lru_cache(maxsize=1024)
+def summarise(code: CodeType) -> tuple[frozenset[str], bool]:
+    """The global names that code may read, and whether it has an `except` clause."""
+    names, catches = set(code.co_names), False
+    if code.co_exceptiontable:
+        opnames = [instruction.opname for instruction in dis.get_instructions(code)]
+        following = {b for a, b in zip(opnames, opnames[1:], strict=False) if a == "PUSH_EXC_INFO"}
+        catches = "CHECK_EXC_MATCH" in opnames or "POP_TOP" in following
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner_names, inner_catches = summarise(constant)
+            names |= inner_names
+            catches |= inner_catches
+    return frozenset(names), catches

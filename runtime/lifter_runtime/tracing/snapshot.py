@@ -1,0 +1,128 @@
+"""Everything that a function can reach, fixed at its present value."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.tracing.dispatch import scope
+from lifter_runtime.tracing.membrane import Membrane
+from lifter_runtime.tracing.objects import Shadow, UserModule
+from lifter_runtime.tracing.storage import root_of
+from lifter_runtime.tracing.tape import Tape
+
+
+class Snapshot:
+    """Copies of the mutable things that `roots` lead to, for traces that must not see changes."""
+
+    def __init__(self, roots: Any) -> None:
+        self.copies: dict[tuple[int, Any], tuple[Any, Any]] = {}
+        explorer = _Explorer(Tape(0, locate=False), self)
+        token = scope.set(explorer)
+        try:
+            explorer.explore(roots)
+        finally:
+            scope.reset(token)
+            explorer.close()
+
+    def fixed(self, holder: Any, role: Any, take: Callable[[], Any]) -> Any:
+        key = id(holder), role
+        if key not in self.copies:
+            self.copies[key] = holder, take()
+        return self.copies[key][1]
+
+
+class FrozenMembrane(Membrane):
+    """Shows a trace the snapshot in place of the user's world, and changes neither."""
+
+    def __init__(self, tape: Tape, snapshot: Snapshot) -> None:
+        super().__init__(tape)
+        self.snapshot = snapshot
+        self._scratch: dict[int, Array] = {}
+
+    def _saved(self, holder: Any, role: Any, otherwise: Callable[[], Any]) -> Any:
+        saved = self.snapshot.copies.get((id(holder), role))
+        return otherwise() if saved is None else saved[1]
+
+    def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
+        return self._saved(holder, read, lambda: read(holder))
+
+    def library_object(self, target: Any) -> Any:
+        saved = self._saved(target, "object", lambda: target)
+        return target if saved is target else _deep_copy(saved)
+
+    def memory(self, array: Array) -> Array:
+        root = root_of(array)
+        saved = self._saved(root, "memory", lambda: None)
+        if saved is None:
+            return array
+        if id(root) not in self._scratch:
+            self._scratch[id(root)] = saved.copy("K")
+        offset = array.__array_interface__["data"][0] - root.__array_interface__["data"][0]
+        memory = self._scratch[id(root)].ravel("K")
+        return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+
+    def close(self, keep_changes: bool = False) -> None:
+        super().close(keep_changes)
+
+
+class _Explorer(FrozenMembrane):
+    """Adopts all that a trace could, copying what it reads."""
+
+    def __init__(self, tape: Tape, snapshot: Snapshot) -> None:
+        super().__init__(tape, snapshot)
+        self._shadows: list[Shadow] = []
+
+    def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
+        def take() -> Any:
+            held = read(holder)
+            return copy.copy(held) if held is holder else held
+
+        return self.snapshot.fixed(holder, read, take)
+
+    def library_object(self, target: Any) -> Any:
+        return self.snapshot.fixed(target, "object", lambda: _deep_copy(target))
+
+    def memory(self, array: Array) -> Array:
+        root = root_of(array)
+        if root.flags.forc and array.size:
+            self.snapshot.fixed(root, "memory", lambda: root.copy("K"))
+        return array
+
+    def _shadow(self, holder: Any, read: Callable[[Any], Any], write: Any) -> Shadow:
+        shadow = super()._shadow(holder, read, write)
+        if not isinstance(holder, dict):
+            self._shadows.append(shadow)
+            self.adopt(holder.__mro__[1:] if isinstance(holder, type) else type(holder))
+        return shadow
+
+    def explore(self, roots: Any) -> None:
+        self.adopt(roots)
+        explored = -1
+        while explored != len(self._adopted):
+            explored = len(self._adopted)
+            while self._shadows:
+                for member in list(self._shadows.pop().read_all().values()):
+                    self._explore_member(member)
+            # A module's attributes are read by name, so only those that some code mentions count.
+            for _, stand_in in list(self._adopted.values()):
+                if type(stand_in) is UserModule:
+                    for name in list(self.mentioned):
+                        stand_in._shadow.get(name)
+
+    def _explore_member(self, member: Any) -> None:
+        if isinstance(member, property):
+            self.adopt((member.fget, member.fset))
+        elif isinstance(member, (staticmethod, classmethod)):
+            self.adopt(member.__func__)
+        elif not callable(member):
+            self.adopt(getattr(type(member), "__get__", None) and getattr(member, "func", None))
+
+
+def _deep_copy(target: Any) -> Any:
+    with contextlib.suppress(Exception):  # a handle to compiled code can't be copied
+        return copy.deepcopy(target)
+    return target

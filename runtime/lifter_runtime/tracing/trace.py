@@ -1,0 +1,171 @@
+"""Run a function once, and keep its structure apart from its numbers."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import lifter_runtime.tracing.rules  # noqa: F401
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.operations import Operation
+from lifter_runtime.tracing import sites
+from lifter_runtime.tracing.array import TracedArray, asarray, locate
+from lifter_runtime.tracing.dispatch import refuse, scope
+from lifter_runtime.tracing.marks import Lifting, lifting
+from lifter_runtime.tracing.membrane import Membrane
+from lifter_runtime.tracing.sites import Site
+from lifter_runtime.tracing.snapshot import FrozenMembrane, Snapshot
+from lifter_runtime.tracing.storage import Storage
+from lifter_runtime.tracing.tape import INPUT, Instruction, Tape, flatten, join
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function, with every argument but x."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    place: int | str  # where x goes: before this positional argument, or under this keyword
+
+    def run(self, x: Any, adopt: Callable[[Any], Any] = lambda value: value) -> Any:
+        function, args = adopt(self.function), list(map(adopt, self.args))
+        kwargs = {name: adopt(value) for name, value in self.kwargs.items()}
+        if isinstance(self.place, str):
+            kwargs[self.place] = x
+        else:
+            args.insert(self.place, x)
+        return function(*args, **kwargs)
+
+
+sites.entry_points.add(id(Call.run.__code__))
+
+
+@dataclass(frozen=True)
+class LiftLayout:
+    """How the values of one lifted name lie in z."""
+
+    key: str
+    repeated: bool
+    shapes: tuple[tuple[int, ...], ...]
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """All of a tape but its numbers. Equal structures have the same derivative program."""
+
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+    layouts: tuple[LiftLayout, ...]
+    instructions: list[Instruction]
+    operations: list[Operation]
+    operands: Array  # two addresses for each scalar operation
+    outputs: Index
+    unknowns: tuple[Index, ...]  # for each lifted name
+    equations: tuple[Index, ...]
+    guards: Index
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structure) and all(
+            np.array_equal(mine, theirs) if name == "operands" else mine == theirs
+            for (name, mine), theirs in zip(vars(self).items(), vars(other).values(), strict=True)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.input_shape, len(self.instructions), len(self.operations)))
+
+
+@dataclass
+class Trace:
+    structure: Structure
+    # The tape's array parameters, then its scalar constants, then the outcomes of its guards.
+    numbers: list[Array]
+    point: list[Array]  # x, and the values of each lifted name
+    value: Array
+    volatile: bool
+    sites: list[Site] = field(default_factory=list)
+    instruction_sites: list[int] = field(default_factory=list)
+    scalar_sites: list[int] = field(default_factory=list)
+
+
+def trace(
+    call: Call,
+    x: Array,
+    *,
+    lifts: bool = True,
+    given: Mapping[str, Array] | None = None,
+    snapshot: Snapshot | None = None,
+    locate: bool = False,
+) -> Trace:
+    """Record `call` at x. With `locate`, note where in the source each operation is."""
+    tape = Tape(x.size, locate)
+    membrane = Membrane(tape) if snapshot is None else FrozenMembrane(tape, snapshot)
+    tokens = scope.set(membrane), lifting.set(Lifting(lifts, given))
+    try:
+        values = x.copy()
+        unknowns = TracedArray(values, Storage(values, tape, tape.record(INPUT, (), x.size)))
+        result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
+        if tape.failure is not None:
+            raise tape.failure
+        return _finish(tape, x, _as_output(result, call))
+    except Exception as error:
+        # NumPy reports a failed conversion in its own words, which hides the cause.
+        if tape.failure is not None and error is not tape.failure:
+            raise tape.failure from None
+        raise
+    finally:
+        try:
+            membrane.close()
+        finally:
+            scope.reset(tokens[0])
+            lifting.reset(tokens[1])
+
+
+def _as_output(result: Any, call: Call) -> TracedArray:
+    try:
+        output = asarray(result) if result is not None else None
+    except ValueError:
+        if not isinstance(result, (list, tuple)):
+            raise
+        output = asarray(np.concatenate([asarray(part).ravel() for part in result]))
+    if output is None or output.dtype.kind not in "biuf":
+        held = "None" if output is None else f"{output.dtype} values"
+        code = getattr(inspect.unwrap(call.function), "__code__", None)
+        refuse(
+            f"the function returned {held}",
+            "Return real numbers; for a complex r, np.concatenate([r.real, r.imag])",
+            (code.co_filename, code.co_firstlineno) if code else None,
+        )
+    return output
+
+
+def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
+    outputs = locate(output, output.shape) if output.size else Index.range(0)
+    code = tape.code
+    structure = Structure(
+        x.shape,
+        output.shape,
+        tuple(LiftLayout(u.key, u.repeated, tuple(u.shapes), u.size) for u in tape.lifts),
+        tape.instructions,
+        code[0::3],
+        np.array([code[1::3], code[2::3]], dtype=float).astype(np.intp),
+        outputs,
+        tuple(join(lift.unknowns) for lift in tape.lifts),
+        tuple(join(lift.equations) for lift in tape.lifts),
+        join(tape.guards),
+    )
+    return Trace(
+        structure,
+        [*tape.parameters, np.array(tape.constants, dtype=float), flatten(tape.outcomes)],
+        [x.ravel(), *[flatten(lift.values) for lift in tape.lifts]],
+        output.values,
+        tape.volatile,
+        tape.site_table.sites if tape.site_table else [],
+        tape.instruction_sites,
+        tape.scalar_sites,
+    )
