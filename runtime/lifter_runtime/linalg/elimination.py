@@ -5,6 +5,7 @@ from scipy.sparse import csr_array, eye_array
 
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.linalg.patterns import (
+    Gather,
     column_counts,
     compact_indices,
     entry_keys,
@@ -165,7 +166,7 @@ class _Product:
 
     def _dense_factors(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Two finite factors of the product, of which the one not solved with may be sparse."""
-        left, right = self._left.gather(data, negate=True), self._right.gather(data, negate=False)
+        left, right = -self._left.gather(data), self._right.gather(data)
         if self._links.nnz:
             links = with_data(self._links, -data[self._links.data])
             if not _is_finite(links):
@@ -181,22 +182,14 @@ class _Operand:
     """A block of positions, gathered as a dense array if it must be one or is nearly full."""
 
     def __init__(self, block: csr_array, must_be_dense: bool) -> None:
-        block.sort_indices()
         self._block, size = block, block.shape[0] * block.shape[1]
-        self._is_dense = must_be_dense or size <= max(_TINY, 2 * _DENSE_GAIN * block.nnz)
-        self._places = entry_keys(block) if self._is_dense and block.nnz < size else None
+        is_dense = must_be_dense or size <= max(_TINY, 2 * _DENSE_GAIN * block.nnz)
+        self._dense = Gather.dense(block) if is_dense else None
 
-    def gather(self, data: np.ndarray, negate: bool) -> np.ndarray:
-        values = data[self._block.data]
-        if negate:
-            np.negative(values, out=values)
-        if not self._is_dense:
-            return with_data(self._block, values)
-        if self._places is None:
-            return values.reshape(self._block.shape)
-        dense = np.zeros(self._block.shape)
-        dense.ravel()[self._places] = values
-        return dense
+    def gather(self, data: np.ndarray) -> np.ndarray:
+        if self._dense is None:
+            return with_data(self._block, data[self._block.data])
+        return self._dense(data).reshape(self._block.shape)
 
 
 def _cheaper_side(blocks: Blocks, height: int, width: int) -> tuple[bool, int]:

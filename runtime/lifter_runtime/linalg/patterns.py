@@ -82,3 +82,31 @@ def as_pattern(matrix: Any) -> csr_array:
         pattern = pattern.copy()
         pattern.sum_duplicates()
     return compact_indices(pattern)
+
+
+class Gather:
+    """Fills a flat array of `size` zeros with `array[places] = data[sources]`."""
+
+    def __init__(self, sources: np.ndarray, places: np.ndarray, size: int) -> None:
+        self._size = size
+        self._places: np.ndarray | None = None
+        if 4 * sources.size < 3 * size:
+            self._sources, self._places = sources.astype(np.intp), places
+        else:  # nearly full: one pass, and then the gaps
+            self._sources = np.full(size, -1)
+            self._sources[places] = sources
+            self._gaps = np.flatnonzero(self._sources < 0)
+
+    @classmethod
+    def dense(cls, block: csr_array) -> "Gather":
+        """For the dense form, in C order, of a block whose entries are positions in the data."""
+        return cls(block.data, entry_keys(block), block.shape[0] * block.shape[1])
+
+    def __call__(self, data: np.ndarray) -> np.ndarray:
+        if self._places is None:
+            array = data[self._sources]
+            array[self._gaps] = 0
+        else:
+            array = np.zeros(self._size, data.dtype)
+            array[self._places] = data[self._sources]
+        return array
