@@ -1,0 +1,168 @@
+"""The compiled tier: fused vector loops, with NumPy between them for what they don't cover."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.kinds import Input
+from lifter_runtime.graph.nodes import Node, ancestry
+from lifter_runtime.kernels import machine, threads
+from lifter_runtime.kernels.loop_code import LoopCode
+from lifter_runtime.kernels.runs import Layout
+from lifter_runtime.kernels.schedule import Loop, NumpyStep, Schedule
+
+# Elements moved, or ten times as many operations, from which a loop is worth sharing out.
+SHARED_WORK = 250_000
+_POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_SHARE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INTEGER, _INTEGER, _INTEGER)
+_BATCH = ctypes.CFUNCTYPE(None, _POINTER)
+_Job = _INTEGER * 9  # its two counters are a cache line apart
+
+
+class _Workspace:
+    """The arrays of one running call, in an object array whose memory the loops read."""
+
+    def __init__(self, fixed: list[Any], scratch: dict[int, int]) -> None:
+        self.arrays = np.empty(len(fixed), dtype=object)
+        for slot, array in enumerate(fixed):
+            self.arrays[slot] = _aligned(scratch[slot]) if slot in scratch else array
+        self.address = self.arrays.ctypes.data
+        self.constants: list[Array] | None = None
+
+
+class Compiled:
+    def __init__(
+        self, output: Node, size: int, nodes: Sequence[Node], constants: Sequence[Node]
+    ) -> None:
+        schedule = Schedule(output, size, nodes)
+        self._slots: dict[int, int] = {}
+        self._fixed: list[Any] = []
+        self._output = self._slot(schedule.result)
+        inputs = [node for node in ancestry([output]) if type(node.kind) is Input]
+        self._inputs = [(self._slot(node), node.kind.slot) for node in inputs]  # type: ignore[attr-defined]
+        self._constants = list(map(self._slot, constants))
+
+        stages: list[tuple[int, Layout | NumpyStep]] = [(s.stage, s) for s in schedule.numpy_steps]
+        for target, loops in groupby(schedule.loops, lambda loop: loop.target):
+            layouts = [Layout(loop) for loop in loops]
+            stages += [(p.loop.stage, p) for p in (_with_zeroing(layouts) if target else layouts)]
+        work = [item for _, item in sorted(stages, key=lambda pair: -pair[0])]
+        self.layouts = [item for item in work if isinstance(item, Layout)]
+        targets = {bundle.target for layout in self.layouts for bundle in layout.bundles}
+        self._scratch = {self._slot(node): node.size for node in targets - {schedule.result}}
+        self._steps = self._link(work)
+        self._idle: list[_Workspace] = []
+
+    def _slot(self, item: Any) -> int:
+        """The place among a workspace's arrays of a node, or of a table."""
+        if id(item) not in self._slots:
+            self._slots[id(item)] = len(self._fixed)
+            self._fixed.append(item)
+        return self._slots[id(item)]
+
+    def _link(self, work: list[Layout | NumpyStep]) -> list[Callable[[_Workspace], None]]:
+        declarations: set[str] = set()
+        names = {layout: f"loop{number}" for number, layout in enumerate(self.layouts)}
+        lanes = machine.vector_lanes()
+        text = [
+            LoopCode(layout, self._slot, lanes, declarations).text(name)
+            for layout, name in names.items()
+        ]
+        # Small loops in a row are one call, as each call from Python costs more than they do.
+        groups = [
+            (is_batch, list(items))
+            for is_batch, items in groupby(
+                work, lambda i: isinstance(i, Layout) and not _is_shared(i)
+            )
+        ]
+        for number, (is_batch, items) in enumerate(groups):
+            if is_batch:
+                calls = [f"call void @{names[i]}(ptr %a, i64 0, i64 {len(i.runs)})" for i in items]  # type: ignore[index, union-attr]
+                text += [f"define void @batch{number}(ptr %a) nounwind {{", *calls, "ret void\n}"]
+        if any(map(_is_shared, self.layouts)):
+            text.append(threads.SHARE)
+        self._engine = machine.compile_module("\n".join([*text, *sorted(declarations)]))
+        address = self._engine.get_function_address
+
+        steps: list[Callable[[_Workspace], None]] = []
+        for number, (is_batch, items) in enumerate(groups):
+            if is_batch:
+                steps.append(partial(_run_batch, _BATCH(address(f"batch{number}"))))
+                continue
+            for item in items:
+                if isinstance(item, Layout):
+                    loop = _SHARE(address("share")), address(names[item]), len(item.runs)
+                    steps.append(partial(_run_shared, self._engine, *loop))
+                else:
+                    slots = self._slot(item.node), list(map(self._slot, item.node.operands))
+                    steps.append(partial(_run_numpy, item.node.kind.evaluate, *slots))
+        return steps
+
+    def run(self, constants: list[Array], inputs: Sequence[Array], out: Array) -> None:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self._fixed, self._scratch)
+        arrays = workspace.arrays
+        if workspace.constants is not constants:
+            workspace.constants = constants
+            for slot, values in zip(self._constants, constants, strict=True):
+                arrays[slot] = values
+        for slot, which in self._inputs:
+            arrays[slot] = inputs[which]
+        arrays[self._output] = out
+        for step in self._steps:
+            step(workspace)
+        arrays[self._output] = None
+        self._idle.append(workspace)
+
+
+def _run_batch(batch: Callable[[int], None], workspace: _Workspace) -> None:
+    batch(workspace.address)
+
+
+def _run_shared(engine: Any, share: Any, loop: int, runs: int, workspace: _Workspace) -> None:
+    helpers, job = threads.helpers(), _Job()
+    arguments = loop, workspace.address, job, runs, runs // (12 * (len(helpers) + 1)) + 1
+    for queue in helpers:
+        queue.put((share, (*arguments, 0), engine))
+    share(*arguments, 1)
+
+
+def _run_numpy(evaluate: Any, result: int, operands: list[int], workspace: _Workspace) -> None:
+    arrays = workspace.arrays
+    arrays[result] = None  # so that its memory is free to be used again
+    with np.errstate(all="ignore"):
+        arrays[result] = np.ascontiguousarray(evaluate(*[arrays[slot] for slot in operands]))
+
+
+def _is_shared(layout: Layout) -> bool:
+    loop = layout.loop
+    work = loop.size * (len(layout.loads) / 4 + len(loop.stores) + len(loop.body) / 10)
+    return layout.is_exclusive and len(layout.runs) > 1 and work >= SHARED_WORK
+
+
+def _with_zeroing(layouts: list[Layout]) -> list[Layout]:
+    """The loops of one scatter, after one that zeroes whatever none of them assigns."""
+    first = layouts[0].loop
+    target = first.target
+    assert target is not None
+    written, assigned = np.zeros((2, target.size + 1), dtype=bool)
+    for layout in layouts:
+        layout.claim(written, assigned)
+    rest = np.flatnonzero(~assigned[:-1])
+    if not rest.size:
+        return layouts
+    index = Index.range(target.size) if 4 * rest.size > target.size else Index.of(rest)
+    zero = target.graph.literal(0), Index.range(1)
+    return [Layout(Loop(index.size, first.stage, target, [(target, index, zero)])), *layouts]
+
+
+def _aligned(size: int) -> Array:
+    memory = np.empty(size + 7)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size]

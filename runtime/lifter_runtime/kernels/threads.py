@@ -1,0 +1,73 @@
+"""Threads that help with large loops.
+
+The caller starts on a loop at once, and helpers claim runs from a shared counter as they wake.
+So it never waits for a thread that hasn't started, and a late one finds nothing left to do.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from queue import SimpleQueue
+from typing import Any
+
+MAX_THREADS = 8  # these loops are bound by memory long before they run out of cores
+
+# `job` is two counters: the next run to claim, and the runs that are finished.
+SHARE = """
+define void @share(ptr %loop, ptr %arrays, ptr %job, i64 %runs, i64 %chunk, i64 %waits) nounwind {
+entry:
+  %finished = getelementptr i64, ptr %job, i64 8
+  br label %claim
+claim:
+  %first = atomicrmw add ptr %job, i64 %chunk monotonic
+  %any = icmp slt i64 %first, %runs
+  br i1 %any, label %work, label %leave
+work:
+  %end = add i64 %first, %chunk
+  %short = icmp slt i64 %runs, %end
+  %last = select i1 %short, i64 %runs, i64 %end
+  call void %loop(ptr %arrays, i64 %first, i64 %last)
+  %count = sub i64 %last, %first
+  %before = atomicrmw add ptr %finished, i64 %count release
+  br label %claim
+leave:
+  %must_wait = icmp ne i64 %waits, 0
+  br i1 %must_wait, label %wait, label %done
+wait:
+  %so_far = load atomic i64, ptr %finished acquire, align 8
+  %all = icmp eq i64 %so_far, %runs
+  br i1 %all, label %done, label %wait
+done:
+  ret void
+}
+"""
+
+_Task = tuple[Callable[..., None], tuple[Any, ...], Any]
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limit = int(asked) if asked.isdigit() and int(asked) else MAX_THREADS
+    return min(cores or 1, limit)
+
+
+@cache
+def helpers() -> list[SimpleQueue[_Task]]:
+    """A queue for each helper thread. A task is a function, its arguments and what they point to."""
+    queues: list[SimpleQueue[_Task]] = [SimpleQueue() for _ in range(thread_count() - 1)]
+    for queue in queues:
+        threading.Thread(target=_serve, args=(queue,), name="lifter", daemon=True).start()
+    return queues
+
+
+def _serve(queue: SimpleQueue[_Task]) -> None:
+    while True:
+        task = queue.get()
+        task[0](*task[1])
+        del task
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=helpers.cache_clear)
