@@ -1,0 +1,1 @@
+"""Reads one function, and plans where each of its lifted names becomes an unknown."""

@@ -1,0 +1,187 @@
+"""What an expression's value may be: its kind, and the storage that it may share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+import libcst as cst
+
+from lifter.analysis import library
+from lifter.analysis.definition import Definition
+from lifter.analysis.syntax import descendants, is_name, normalized
+
+
+class Kind(Enum):
+    NUMERIC = auto()  # a number or an array
+    LIST = auto()
+    TUPLE = auto()
+    SEQUENCE = auto()  # a list, a tuple or an array
+    UNKNOWN = auto()
+    OTHER = auto()  # nothing that can be subtracted: a string, a dict, a function, a mask
+
+    def join(self, other: "Kind") -> "Kind":
+        if self is other or other is Kind.OTHER:
+            return self
+        if self is Kind.OTHER:
+            return other
+        return Kind.SEQUENCE if {self, other} & _SEQUENCES else Kind.UNKNOWN
+
+
+_SEQUENCES = {Kind.LIST, Kind.TUPLE, Kind.SEQUENCE}
+
+
+class Storage(NamedTuple):
+    origin: cst.CSTNode | str  # the expression that made it, or the outside name that holds it
+    earlier: bool = False  # made on an earlier pass of a loop
+    guessed: bool = False  # reached through a call that may, but rarely does, return a view
+
+
+@dataclass(frozen=True)
+class Value:
+    kind: Kind
+    own: frozenset[Storage] = frozenset()
+    held: frozenset[Storage] = frozenset()  # the storage of a container's items
+
+    @property
+    def reachable(self) -> frozenset[Storage]:
+        return self.own | self.held
+
+    def join(self, other: "Value") -> "Value":
+        return Value(self.kind.join(other.kind), self.own | other.own, self.held | other.held)
+
+    def item(self) -> "Value":
+        kind = Kind.NUMERIC if self.kind is Kind.NUMERIC else Kind.UNKNOWN
+        own = self.held if self.kind in (Kind.LIST, Kind.TUPLE) else self.reachable
+        return Value(kind, own, self.held)
+
+
+def outside(name: str, kind: Kind = Kind.UNKNOWN) -> Value:
+    return Value(kind, frozenset([Storage(name)]))
+
+
+class Evaluator:
+    """Evaluates expressions to `Value`s. Whatever an expression makes, `origin` made."""
+
+    def __init__(
+        self, definition: Definition, names: Mapping[object, Value], origin: cst.CSTNode
+    ) -> None:
+        self.definition, self.names = definition, names
+        self.made = frozenset([Storage(origin)])
+
+    def fresh(self, kind: Kind, items: Iterable[Value] = ()) -> Value:
+        return Value(kind, self.made, frozenset(s for item in items for s in item.reachable))
+
+    def value(self, node: cst.CSTNode) -> Value:
+        match node:
+            case cst.Name(value="None" | "True" | "False"):
+                return Value(Kind.OTHER)
+            case cst.Name():
+                name = normalized(node.value)
+                return self.names.get(name) or outside(name)
+            case cst.Attribute() if node.attr.value in library.SHAPE_ATTRIBUTES:
+                return self.fresh(Kind.UNKNOWN)
+            case cst.Attribute() | cst.Subscript():
+                return self.part(node)
+            case cst.NamedExpr() | cst.Element() | cst.DictElement():
+                return self.value(node.value)
+            case cst.StarredElement() | cst.StarredDictElement():
+                return self.value(node.value).item()
+            case cst.IfExp():
+                return self.value(node.body).join(self.value(node.orelse))
+            case cst.BooleanOperation():
+                return self.value(node.left).join(self.value(node.right))
+            case cst.List() | cst.Tuple() | cst.Set() | cst.Dict():
+                kind = {cst.List: Kind.LIST, cst.Tuple: Kind.TUPLE}.get(type(node), Kind.OTHER)
+                return self.fresh(kind, map(self.value, node.elements))
+            case cst.ListComp() | cst.GeneratorExp():
+                items = [self.value(node.elt)]
+                if items[0].reachable - self.made:  # may be the loop variable
+                    items.append(self.value(node.for_in.iter))
+                return self.fresh(
+                    Kind.LIST if isinstance(node, cst.ListComp) else Kind.OTHER, items
+                )
+            case cst.BinaryOperation():
+                return self.arithmetic(node)
+            case cst.Call():
+                return self.call(node)
+            case cst.BaseNumber() | cst.UnaryOperation(operator=cst.Minus() | cst.Plus()):
+                return self.fresh(Kind.NUMERIC)
+        return self.fresh(Kind.OTHER)
+
+    def part(self, node: cst.Attribute | cst.Subscript) -> Value:
+        if self.definition.qualified(node.value) in ("numpy", "math", "numpy.r_", "numpy.c_"):
+            return self.fresh(Kind.NUMERIC)
+        whole = self.value(node.value)
+        is_slice = isinstance(node, cst.Subscript) and isinstance(node.slice[0].slice, cst.Slice)
+        if is_slice and whole.kind in (Kind.LIST, Kind.TUPLE):
+            return replace(whole, own=self.made)
+        return whole if is_slice else whole.item()
+
+    def arithmetic(self, node: cst.BinaryOperation) -> Value:
+        if not isinstance(node.operator, cst.Add | cst.Multiply):
+            return self.fresh(Kind.NUMERIC)
+        left, right = self.value(node.left), self.value(node.right)
+        kinds = {left.kind, right.kind}
+        if not kinds & _SEQUENCES or (isinstance(node.operator, cst.Add) and Kind.NUMERIC in kinds):
+            return self.fresh(Kind.NUMERIC)
+        kind = left.kind if len(kinds) == 1 else Kind.SEQUENCE  # `[0.0] * n`, or `[1, 2] * x`
+        return Value(kind, self.made, left.held | right.held)
+
+    def call(self, node: cst.Call) -> Value:
+        function = self.definition.qualified(node.func)
+        method = library.method_name(node, self.definition)
+        given = [self.value(argument.value) for argument in node.args]
+        if method and isinstance(node.func, cst.Attribute):
+            given.insert(0, self.value(node.func.value))
+        shared = frozenset(storage for value in given for storage in value.reachable)
+
+        if function in ("builtins.list", "builtins.sorted") or method == "tolist":
+            return Value(Kind.LIST, self.made, given[0].held if given else frozenset())
+        if function == "builtins.tuple":
+            return Value(Kind.TUPLE, self.made, given[0].held if given else frozenset())
+        if function in ("builtins.dict", "builtins.set", "builtins.str", "builtins.bool"):
+            return self.fresh(Kind.OTHER, given)
+        if function in library.SPLITTING_FUNCTIONS:
+            return self.fresh(Kind.LIST, given[:1])
+        if function in library.SEVERAL_RESULTS:
+            return self.fresh(Kind.SEQUENCE if len(given) > 2 else Kind.UNKNOWN)
+        if method == "copy":
+            return replace(given[0], own=self.made)
+        if given and (function in library.VIEW_FUNCTIONS or method in library.VIEW_METHODS):
+            # The array is the second value in `xp.reshape(a, n)`, where `xp` is a module.
+            return Value(Kind.NUMERIC, self.made.union(*(value.own for value in given[:2])))
+        for argument in node.args:
+            if is_name(argument.keyword, "out"):
+                return self.value(argument.value)
+            if is_name(argument.keyword, "copy") and not is_name(argument.value, "True"):
+                return Value(Kind.NUMERIC, self.made | given[0].own)
+        computes = function in library.NUMERIC_BUILTINS or method in library.COMPUTING_METHODS
+        if library.is_library(function) and function.startswith("builtins.") and not computes:
+            return Value(Kind.UNKNOWN, self.made | shared)  # zip, enumerate, max
+        if computes or library.is_library(function):
+            return self.fresh(Kind.NUMERIC)
+        return Value(Kind.UNKNOWN, self.made | {s._replace(guessed=True) for s in shared})
+
+
+def is_taken_apart(name: str, function: cst.FunctionDef) -> bool:
+    """Whether the name is indexed or unpacked and never in arithmetic, so may hold a tuple."""
+    apart: list[cst.CSTNode] = []
+    operands: list[cst.CSTNode] = []
+    for node in descendants(function.body):
+        match node:
+            case cst.BinaryOperation():
+                operands += [node.left, node.right]
+            case cst.AugAssign():
+                operands += [node.target, node.value]
+            case cst.Subscript() | cst.StarredElement() | cst.Arg(star="*"):
+                apart.append(node.value)
+            case cst.Assign(targets=[cst.AssignTarget(cst.Tuple() | cst.List())]):
+                apart.append(node.value)
+            case cst.For() | cst.CompFor():
+                apart.append(node.iter)
+
+    def includes(nodes: list[cst.CSTNode]) -> bool:
+        return any(is_name(node, name) for node in nodes)
+
+    return includes(apart) and not includes(operands)

@@ -1,0 +1,1 @@
+"""Lifts the functions of a file, without running it."""

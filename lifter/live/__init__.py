@@ -1,0 +1,1 @@
+"""Lifts a function of a running program: finds its source, and compiles what the pass writes."""
