@@ -40,8 +40,11 @@ class DiagonalPivotLU:
             order[:sparse_count] = order[_ordering(take(ones, ~full, ~full), symmetric=True)]
         self._rows, self._columns = rows[order], columns[order]
         self._transpose = transposed(block[self._rows][:, self._columns])
+        self._has_pivots = _has_full_structural_rank(ones_like(self._transpose, bool))
 
     def factor(self, data: np.ndarray) -> Solve:
+        if not self._has_pivots:
+            raise SingularMatrix
         matrix = with_data(self._transpose, data[self._transpose.data]).T
         return reordered(_superlu(matrix, threshold=0.0), self._rows, self._columns)
 
@@ -68,7 +71,6 @@ class RowPivotLU:
         return with_scaled_rows(reordered(_superlu(matrix, 1.0), None, self._columns), scales)
 
     def _require_pivots(self, block: csr_array) -> None:
-        """SuperLU can read out of bounds when a column has no row left to pivot on."""
         zeros = np.flatnonzero(block.data == 0)
         if self._harmless_zeros is None or not np.isin(zeros, self._harmless_zeros).all():
             if not _has_full_structural_rank(nonzeros(block)):
@@ -107,7 +109,7 @@ def _ordering(block: csr_array, symmetric: bool) -> np.ndarray:
 
 
 def _has_full_structural_rank(matrix: csr_array) -> bool:
-    """Whether each row can be given a column of its own.
+    """Whether each row can be given a column of its own. If not, SuperLU is not safe to call.
 
     This is a maximum flow, because SciPy's bipartite matching can fail to finish on a small grid.
     """

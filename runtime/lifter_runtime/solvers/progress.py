@@ -1,0 +1,121 @@
+"""Counts and reports a solver's steps, and builds its result."""
+
+import inspect
+from collections.abc import Callable
+from enum import IntEnum
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from lifter_runtime.solvers.points import Point, largest
+
+DEFAULT_TOLERANCE = 1e-8
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    ITERATION_LIMIT = 1
+    STALLED = 2
+    SINGULAR = 3
+    NOT_FINITE = 4
+    STOPPED = 5
+
+
+class Outcome(NamedTuple):
+    status: Status
+    message: str
+
+
+class Result(OptimizeResult):
+    """SciPy's result, which can be printed even when nothing was lifted."""
+
+    def __repr__(self) -> str:
+        # SciPy lays out a nested dictionary itself, and fails on an empty one.
+        shown = {key: "{}" if isinstance(v, dict) and not v else v for key, v in self.items()}
+        return repr(OptimizeResult(shown))
+
+
+def checked_tolerance(tol: float | None) -> float:
+    if tol is None:
+        return DEFAULT_TOLERANCE
+    if not 0 <= tol < np.inf:
+        raise ValueError(f"tol must be finite and not negative, but is {tol!r}")
+    return tol
+
+
+class Progress:
+    """Holds the current point."""
+
+    def __init__(
+        self, start: Point, maxiter: int, callback: Callable[..., Any] | None, verbose: bool
+    ) -> None:
+        if not (isinstance(maxiter, Integral) or float(maxiter).is_integer()) or maxiter < 0:
+            raise ValueError(f"maxiter must be a whole number from 0 up, but is {maxiter!r}")
+        self.point, self.steps, self._maxiter, self._verbose = start, 0, maxiter, verbose
+        self._notify = None if callback is None else self._adapt(callback)
+        self._stopped = False
+
+    def advance(self, point: Point, kind: str) -> None:
+        """Count a step to `point`. `kind` says how it was found."""
+        previous, self.point = self.point, point
+        self.steps += 1
+        if self._verbose:
+            moved = largest(point.x - previous.x)
+            print(f"step {self.steps:3d}  |F| {point.norm:.3e}  max|dx| {moved:.3e}  {kind}")
+        if self._notify is not None:
+            try:
+                self._notify()
+            except StopIteration:
+                self._stopped = True
+
+    def interruption(self) -> Outcome | None:
+        """Why no further step may be taken, if that is so."""
+        if self._stopped:
+            return Outcome(Status.STOPPED, "The callback raised StopIteration.")
+        if self.steps < self._maxiter:
+            return None
+        return Outcome(
+            Status.ITERATION_LIMIT,
+            f"The iteration limit was reached (maxiter={self._maxiter}) without convergence; "
+            f"|F| is {self.point.norm:.3g}.",
+        )
+
+    def result(self, outcome: Outcome) -> OptimizeResult:
+        result = self._state()
+        result.update(
+            success=outcome.status is Status.CONVERGED,
+            status=int(outcome.status),
+            message=outcome.message,
+            lifted=self.point.system.split(self.point.z)[1],
+        )
+        return result
+
+    def _x(self) -> np.ndarray:
+        return self.point.x.reshape(self.point.system.input_shape).copy()
+
+    def _fun(self) -> np.ndarray:
+        return self.point.F.reshape(self.point.system.output_shape).copy()
+
+    def _state(self) -> OptimizeResult:
+        return Result(x=self._x(), fun=self._fun(), nit=self.steps)
+
+    def _adapt(self, callback: Callable[..., Any]) -> Callable[[], Any]:
+        """SciPy has three forms of callback, which their signatures tell apart."""
+        if not callable(callback):
+            raise TypeError(f"callback must be callable, but is {callback!r}")
+        try:
+            parameters = inspect.signature(callback).parameters
+        except ValueError:  # a built-in
+            return lambda: callback(self._x())
+        if list(parameters) == ["intermediate_result"]:
+            return lambda: callback(intermediate_result=self._state())
+        required = [
+            p
+            for p in parameters.values()
+            if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        if len(required) == 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters.values()):
+            return lambda: callback(self._x(), self._fun())
+        return lambda: callback(self._x())

@@ -1,0 +1,106 @@
+"""`least_squares`, against dense algebra and SciPy."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse as sp
+
+import lifter
+from lifter_runtime.linalg.damped import DampedLeastSquares
+from lifter_runtime.linalg.reduced import ReducedJacobian
+from oracles import schur_complement
+
+TIMES = np.linspace(0, 4, 300)
+SAMPLES = 3 * np.exp(-1.3 * TIMES) + 0.5 + 0.05 * np.sin(40 * TIMES)
+
+
+def decay(p, unit=1.0):
+    return p[0] * np.exp(-p[1] * unit * TIMES) + p[2] - SAMPLES
+
+
+def reference(f, x0):
+    return scipy.optimize.least_squares(f, x0, "cs", xtol=1e-15, ftol=1e-15, gtol=1e-15)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(9, 5, 0), (9, 5, 3), (90, 60, 20)])
+def test_damped_step_and_products_match_dense(m, n, k):
+    rng = np.random.default_rng(0)
+    a = rng.standard_normal((m + k, n + k)) * (rng.random((m + k, n + k)) < 0.3)
+    a[m:, n:] = np.eye(k) - 0.7 * np.eye(k, k=1)
+    matrix, F, scales = sp.csr_array(a), rng.standard_normal(m), rng.uniform(0.5, 2, n)
+    J = schur_complement(matrix, m, n)
+    step = DampedLeastSquares(matrix, m, n).step(matrix, F, scales, 0.3)
+    np.testing.assert_allclose(
+        step[:n], -np.linalg.solve(J.T @ J + 0.3 * np.diag(scales**2), J.T @ F)
+    )
+    reduced = ReducedJacobian(matrix, m, n)
+    np.testing.assert_allclose(reduced.times(scales), J @ scales)
+    np.testing.assert_allclose(reduced.transposed_times(F), J.T @ F)
+    np.testing.assert_allclose(reduced.column_norms(), np.linalg.norm(J, axis=0), rtol=0.9)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-9, 1e9])
+def test_curve_fit_in_any_units(unit):
+    result, want = (
+        lifter.least_squares(decay, [1, 0.1 / unit, 0], (unit,)),
+        reference(decay, [1, 1, 0]),
+    )
+    assert result.success, result.message
+    np.testing.assert_allclose(result.x * [1, unit, 1], want.x, rtol=1e-7)
+    assert result.cost == pytest.approx(want.cost, rel=1e-12)
+
+
+def test_redundant_parameters():
+    result = lifter.least_squares(lambda p: decay([p[0] * p[3], p[1], p[2]]), [1, 1, 0, 1, 7])
+    assert result.success, result.message
+    assert result.cost == pytest.approx(reference(decay, [1, 1, 0]).cost, rel=1e-10)
+    assert abs(result.x).max() < 10
+
+
+@lifter.lift("s")
+def shares(x, target):
+    s = np.sum(np.exp(x))
+    return np.concatenate([len(x) * np.exp(x) / s - target, 0.1 * x])
+
+
+def test_lifted_fit_matches_scipy():
+    target = np.linspace(0.5, 2, 60)
+    result = lifter.least_squares(shares, np.zeros(60), (target,))
+    assert result.success, result.message
+    np.testing.assert_allclose(
+        result.x, reference(lambda x: shares(x, target), np.zeros(60)).x, atol=1e-6
+    )
+    assert result.lifted["s"] == pytest.approx(np.exp(result.x).sum())
+
+
+def test_lifted_fit_is_stationary_at_a_size_where_the_jacobian_cannot_be_stored():
+    n = 100_000
+    target = 1 + 0.5 * np.sin(np.arange(n))
+    result = lifter.least_squares(shares, np.zeros(n), (target,))
+    assert result.success, result.message
+    weights, misfit = np.exp(result.x) / np.exp(result.x).sum(), result.fun[:n]
+    gradient = n * weights * (misfit - weights @ misfit) + 0.01 * result.x
+    assert abs(gradient).max() < 1e-7
+
+
+def test_damping_does_not_hide_small_singular_values():
+    n = 20_000
+    t = np.arange(1, n + 1) / (n + 1)
+
+    def poisson(x):
+        u = np.pad(x, 1)
+        return (u[:-2] - 2 * x + u[2:]) * (n + 1) ** 2 + 2
+
+    result = lifter.least_squares(poisson, 0.99 * t * (1 - t))
+    assert result.success, result.message
+    np.testing.assert_allclose(result.x, t * (1 - t), atol=1e-8)
+
+
+def test_failures_give_the_cause():
+    limited = lifter.least_squares(decay, [1, 0.1, 0], maxiter=1)
+    assert (limited.success, limited.nit) == (False, 1)
+    edge = lifter.least_squares(lambda x: [np.sqrt(x[0]) + 1, x[0]], [1.0])
+    assert not edge.success
+    assert "row 0, column 0" in lifter.least_squares(lambda x: np.sqrt(x) + 1, [0.0]).message
+    with pytest.raises(ValueError, match="1 for 2"):
+        lifter.least_squares(lambda x: x[0] + x[1], [1.0, 2.0])
