@@ -22,6 +22,7 @@ def triangle(rng, size, kind):
         "shallow": lambda: np.tril(sprinkle(rng, size, size, 0.5 / max(size, 1)), -1),
         "chain": lambda: 0.9 * np.eye(size, k=-1),
         "band": lambda: 0.5 * np.eye(size, k=-1) - 0.4 * np.eye(size, k=-2),
+        "far": lambda: 0.5 * np.eye(size, k=-1) + 0.4 * np.eye(size, k=-60),
         "chains": lambda: np.eye(size, k=-1) * (np.arange(size) % 12 != 11),
     }[kind]()
     order = rng.permutation(size)
@@ -47,7 +48,7 @@ def running_sum(n):
     return sp.eye_array(n) - sp.eye_array(n, k=-1)
 
 
-KINDS = ["identity", "shallow", "chain", "band", "chains"]
+KINDS = ["identity", "shallow", "chain", "band", "far", "chains"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

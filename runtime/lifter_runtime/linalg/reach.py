@@ -64,7 +64,7 @@ class Blocks:
         rows, columns = self.A.shape
         if not (self.B.nnz and self.C.nnz):
             return self.A.nnz
-        if min(rows * (self.C.nnz + self.links.nnz) / 8, self._count_paths()) <= _CHEAP:
+        if min(rows * (self.C.nnz + self.links.nnz), self._count_paths()) <= _CHEAP:
             return self.sample(np.arange(rows)).nnz
         by_rows, row_weight, _ = self._sample_added()
         if row_weight == 1:

@@ -16,6 +16,7 @@ from lifter_runtime.linalg.patterns import (
 
 _SHALLOW = 8  # up to this depth, one product per level beats a compiled substitution
 _NON_FINITE_PASSES = 4
+_BAND_FILL = 8
 
 
 def solve_triangular(L: Any, B: Any) -> csr_array:
@@ -55,11 +56,10 @@ class Substitution:
                 X = links @ X
                 X += B
             return X
-        lu = _factor_in_order(self._lower(links))
         if self._order is None:
-            return lu.solve(B)
+            return _substitute_dense(links, B)
         X = np.empty_like(B)
-        X[self._order] = lu.solve(B[self._order])
+        X[self._order] = _substitute_dense(self._in_order(links), B[self._order])
         return X
 
     def sparse(self, links: csr_array, B: csr_array) -> csr_array:
@@ -81,15 +81,14 @@ class Substitution:
             X = self._substitute(ordinary, B + infinite @ X)
         return X
 
-    def _lower(self, links: csr_array) -> csc_array:
-        if self._order is not None:
-            links = links[self._order][:, self._order]
-        return (eye_array(links.shape[0], format="csr") - links).tocsc()
+    def _in_order(self, links: csr_array) -> csr_array:
+        return links if self._order is None else links[self._order][:, self._order]
 
     def _substitute(self, links: csr_array, B: csr_array) -> csr_array:
         """The upper factor of [[L, B], [0, I]] holds L⁻¹B, so SuperLU does the graph searches."""
         size = B.shape[0]
-        lower, right = self._lower(links), (B if self._order is None else B[self._order]).tocsc()
+        lower = _unit_lower(self._in_order(links))
+        right = (B if self._order is None else B[self._order]).tocsc()
         used = np.flatnonzero(np.diff(right.indptr))
         if not used.size:
             return B
@@ -102,6 +101,23 @@ class Substitution:
         X = _factor_in_order(whole).U[:, size:].tocsr()[:size]
         X = csr_array((X.data, used.astype(B.indices.dtype)[X.indices], X.indptr), shape=B.shape)
         return X if self._order is None else X[np.argsort(self._order)]
+
+
+def _unit_lower(links: csr_array) -> csc_array:
+    return (eye_array(links.shape[0], format="csr") - links).tocsc()
+
+
+def _substitute_dense(links: csr_array, B: np.ndarray) -> np.ndarray:
+    """Solve X = B + N X for a strictly lower N. Most recurrences look only a few steps back."""
+    from scipy.linalg import get_lapack_funcs
+
+    size, lags = links.shape[0], entry_rows(links) - links.indices
+    height = int(lags.max(initial=0)) + 1
+    if height * size > _BAND_FILL * (links.nnz + size):
+        return _factor_in_order(_unit_lower(links)).solve(B)
+    band = np.zeros((height, size), order="F")
+    band[lags, links.indices] = -links.data
+    return get_lapack_funcs("tbtrs", (band, B))(band, B, uplo="L", diag="U")[0]
 
 
 def _factor_in_order(matrix: csc_array) -> Any:
