@@ -1,0 +1,1 @@
+"""The parts of `explain`: counting, finding what to lift, and showing the result."""
