@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import libcst as cst
+
 from lifter.analysis.effects import Write
 from lifter.analysis.running_sums import RunningSum
 from lifter.analysis.steps import Place
@@ -15,6 +17,7 @@ class Site:
     looped: bool
     item: Write | None = None  # the store whose value is lifted, in place of the whole name
     running_sum: RunningSum | None = None
+    last_write: cst.CSTNode | None = None  # inside the loop or branch that the site follows
 
 
 @dataclass(eq=False)

@@ -148,6 +148,12 @@ def _lift(key: str, variable: Variable, sites: dict[Site, Fate], body: list[Step
                 f" give {name} values of its own, with np.array(...)",
                 site.place.node,
             )
+        if (
+            site.running_sum
+            and site.running_sum.stored
+            and (fate.is_shared or fate.kind is not Kind.NUMERIC)
+        ):
+            site.running_sum = None  # storing the sum may have overwritten its terms
         if fate.kind is Kind.UNKNOWN and is_taken_apart(name, definition.function):
             fate.kind = Kind.SEQUENCE
 

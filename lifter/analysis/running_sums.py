@@ -42,6 +42,7 @@ class RunningSum:
     spacing: Expression | None = None
     starts_at_zero: bool = False  # a zero stands before the first sum
     layers: tuple[Layer, ...] = ()  # outermost first
+    stored: str | None = None  # the slice of the name that it fills: "1:" or ":-1"
     # Operands that the equation can't simply repeat, with a word to name each by.
     saved: dict[Expression, str] = field(default_factory=dict)
 
@@ -67,9 +68,11 @@ def find_running_sum(variable: Variable, steps: list[Step], position: int) -> Ru
                 return None
             rebound |= {write.name for write in writes}
             continue
-        if len(writes) != 1 or writes[0].unpacked or writes[0].value is None:
+        if len(writes) != 1 or writes[0].name != name or writes[0].unpacked:
             return None
         outer, found = reader.statement(writes[0])
+        if found is not None and found.stored and (layers or variable.read_count(step)):
+            return None
         if found is not None:
             found = replace(found, layers=layers + found.layers)
             saved = {n: word for n, word in found.operands() if not _is_repeatable(n, rebound)}
@@ -91,9 +94,14 @@ class _Reader:
 
     def statement(self, write: Write) -> tuple[tuple[Layer, ...] | None, RunningSum | None]:
         """The layers that the write adds to the name's last value, or the sum that it starts."""
-        assert write.value is not None
+        if write.value is None:
+            return None, None
         if write.how is How.UPDATE and type(write.operator) in _OPERATIONS:
             return (Layer(_OPERATIONS[type(write.operator)], write.value),), None
+        if write.how is How.STORE and write.operator is None:
+            index = "".join(code(write.target).split()).removeprefix(write.name)
+            found = self.layered_sum(write.value) if index in ("[1:]", "[:-1]") else None
+            return None, found and replace(found, stored=index[1:-1])
         if write.how is not How.BIND:
             return None, None
         if found := self.layered_sum(write.value):

@@ -26,6 +26,7 @@ class Fate:
     may_change: bool = False
     changes_shared: bool = False  # it shares storage with another name, and that is changed
     changes_shared_item: bool = False  # likewise for an item of a list or tuple
+    is_shared: bool = False
     views_x: bool = False
 
 
@@ -168,7 +169,8 @@ class _Follower:
             if write.how is How.STORE or whole.kind in (Kind.LIST, Kind.TUPLE):
                 items.append(value if write.how is How.STORE else Value(Kind.OTHER, value.held))
             held = whole.held.union(*(item.reachable for item in items))
-            names[write.name] = replace(whole, held=held)
+            kind = whole.kind.holding(item.kind for item in items)
+            names[write.name] = Value(kind, whole.own, held)
 
     def expose(self, call: cst.Call, names: Names) -> None:
         """A helper may change whatever it is given."""
@@ -195,11 +197,12 @@ class _Follower:
             shared |= {s for s in _certain(value.reachable) if isinstance(s.origin, str)}
             fate = self.fates[site]
             fate.kind = fate.kind.join(value.kind)
+            fate.is_shared |= bool(_certain(value.own) & shared)
             fate.views_x |= Storage(self.x) in value.own and name != self.x
             for flag, storages in [
                 ("may_change", _certain(value.reachable)),
                 ("changes_shared", _certain(value.own) & shared),
-                ("changes_shared_item", _certain(value.held) & shared),
+                ("changes_shared_item", _certain(value.held - value.own) & shared),
             ]:
                 watch = _Watch(site, flag)
                 earlier = names[watch].own if watch in names else frozenset()

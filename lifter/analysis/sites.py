@@ -7,6 +7,8 @@ pending: a read settles it as a site, and another write replaces it.
 
 from dataclasses import replace
 
+import libcst as cst
+
 from lifter.analysis.effects import How
 from lifter.analysis.paths import Outlook, Path, Site
 from lifter.analysis.running_sums import find_running_sum
@@ -17,7 +19,12 @@ from lifter.analysis.variable import Loop, Variable, clears
 def choose_sites(variable: Variable, body: list[Step]) -> list[Site]:
     path = Path(bound=variable.name in variable.definition.parameters)
     _Walk(variable).block(body, path, Outlook())
-    return path.all_sites()
+    sites = path.all_sites()
+    compounds = {step.after: step for step in flattened(body) if step.blocks}
+    for site in sites:
+        inside = flattened([compounds[site.place]] if site.place in compounds else [])
+        site.last_write = next((s.node for s in reversed([*inside]) if variable.writes(s)), None)
+    return sites
 
 
 class _Walk:
@@ -67,7 +74,7 @@ class _Walk:
         decides_own_value = step.flow is Flow.BRANCH and any(
             variable.is_written_by(inner) for block in step.blocks for inner in block
         )
-        if not writes and variable.read_count(step) and not decides_own_value:
+        if not writes and variable.read_count(step) and not (decides_own_value or _is_check(step)):
             path.use(outlook)
         for write in writes:
             if clears(write):
@@ -163,6 +170,14 @@ class _Walk:
                 writers[0].node,
             )
         self.block(step.tail, path, outlook)
+
+
+def _is_check(step: Step) -> bool:
+    """Whether the step only tests values, and then either leaves the function or does nothing."""
+    if step.flow is not Flow.BRANCH:
+        return isinstance(step.node, cst.Assert)
+    *taken, passed = (block[-1] for block in step.blocks)
+    return not passed.is_statement and all(s.flow in (Flow.RAISE, Flow.RETURN) for s in taken)
 
 
 def _is_unbalanced(sides: list[Path]) -> bool:

@@ -27,6 +27,11 @@ class Kind(Enum):
             return other
         return Kind.SEQUENCE if {self, other} & _SEQUENCES else Kind.UNKNOWN
 
+    def holding(self, items: Iterable["Kind"]) -> "Kind":
+        """Lists of lists can't be subtracted item by item."""
+        is_nested = self in _SEQUENCES and _SEQUENCES.intersection(items)
+        return Kind.SEQUENCE if is_nested else self
+
 
 _SEQUENCES = {Kind.LIST, Kind.TUPLE, Kind.SEQUENCE}
 
@@ -70,7 +75,9 @@ class Evaluator:
         self.made = frozenset([Storage(origin)])
 
     def fresh(self, kind: Kind, items: Iterable[Value] = ()) -> Value:
-        return Value(kind, self.made, frozenset(s for item in items for s in item.reachable))
+        items = list(items)
+        held = frozenset(storage for item in items for storage in item.reachable)
+        return Value(kind.holding(item.kind for item in items), self.made, held)
 
     def value(self, node: cst.CSTNode) -> Value:
         match node:
@@ -97,7 +104,7 @@ class Evaluator:
             case cst.ListComp() | cst.GeneratorExp():
                 items = [self.value(node.elt)]
                 if items[0].reachable - self.made:  # may be the loop variable
-                    items.append(self.value(node.for_in.iter))
+                    items.append(self.value(node.for_in.iter).item())
                 return self.fresh(
                     Kind.LIST if isinstance(node, cst.ListComp) else Kind.OTHER, items
                 )
@@ -143,7 +150,7 @@ class Evaluator:
         if function in ("builtins.dict", "builtins.set", "builtins.str", "builtins.bool"):
             return self.fresh(Kind.OTHER, given)
         if function in library.SPLITTING_FUNCTIONS:
-            return self.fresh(Kind.LIST, given[:1])
+            return self.fresh(Kind.LIST, [value.item() for value in given[:1]])
         if function in library.SEVERAL_RESULTS:
             return self.fresh(Kind.SEQUENCE if len(given) > 2 else Kind.UNKNOWN)
         if method == "copy":

@@ -18,6 +18,8 @@ from lifter.decorator import lift
 from lifter.files.text import SourceFile, write_atomically
 from lifter.request import Request
 from lifter_runtime.errors import LiftError, LocatedError
+from lifter_runtime.systems.arguments import Unknown
+from lifter_runtime.systems.explanation import explain
 
 
 def explain_call(
@@ -32,10 +34,8 @@ def explain_call(
                 _lift_in_place(module, path, request)
             namespace = {"np": np} | vars(module)
             function, args, kwargs = _evaluate(call, namespace)
-            x, args, kwargs, wrt = _split(function, args, kwargs)
-            from lifter_runtime.systems.explanation import explain
-
-            report = explain(function, x, args, kwargs=kwargs, wrt=wrt)
+            others, x = Unknown(function, None).split(args, kwargs)
+            report = explain(function, x, others.args, kwargs=others.kwargs)
         if plot is not None:
             picture = io.BytesIO()
             report.plot().savefig(picture, format=Path(plot).suffix[1:] or "png")
@@ -96,19 +96,3 @@ def _evaluate(call: ast.Call, namespace: dict[str, Any]) -> Any:
     collect = ast.parse("lambda f, /, *args, **kwargs: (f, args, kwargs)", mode="eval").body
     tree = ast.Expression(ast.Call(collect, [call.func, *call.args], call.keywords))
     return eval(compile(ast.fix_missing_locations(tree), "<--explain>", "eval"), namespace)
-
-
-def _split(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Any, tuple[Any, ...], dict[str, Any], str | None]:
-    """Take x out of the call's arguments."""
-    wrt = getattr(function, "wrt", None)
-    signature = inspect.signature(function)
-    signature.bind(*args, **kwargs)  # a missing argument is reported as Python would
-    name = wrt or next(iter(signature.parameters), None)
-    if name in kwargs:
-        return kwargs[name], args, {k: v for k, v in kwargs.items() if k != name}, wrt
-    position = list(signature.parameters).index(name) if name else 0
-    if position >= len(args):
-        raise TypeError("the call must pass x, the point at which to explain the Jacobian")
-    return args[position], args[:position] + args[position + 1 :], kwargs, wrt

@@ -12,7 +12,7 @@ from lifter.files.survey import Def, Function, Survey
 from lifter.files.text import Edit, SourceFile, applied
 from lifter.nesting import check_depth, room_to_recurse
 from lifter.request import Request
-from lifter.rewriting.functions import is_binder, rewrite
+from lifter.rewriting.functions import rewrite, wrappers_among
 from lifter.rewriting.modes import Intermediates, Lifted
 
 
@@ -23,7 +23,7 @@ class Outcome:
 
 
 def rewrite_file(file: SourceFile, requests: Mapping[str, Request]) -> Outcome:
-    with room_to_recurse():
+    with room_to_recurse(file.filename, 1):
         survey = Survey(file)
         survey.add_requests(requests)
         targets = [function for function in survey.functions if function.request]
@@ -84,7 +84,7 @@ def _generate(survey: Survey, function: Function, text: str) -> dict[str, str]:
     definition = Definition(excerpt)
     plan = make_plan(definition, function.request.names, function.request.wrt)
     below = max((function.node.decorator_list.index(d) + 1 for d in function.lift_lines), default=0)
-    wrappers = [d for d in definition.function.decorators[below:] if not is_binder(d)]
+    wrappers = wrappers_among(definition.function.decorators[below:])
     generated = {}
     for kind in (Lifted, Intermediates):
         code = rewrite(kind(plan, is_wrapped=bool(wrappers)), wrappers).in_place().code

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
 
@@ -15,7 +16,7 @@ from lifter.live.source import check_excerpt, read_excerpt
 from lifter.live.wrappers import Function, rewrap
 from lifter.nesting import room_to_recurse
 from lifter.request import Request
-from lifter.rewriting.functions import Rewritten, is_binder, rewrite
+from lifter.rewriting.functions import Rewritten, rewrite, wrappers_among
 from lifter.rewriting.modes import Intermediates, Lifted, Marked, Mode
 from lifter_runtime import lifts
 
@@ -26,15 +27,18 @@ class Translation:
     def __init__(self, code: CodeType, excerpt: Excerpt, request: Request) -> None:
         self._code = code
         self._compiled: dict[tuple[type[Mode], bool], tuple[CodeType, Mode]] = {}
-        with room_to_recurse():
+        with self._room():
             check_excerpt(excerpt, code)
             self.definition = Definition(excerpt)
             self.plan = make_plan(self.definition, request.names, request.wrt)
 
+    def _room(self) -> AbstractContextManager[None]:
+        return room_to_recurse(self._code.co_filename, self._code.co_firstlineno)
+
     @cached_property
     def _decorators(self) -> tuple[list[cst.Decorator], list[cst.Decorator]]:
         """Those written above `@lift`, and those below it."""
-        decorators = [d for d in self.definition.function.decorators if not is_binder(d)]
+        decorators = wrappers_among(self.definition.function.decorators)
         own = [i for i, decorator in enumerate(decorators) if self._is_lift(decorator.decorator)]
         return (decorators[: own[0]], decorators[own[-1] + 1 :]) if own else ([], decorators)
 
@@ -54,7 +58,7 @@ class Translation:
 
     def source(self, is_wrapped: bool) -> str:
         wrappers = self._decorators[1] if is_wrapped else []
-        with room_to_recurse():
+        with self._room():
             return rewrite(Lifted(self.plan, bool(wrappers)), wrappers).source
 
     def lifted(self, outer: Function, inner: FunctionType) -> Function:
@@ -86,7 +90,7 @@ class Translation:
         if key not in self._compiled:
             mode = kind(self.plan, is_wrapped=key[1])
             wrappers = [cst.Decorator(cst.Name(mode.names("decorators")))] * mode.is_wrapped
-            with room_to_recurse():
+            with self._room():
                 tree = self._located(rewrite(mode, wrappers))
                 self._compiled[key] = compile_like(tree, self._code, map(mode.names, helpers)), mode
         code, mode = self._compiled[key]

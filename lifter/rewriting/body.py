@@ -70,15 +70,18 @@ class BodyRewriter(cst.CSTTransformer):
         self.origins[statement] = origin, False
         return statement
 
+    def lines_of(self, lift: Lift, site: Site) -> list[Line | Overwrite]:
+        return self.mode.at_site(Spot(lift, site, self.value_at(lift, site), self.saved))
+
     def lines_at(self, place: Place) -> list[Line | Overwrite]:
-        return [
-            line
-            for lift, site in self.sites.get(place, ())
-            for line in self.mode.at_site(Spot(lift, site, self.value_at(lift, site), self.saved))
-        ]
+        return [line for pair in self.sites.get(place, ()) for line in self.lines_of(*pair)]
 
     def statements_at(self, node: cst.CSTNode, side: Any) -> list[Statement]:
-        return [self.generated(line, node) for line in self.lines_at(Place(node, side))]
+        return [
+            self.generated(line, site.last_write or node)
+            for lift, site in self.sites.get(Place(node, side), ())
+            for line in self.lines_of(lift, site)
+        ]
 
     def value_at(self, lift: Lift, site: Site) -> str:
         if site.item is None:

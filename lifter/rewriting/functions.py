@@ -13,6 +13,7 @@ from lifter.rewriting.modes import Line, Mode
 from lifter.rewriting.signatures import forwarding, with_unknowns
 
 _BINDERS = ("staticmethod", "classmethod")
+_ACCELERATORS = ("cache", "lru_cache", "jit", "njit")
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,14 @@ class Rewritten:
         return lines
 
 
-def is_binder(decorator: cst.Decorator) -> bool:
-    return (dotted(decorator.decorator) or "").rpartition(".")[2] in _BINDERS
+def _name(decorator: cst.Decorator) -> str:
+    node = decorator.decorator
+    return (dotted(node.func if isinstance(node, cst.Call) else node) or "").rpartition(".")[2]
+
+
+def wrappers_among(decorators: Sequence[cst.Decorator]) -> list[cst.Decorator]:
+    """The decorators that may change what the function computes."""
+    return [d for d in decorators if _name(d) not in _BINDERS + _ACCELERATORS]
 
 
 def rewrite(mode: Mode, wrappers: Sequence[cst.Decorator] = ()) -> Rewritten:
@@ -88,7 +95,9 @@ def rewrite(mode: Mode, wrappers: Sequence[cst.Decorator] = ()) -> Rewritten:
         parameters = with_unknowns(parameters, plan.x, [*map(mode.names.parameter, plan.lifts)])
     function = original.with_changes(
         name=cst.Name(definition.name + mode.suffix),
-        decorators=[d.with_changes(leading_lines=[]) for d in original.decorators if is_binder(d)],
+        decorators=[
+            d.with_changes(leading_lines=[]) for d in original.decorators if _name(d) in _BINDERS
+        ],
         params=parameters,
         returns=None,
         body=_extended(rewriter, suite, prologue, closing),

@@ -12,7 +12,7 @@ from lifter.analysis.plan import Lift, Plan
 from lifter.analysis.sharing import Fate
 from lifter.analysis.values import Kind
 from lifter.rewriting.names import Namer
-from lifter.rewriting.recurrences import Recurrence
+from lifter.rewriting.recurrences import running_sum_equation
 
 
 class Line(NamedTuple):
@@ -92,12 +92,8 @@ class Mode(ABC):
         found = spot.site.running_sum
         if found is None:
             return self.difference(unknown, spot.value, spot.fate)
-        recurrence = Recurrence(found, unknown, found.numpy or self.names.numpy(), spot.saved)
-        if not recurrence.conditions:
-            return recurrence.equation
-        conditions = " and ".join(dict.fromkeys(recurrence.conditions))
-        choice = [recurrence.equation, f"if {conditions}", f"else {unknown} - {spot.value}"]
-        return "".join(["(", *(f"\n\t{line}" for line in choice), "\n)"])
+        np = found.numpy or self.names.numpy()
+        return running_sum_equation(found, unknown, spot.value, np, spot.saved)
 
     def take(self, spot: Spot, unknown: str) -> Line | Overwrite:
         """Put the unknown in the value's place."""

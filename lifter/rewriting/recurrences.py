@@ -8,7 +8,25 @@ from lifter.analysis.running_sums import RunningSum
 from lifter.analysis.syntax import code, number
 
 
-class Recurrence:
+def running_sum_equation(
+    found: RunningSum, unknown: str, value: str, np: str, saved: Mapping[cst.CSTNode, str]
+) -> str:
+    """The recurrence, with the plain equation to fall back on wherever it might be wrong."""
+    recurrence = _Recurrence(
+        found, f"{unknown}[{found.stored}]" if found.stored else unknown, np, saved
+    )
+    equation = recurrence.equation
+    if found.stored == "1:":
+        equation = f"{np}.concatenate([{unknown}[:1] - {value}[:1], {equation}])"
+    elif found.stored:
+        equation = f"{np}.concatenate([{equation}, {unknown}[-1:] - {value}[-1:]])"
+    if not recurrence.conditions:
+        return equation
+    conditions = " and ".join(dict.fromkeys(recurrence.conditions))
+    return f"(\n\t{equation}\n\tif {conditions}\n\telse {unknown} - {value}\n)"
+
+
+class _Recurrence:
     """Undoes the sum's layers on the unknown, then differences it.
 
     `conditions` must all hold for `equation` to be right: they rule out factors that are arrays
@@ -40,7 +58,8 @@ class Recurrence:
                 total = f"({total} {'-' if adds else '+'} {operand}{factors})"
 
         terms = self._trapezoids() if found.is_trapezoid else self._terms()
-        if any(a.operation in "+-" and number(a.operand) is None for a in found.layers):
+        is_shifted = any(a.operation in "+-" and number(a.operand) is None for a in found.layers)
+        if is_shifted or found.stored:
             self.conditions.append(f"{np}.shape({unknown}) == {np}.shape({terms})")
         equation = f"{self._differences(total)} {'-' if sign > 0 else '+'} {terms}{factors}"
         for position, flip in enumerate(reversed(flips)):

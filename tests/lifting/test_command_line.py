@@ -201,6 +201,8 @@ def test_one_missing_function_is_added(run: Run) -> None:
         ("x = " + "(" * 5000 + ")" * 5000, (), "model.py:1: too many nested"),
         ("x = " + "-" * 50_000 + "1", (), "model.py:1: "),
         ("x = " + "1 + " * 50_000 + "1", (), "model.py:1: the code is nested too deeply"),
+        (FUNCTION + "    x" + " or x" * 20_000, ("--lift", "f:s"), "model.py:1: this function is"),
+        (FUNCTION + "    " + "'a' " * 2500, ("--lift", "f:s"), "model.py:1: this function is"),
         (FUNCTION, ("--lift", "ff:s"), "model.py:1: there is no function 'ff'"),
         (f"\n{FUNCTION}", ("--lift", "f:u"), "model.py:2: f assigns no variable 'u'"),
         (f"import lifter\n@lifter.lift(*names())\n{FUNCTION}", (), "model.py:2: `*names()` can't"),
@@ -263,3 +265,11 @@ def test_missing_file_through_python_m(tmp_path: Path) -> None:
     command = [sys.executable, "-m", "lifter", "absent.py"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 2 and result.stderr.startswith("absent.py:1: can't read the file")
+
+
+def test_explain(run: Run) -> None:
+    content = f"print('noise')\n{MODEL}if __name__ == '__main__':\n    1 / 0\n"
+    status, out, err = run(content, "--explain", "f(np.ones(200))", "--plot", "pattern.png")
+    assert (status, err) == (0, "noise\n")
+    assert b"# one term" in out and b"40,000" in out
+    assert Path("pattern.png").read_bytes().startswith(b"\x89PNG")

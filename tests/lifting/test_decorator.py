@@ -253,6 +253,12 @@ def test_decorators_below_are_part_of_f(below: str, factor: int, load: Load) -> 
     assert_allclose(module.f_lifted(X, 1.0)[0], factor * X)
 
 
+def test_cache_below_is_bypassed(load: Load) -> None:
+    f = load(WRAPPED.format("@lift('s')\n@functools.lru_cache(maxsize=2)")).f
+    LiftedSystem(f.lifted, f.intermediates, X).assert_lifts(inspect.unwrap(f))
+    assert "@" not in f.source
+
+
 def test_decorator_below_that_calls_twice_is_not_mistranslated(load: Load) -> None:
     with pytest.raises(RuntimeError, match="move @lift below"):
         load(WRAPPED.format("@lift('s')\n@twice")).f.lifted(X, 1.0)

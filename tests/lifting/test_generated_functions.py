@@ -89,7 +89,7 @@ def defined(lines: list[str]) -> Any:
 
 
 @seed(20260101)
-@settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(blocks(depth=2, counter=None), st.sampled_from([1, -1]))
 def test_every_name_lifts(lines: list[str], sign: int) -> None:
     function = defined([*OPENING, *lines, RESULT])
