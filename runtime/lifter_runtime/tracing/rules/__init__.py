@@ -2,11 +2,20 @@
 
 from lifter_runtime.tracing.dispatch import RULE_MODULES
 from lifter_runtime.tracing.rules import (  # noqa: F401
+    calculus,
     creation,
+    einsum,
     masks,
     movement,
+    padding,
+    piecewise,
+    polynomial_functions,
+    products,
     python,
+    queries,
     reductions,
+    statistics,
+    ufunc_methods,
     ufuncs,
 )
 

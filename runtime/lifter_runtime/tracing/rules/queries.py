@@ -1,0 +1,48 @@
+"""Questions about shapes and types, printing and assertions, which have no derivative."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.tracing.array import asarray
+from lifter_runtime.tracing.dispatch import RULE_MODULES, RULES, adopt, real
+from lifter_runtime.tracing.rules.operands import setting
+
+RULE_MODULES["numpy.testing"] = "lifter_runtime.tracing.rules.assertions"
+
+
+def on_real_values(function: Any) -> Callable[..., Any]:
+    """The rule for a function from whose result no number of the program is computed."""
+    return lambda *args, **kwargs: adopt(function(*real(args), **real(kwargs)))
+
+
+for _name in [
+    "ndim",
+    "isscalar",
+    "iterable",
+    "iscomplexobj",
+    "isrealobj",
+    "isfortran",
+    "result_type",
+    "common_type",
+    "can_cast",
+    "finfo",
+    "may_share_memory",
+    "shares_memory",
+    "array2string",
+    "array_str",
+    "array_repr",
+    "format_float_positional",
+    "format_float_scientific",
+    "save",
+    "savez",
+    "savez_compressed",
+    "savetxt",
+]:
+    RULES[getattr(np, _name)] = on_real_values(getattr(np, _name))
+RULES[np.ndarray.setflags] = on_real_values(np.ndarray.setflags)
+
+# The size of a selection varies with its mask, and reading it from the stand-in guards that.
+RULES[np.shape] = lambda a: asarray(a).shape
+RULES[np.size] = lambda a, axis=None: np.size(asarray(a).values, setting(axis))
