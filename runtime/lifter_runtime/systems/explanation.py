@@ -39,17 +39,17 @@ def explain(
     search = Search(call, x, parameter)
     best = search.best()
 
-    pattern, name = best.plan.jacobian.pattern, _name(f)
+    pattern = best.plan.jacobian.pattern
     plain, formed = summarize_plain(pattern, (best.plan.num_outputs, x.size))
     lifted, colors = summarize_lifted(pattern)
     groups = group_lifts(search.first, best)
     suggested = (*(f.names if isinstance(f, Lifted) else ()), *best.names)
     stays_dense = _is_dense(lifted, has_lifts=bool(groups))
     findings = Findings(
-        name,
+        _name(best.call.function),
         plain,
         lifted,
-        tuple(describe(group, pattern, plain, name) for group in groups),
+        tuple(describe(group, pattern, plain, search) for group in groups),
         suggested,
         _decorator(suggested, parameter),
         stays_dense,

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, issparse
+from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator
 
 from lifter_runtime.graph.index import Array
@@ -159,18 +159,13 @@ class _Chain:
         self._substitution, self._is_finite = Substitution(self._links), is_finite
 
     def dense(self, vectors: Array) -> Array:
-        is_deep = self._substitution.depth is None
+        shared = self._C @ vectors
         # Only sparse products skip the zeros that would turn an infinity into a NaN.
-        if not self._is_finite or (is_deep and not np.isfinite(vectors).all()):
+        if not (self._is_finite and np.isfinite(shared).all()):
             return self.sparse(csr_array(vectors)).toarray()
         product = self._A @ vectors
-        if self._B.nnz and self._C.nnz:
-            shared = self._C @ vectors
-            if is_deep:
-                shared = self._recurrence.solve(shared)
-            else:
-                shared = self._substitution.dense(self._links, shared)
-            product -= self._B @ shared
+        if shared.size:
+            product -= self._B @ self._substitution.dense(self._links, shared)
         return product
 
     def sparse(self, vectors: csr_array) -> csr_array:
@@ -179,10 +174,3 @@ class _Chain:
         product = self._A @ vectors - self._B @ nonzeros(shared)
         product.sort_indices()
         return product
-
-    @cached_property
-    def _recurrence(self) -> Factorization:
-        """D, factored once for all the products of an iterative solver."""
-        D = eye_array(self._links.shape[0], format="csr") - self._links
-        D.sort_indices()
-        return BorderedSolver(D).factor(D.data)

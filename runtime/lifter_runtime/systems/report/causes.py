@@ -12,7 +12,7 @@ from lifter_runtime.linalg.reach import Blocks
 from lifter_runtime.systems.report import source
 from lifter_runtime.systems.report.counts import eliminated, moved_last
 from lifter_runtime.systems.report.findings import Cause, Excerpt, Status, Summary
-from lifter_runtime.systems.report.suggestions import Trial, advice
+from lifter_runtime.systems.report.suggestions import Search, Trial, advice
 from lifter_runtime.tracing.sites import Site
 from lifter_runtime.tracing.trace import Trace
 
@@ -80,8 +80,8 @@ def _site_of_named(trial: Trial, number: int) -> Site:
     return trace.sites[trace.instruction_sites[unit] if scalar < 0 else trace.scalar_sites[scalar]]
 
 
-def describe(group: Group, lifted: csr_array, plain: Summary, own: str) -> Cause:
-    """Measure a group in the lifted pattern. `own` is the name of the explained function."""
+def describe(group: Group, lifted: csr_array, plain: Summary, search: Search) -> Cause:
+    """Measure a group in the lifted pattern."""
     pattern, rest = moved_last(lifted, group.columns)
     if rest == plain.shape:
         entries, is_exact = plain.entries, plain.entries_are_exact
@@ -89,7 +89,7 @@ def describe(group: Group, lifted: csr_array, plain: Summary, own: str) -> Cause
         entries, formed = eliminated(pattern, rest)
         is_exact = formed is not None
     blocks = Blocks.split(pattern, *rest)
-    is_recurrence = blocks.links.nnz > 0
+    is_recurrence, is_automatic = blocks.links.nnz > 0, group.status is Status.AUTOMATIC
     return Cause(
         group.name,
         group.status,
@@ -100,7 +100,7 @@ def describe(group: Group, lifted: csr_array, plain: Summary, own: str) -> Cause
         is_recurrence=is_recurrence,
         saves=entries - lifted.nnz,
         saves_is_exact=is_exact,
-        advice=advice(group.sites[0], own, is_recurrence) * (group.status is Status.AUTOMATIC),
+        advice=advice(group.sites[0], is_recurrence, search) if is_automatic else "",
     )
 
 

@@ -38,8 +38,8 @@ def draw(findings: Findings, patterns: Patterns) -> "Figure":
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("plot needs matplotlib: pip install 'sparse-lifter[plot]'") from error
-    figure, (left, right) = pyplot.subplots(1, 2, figsize=(9, 5.3), layout="constrained")
-    figure.get_layout_engine().set(wspace=0.06)  # type: ignore[union-attr, call-arg]
+    margins = {"left": 0.08, "right": 0.96, "top": 0.84, "bottom": 0.13, "wspace": 0.22}
+    figure, (left, right) = pyplot.subplots(1, 2, figsize=(9.6, 5.35), gridspec_kw=margins)
     _draw_plain(left, findings.plain, patterns)
     _draw_lifted(right, findings, patterns)
     return figure
@@ -60,12 +60,9 @@ class _Axis:
 
     def ticks(self) -> tuple[list[float], list[str]]:
         places, labels = [0.5], ["0"]
-        if self.labels and self.widths[0] > 2:
-            places.append(self.widths[0] / 2 + 0.5 * self.is_exact * (self.own % 2 == 0))
+        if self.widths[0] > self.count / 4 and self.own > 2:
+            places.append(self.cells[self.own // 2] + 0.5)
             labels.append(f"{self.own // 2:,}")
-        elif not self.labels and self.own > 1:
-            places.append(self.count - 0.5)
-            labels.append(f"{self.own - 1:,}")
         own = len(places)
         for label, start, width in zip(self.labels, self.starts[1:], self.widths[1:], strict=False):
             if len(places) > own and start + width / 2 - places[-1] < self.count / 12:
@@ -118,16 +115,26 @@ def _draw_lifted(axes: Any, findings: Findings, patterns: Patterns) -> None:
         axes.axhline(rows.starts[1], color=_RULE, linewidth=0.8)
         axes.axvline(columns.starts[1], color=_RULE, linewidth=0.8)
     names = ", ".join(dict.fromkeys(label for label, _ in patterns.lifts))
-    title = f"With {names} lifted" if len(names) <= 30 else "With lifting"
+    title = (
+        f"With {names} lifted" if len(names) <= 24 and "unnamed" not in names else "With lifting"
+    )
     _caption(axes, title if names else "Nothing to lift", summary, rows, columns)
 
-    keys = [Patch(color=color, label=f"colour {i}") for i, color in enumerate(palette)]
+    word = "colour " if summary.colors <= 6 else ""
+    keys = [Patch(color=color, label=f"{word}{i}") for i, color in enumerate(palette)]
     keys = keys if summary.colors <= len(_PALETTE) else []
     if summary.wide_rows:
         keys.append(Patch(color=_INK, label="wide row, set aside"))
     if keys:
         axes.figure.legend(
-            handles=keys, loc="outside lower right", ncols=6, frameon=False, handlelength=0.8
+            handles=keys,
+            loc="lower right",
+            bbox_to_anchor=(0.97, 0),
+            ncols=11,
+            frameon=False,
+            handlelength=0.8,
+            handletextpad=0.4,
+            columnspacing=1.1,
         )
 
 

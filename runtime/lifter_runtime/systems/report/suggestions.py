@@ -26,6 +26,7 @@ _SLACK = 4  # how many times larger than the automatic lifts a variable may be, 
 class Trial:
     """The function with some more names lifted, and with automatic lifts for whatever is left."""
 
+    call: Call
     names: tuple[str, ...]
     plan: Plan
     trace: Trace
@@ -33,7 +34,7 @@ class Trial:
     @classmethod
     def run(cls, call: Call, x: Array, names: tuple[str, ...] = ()) -> "Trial":
         branch, recorded = record(call, x, Mode(auto=True))
-        return cls(names, branch.plan, recorded)
+        return cls(call, names, branch.plan, recorded)
 
     @property
     def unnamed(self) -> int:
@@ -48,11 +49,13 @@ class Search:
     def __init__(self, call: Call, x: Array, wrt: str | None) -> None:
         self._call, self._x, self._wrt = call, x, wrt
         self.first = Trial.run(call, x)
+        self.refusals: dict[str, LiftError] = {}
 
     def best(self) -> Trial:
         """The trial that leaves the least to automatic lifts."""
         sites = [lift.site for lift in self.first.plan.automatic]
-        steps = [step for site in sites for step in site.steps]
+        nested = [pair for site in sites for pair in enumerate(site.steps)]
+        steps = [step for _, step in sorted(nested, key=lambda pair: (pair[0], pair[1].line))]
         near = self._plausible(name for step in steps for name in source.assigned_here(step))
         # Usually the statements that need the lifts assign just the right names.
         best = self.first
@@ -103,7 +106,8 @@ class Search:
             return None
         try:
             function = rewriter.lift(*names, wrt=self._wrt)(self._call.function)
-        except LiftError:
+        except LiftError as error:
+            self.refusals[",".join(names)] = error
             return None
         return dataclasses.replace(self._call, function=function)
 
@@ -119,23 +123,22 @@ class Search:
         return trial if trial.entries <= _SLACK * self.first.entries else None
 
 
-def advice(site: Site, own: str, is_recurrence: bool) -> str:
-    """What to write so that `lift` can reach a site that no variable of the function `own` does."""
+def advice(site: Site, is_recurrence: bool, search: Search) -> str:
+    """What to write so that `lift` can reach a site that no suggested name does."""
     functions = [step for step in site.steps if not step.code.co_name.startswith("<")]
     if not site.steps or not all(map(source.has_source, functions or site.steps)):
         return "There is no source for `lift` to rewrite."
     innermost, holder = site.steps[-1], site.holder
     # A running sum becomes a recurrence only where the rewriter sees it being computed.
-    if holder in functions and (holder is innermost or not is_recurrence):
-        assert holder is not None
-        if holder.code.co_name != own:
-            return f'Put `@lift("{holder.stored_as}")` above `def {holder.code.co_name}`.'
-        return (
-            f"`lift` can't use `{holder.stored_as}` as it stands. Keep the value in a local "
-            "variable that holds nothing else, and lift that."
-        )
+    if holder is not None and holder in functions and (holder is innermost or not is_recurrence):
+        name, function = str(holder.stored_as), holder.code.co_name
+        if function != getattr(search.first.call.function, "__name__", None):
+            return f'Put `@lift("{name}")` above `def {function}`.'
+        if name in search.refusals:
+            return f"`lift` refuses `{name}`: {search.refusals[name].message}."
+        return f"Keep the value in a variable that holds nothing else, unlike `{name}`; lift that."
     if innermost.code.co_name == "<lambda>" or not functions:
-        return f"Turn the lambda into a `def`, and {_naming(innermost)} and lift it."
+        return f"Turn the lambda into a `def`, {_naming(innermost)} and lift that."
     return (
         f"In `{functions[-1].code.co_name}`, {_naming(innermost)} and put "
         f'`@lift("{_free_name(innermost)}")` above the `def`.'
