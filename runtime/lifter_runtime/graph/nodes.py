@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from operator import attrgetter
 from typing import Any
 
@@ -34,7 +35,7 @@ class Node:
 
     def __init__(self, graph: Graph, kind: Kind, operands: tuple[Node, ...], size: int) -> None:
         self.graph, self.kind, self.operands, self.size = graph, kind, operands, size
-        self.number: int = graph.count  # operands have lower numbers
+        self.number: int = next(graph.numbers)  # operands have lower numbers
         self.varies: bool = type(kind) is Input or any(operand.varies for operand in operands)
         self.site: int | None = None  # where the user's program computes it, if that is known
 
@@ -56,6 +57,15 @@ class Node:
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __neg__, __abs__ = _operator(np.negative), _operator(np.absolute)
 
+    # Against a number these are formulas too. Between nodes they test identity, as keys need.
+    def __eq__(self, other: object) -> Any:
+        return np.equal(self, other) if isinstance(other, (int, float)) else self is other  # type: ignore[call-overload]
+
+    def __ne__(self, other: object) -> Any:
+        return 1 - (self == other) if isinstance(other, (int, float)) else self is not other
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return f"%{self.number}[{self.size}] = {self.kind}{[o.number for o in self.operands]}"
 
@@ -64,7 +74,7 @@ class Graph:
     """Makes nodes, sharing equal ones and applying the simplifications that are exact."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self.numbers = count()
         self._nodes: dict[tuple[Kind, tuple[Node, ...]], Node] = {}
 
     def forget(self) -> None:
@@ -75,7 +85,6 @@ class Graph:
         node = self._nodes.get((kind, operands))
         if node is None:
             node = self._nodes[kind, operands] = Node(self, kind, operands, size)
-            self.count += 1
         return node
 
     def literal(self, value: float) -> Node:
@@ -140,7 +149,8 @@ class Graph:
 
     def _simplify(self, operation: Operation, a: Node, b: Node | None = None) -> Node | None:
         if b is None:
-            return a.operands[0] if operation is a.kind is ops.negative else None
+            undone = (operation, a.kind) in ((ops.negative, ops.negative), (ops.square, ops.root))
+            return a.operands[0] if undone else None
         if operation is ops.add and b.kind is ops.negative:
             return a - b.operands[0]
         if operation is ops.scale and (a.literal or b.literal in (1, -1)):

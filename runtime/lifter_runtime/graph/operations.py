@@ -89,6 +89,8 @@ positive = define(np.positive, lambda y, a: 1.0, expansion=lambda a: a)
 square = define(np.square, lambda y, a: 2 * a)
 define(np.reciprocal, lambda y, a: -(y * y), expansion=lambda a: 1 / a)
 sqrt = define(np.sqrt, lambda y, a: 0.5 / y, singular=(0,))
+# A norm: the root of a sum of squares, whose slope at zero is zero.
+root = Operation("root", np.sqrt, (lambda y, a: scale(y != 0, 0.5 / y),))
 define(np.cbrt, lambda y, a: (1 / 3) / (y * y), singular=(0,))
 power = define(
     np.power,

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lifter_runtime.graph.kinds import Kind
-from lifter_runtime.graph.operations import OPERATIONS, Operation, scale, where
+from lifter_runtime.graph.operations import OPERATIONS, Operation, root, scale, where
 
 
 class VectorCode:
@@ -159,6 +159,7 @@ _BY_NAME: dict[str, Callable[..., str]] = {
 
 EMITTERS: dict[Kind, Callable[..., str]] = {
     **{OPERATIONS[getattr(np, name)]: emit for name, emit in _BY_NAME.items()},
+    root: _BY_NAME["sqrt"],
     scale: lambda c, a, b: c.select(c.compare("une", a), c.arithmetic("fmul", a, b)),
     where: lambda c, condition, a, b: c.select(c.compare("une", condition), a, b),
 }

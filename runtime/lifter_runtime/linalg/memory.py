@@ -29,6 +29,7 @@ def require_memory(entries: int) -> None:
     """Raise MemoryError unless a Jacobian with this many entries can be computed here."""
     needed = entries * BYTES_PER_ENTRY
     if needed > machine_bytes():
+        entries = round(entries, 3 - len(str(entries)))  # it is often an estimate
         raise MemoryError(
             f"this Jacobian has about {entries:,} entries and needs about {needed / 1e9:,.0f} GB, "
             f"but this machine has {machine_bytes() / 1e9:,.0f} GB. Lift the quantities that many "

@@ -41,6 +41,8 @@ def build(
         if is_group:
             node, members = builder.group(number), groups.members[number]
             site = trace.scalar_sites[members[-1]] if trace.sites else None
+        elif listing.instructions[number].operands and not listing.reads[number]:
+            continue
         else:
             node = builder.instruction(listing.instructions[number])
             site = trace.instruction_sites[number] if trace.sites and node.varies else None

@@ -7,13 +7,14 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Parameter
-from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.operations import Operation, positive
 from lifter_runtime.tracing.tape import (
     CONSTANT,
     FIRST_ARRAY_ADDRESS,
     NO_OPERAND,
     UNKNOWN,
     Instruction,
+    Move,
 )
 from lifter_runtime.tracing.trace import Structure
 
@@ -43,6 +44,7 @@ class Listing:
             Instruction(Parameter(slot), (), self.first_constant, num_constants, 0)
         )
         self.starts = [instruction.start for instruction in self.instructions]
+        self._resolve_moves()
 
         # The operands of the scalar operations. One that has a single operand lists it twice.
         self.operands = self._pack_array(structure.operands)
@@ -66,6 +68,45 @@ class Listing:
         if index.bounds[0] >= FIRST_ARRAY_ADDRESS:
             return index.shifted(-FIRST_ARRAY_ADDRESS)
         return Index.of(self._pack_array(index.array))
+
+    def _resolve_moves(self) -> None:
+        """Make each deferred move a plain copy, straight from where its values were computed."""
+        resolved: dict[int | None, Index] = {}
+
+        def traced_back(index: Index) -> Array:
+            source = self.single_instruction(index) if index.size else None
+            if source is not None and source in resolved:
+                index = resolved[source].at(index.shifted(-self.starts[source]))
+            return index.array
+
+        for number, instruction in enumerate(self.instructions):
+            if type(move := instruction.kind) is Move:
+                *reads, zero = instruction.operands
+                # One is added so that zero, which the function fills with, is nobody's address.
+                pairs = zip(reads, move.shapes, strict=True)
+                moved = move.function(*[traced_back(i).reshape(shape) + 1.0 for i, shape in pairs])
+                addresses = moved.astype(np.intp) - 1
+                addresses[addresses < 0] = zero.offset
+                resolved[number] = Index.of(addresses)
+                copy = instruction._replace(kind=positive, operands=(resolved[number],))
+                self.instructions[number] = copy
+
+    @cached_property
+    def reads(self) -> list[list[int]]:
+        """The units that each instruction reads. One that nothing needs reads none."""
+        needed = set(
+            np.unique(self.units(self.operands[self.operands < self.first_scalar])).tolist()
+        )
+        for index in (self.outputs, self.guards, *self.equations, *self.unknowns):
+            needed.update(self._units_in(index))
+        reads: list[list[int]] = [[] for _ in self.instructions]
+        for number in reversed(range(len(reads))):
+            if number in needed:
+                reads[number] = [
+                    u for i in self.instructions[number].operands for u in self._units_in(i)
+                ]
+                needed.update(reads[number])
+        return reads
 
     @cached_property
     def coded_operations(self) -> tuple[list[Operation], Array]:
@@ -117,16 +158,13 @@ class Listing:
         number = bisect_right(self.starts, low) - 1
         return number if high < self.starts[number] + self.instructions[number].size else None
 
-    def units_read(self, instruction: Instruction) -> list[int]:
-        found: list[int] = []
-        for index in instruction.operands:
-            single = self.single_instruction(index)
-            if single is None:
-                units = self.units(index.array)
-                found += np.unique(units[np.diff(units, prepend=-1) != 0]).tolist()
-            else:
-                found.append(single)
-        return found
+    def _units_in(self, index: Index) -> list[int]:
+        if index.size == 0:
+            return []
+        if (single := self.single_instruction(index)) is not None:
+            return [single]
+        units = self.units(index.array)
+        return np.unique(units[np.diff(units, prepend=-1) != 0]).tolist()
 
     def scalars_in(self, index: Index) -> Array:
         if index.size == 0 or index.bounds[1] < self.first_scalar:

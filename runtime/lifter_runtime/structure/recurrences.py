@@ -22,8 +22,9 @@ def carried_scalars(listing: Listing, sums: Sums, located: Trace, longest: int) 
     sites = np.array([*located.instruction_sites, 0, *located.scalar_sites])
     sources, targets = _edges(listing, sums)
     carried = np.zeros(sites.size, dtype=bool)
+    named = np.concatenate([np.zeros(num_arrays, dtype=bool), listing.named_columns[0] >= 0])
     while True:
-        kept = ~carried[sources]
+        kept = ~(carried | named)[sources]
         sources, targets = sources[kept], targets[kept]
         pairs = sites[sources], sites[targets]
         shape = (len(located.sites),) * 2
@@ -70,7 +71,7 @@ def _edges(listing: Listing, sums: Sums) -> tuple[Array, Array]:
     plain = ~sums.absorbed & (listing.named_columns[0] < 0)
     plain[sums.roots] = False
     scalars = np.flatnonzero(plain)
-    read = [listing.units_read(instruction) for instruction in listing.instructions]
+    read = listing.reads
     sources = np.concatenate(
         [
             listing.units(np.concatenate([*listing.operands[:, scalars], sums.addresses])),

@@ -58,7 +58,7 @@ def regroup(listing: Listing, sums: Sums, columns: Array) -> Groups:
                 depths.append(1 + max([depths[operand] for operand in key[1:]]))
                 signature_codes.append(code)
             signatures[unit] = signature
-        read = as_read[listing.units_read(listing.instructions[number])].tolist()
+        read = as_read[listing.reads[number]].tolist()
         depths[number] = 1 + max([depths[signatures[unit]] for unit in read]) if read else 0
 
     labels = np.array(signatures)[active + num_arrays]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,12 +54,14 @@ class SparseMatrix:
         self.program = Program(values, self.whole.nnz)
         self.pattern = self.whole
         self.elimination: Elimination | None = None
+        self._lock = threading.Lock()
 
     def hide(self, count: int) -> SparseMatrix:
-        if count:
-            rows, columns = self.whole.shape
-            self.elimination = Elimination(self.whole, rows - count, columns - count)
-            self.pattern = self.elimination.pattern
+        with self._lock:
+            if count and self.elimination is None:
+                rows, columns = self.whole.shape
+                self.elimination = Elimination(self.whole, rows - count, columns - count)
+                self.pattern = self.elimination.pattern
         return self
 
 

@@ -14,7 +14,6 @@ from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.dispatch import (
     ATOMS,
     NUMBERS,
-    Dispatching,
     StandIn,
     adopt,
     any_depends,
@@ -26,8 +25,10 @@ from lifter_runtime.tracing.dispatch import (
     refuse_stale,
     scope,
 )
-from lifter_runtime.tracing.scalar import Condition, Scalar, is_array_like, refuse_escape
-from lifter_runtime.tracing.storage import Storage, with_constants_stored
+from lifter_runtime.tracing.deferred import MAX_TOUCHES, deferred_assignment
+from lifter_runtime.tracing.operators import ArrayOperators
+from lifter_runtime.tracing.scalar import Condition, Scalar, refuse_escape
+from lifter_runtime.tracing.storage import LARGE, Storage
 from lifter_runtime.tracing.tape import Tape
 
 _FLOAT = np.dtype(float)
@@ -35,30 +36,12 @@ _SCALARS = NUMBERS | {Scalar, Condition}
 _LAYOUT = ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides", "device")
 
 
-def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
-    """A Python operator, its reflection and its in-place form."""
-
-    def forward(self: TracedArray, other: Any) -> Any:
-        return call(ufunc, self, other) if is_array_like(other) else NotImplemented
-
-    def reflected(self: TracedArray, other: Any) -> Any:
-        return call(ufunc, other, self) if is_array_like(other) else NotImplemented
-
-    def in_place(self: TracedArray, other: Any) -> Any:
-        if type(self) is ComplexScalar:
-            return forward(self, other)
-        call(ufunc, self, other, out=(self,))
-        return self
-
-    return forward, reflected, in_place
-
-
 def _conversion(convert: Callable[[Any], Any]) -> Any:
     """A conversion to a Python number, which is the business of the array's one element."""
     return lambda self: convert(self.item() if self._depends() else self.values)
 
 
-class TracedArray(Dispatching):
+class TracedArray(ArrayOperators):
     """Every array that traced code sees, constant ones too, as it may store x in them."""
 
     __slots__ = ("_addresses", "_listed", "storage", "values")
@@ -76,13 +59,7 @@ class TracedArray(Dispatching):
         return self._addresses
 
     def _depends(self) -> bool:
-        storage = self.storage
-        if storage.tape is None or self.values.size == 0:
-            return False
-        if storage.listed is None:
-            return True
-        addresses = self.addresses
-        return bool(addresses.item(addresses.size // 2) or addresses.any())
+        return self.storage.tape is not None and self.storage.depends(self.values)
 
     def _real(self) -> Any:
         running = scope.get()
@@ -101,8 +78,10 @@ class TracedArray(Dispatching):
         if type(picked) is np.float64:
             if storage.tape is None:
                 return picked
-            cached = self._listed is storage.listed
-            address = (self._addresses if cached else self.addresses).item(key)
+            if self._listed is storage.listed:
+                address = self._addresses.item(key)
+            else:
+                address = self._element_address(key)
             if not address:
                 return picked
             element = object.__new__(Scalar)
@@ -128,44 +107,65 @@ class TracedArray(Dispatching):
             and self.values.dtype is _FLOAT
         ):
             self.values[key], self._addresses[key], storage.first = value.value, value.address, 0
-        elif not depends(value):
+        elif storage.tape is None and not depends(value):
             self.values[key] = real(value)
-            if storage.tape is not None:
-                self.addresses[key], storage.first = 0, 0
         else:
-            self._assign(key, asarray(value))
+            self._assign(key, value)
 
-    def _assign(self, key: Any, source: TracedArray) -> None:
-        values, storage, tape = self.values, self.storage, source.tape
-        if values.dtype.kind in "biu" and source.values.dtype.kind in "fc":
-            refuse(
-                f"a value that depends on x was stored in an array of {values.dtype}",
-                "Create that array with dtype=float",
-            )
-        if storage.tape not in (None, tape):
-            refuse_stale()
-        target = values[key] if _is_basic(key) else None
-        if type(target) is np.ndarray and target.shape == source.values.shape:
-            if source.storage is storage and (
-                storage.geometry(target) == storage.geometry(source.values)
-            ):
-                return  # the second half of `a[key] += b`
-            first = source.first_address
-            if first and _covers(target, storage):
-                target[...] = source.values
-                storage.tape, storage.first, storage.listed = tape, first, None
+    def _element_address(self, key: Any) -> Any:
+        storage = self.storage
+        is_unlisted = storage.listed is None and storage.root.size >= LARGE
+        if is_unlisted and storage.touches < MAX_TOUCHES and _is_basic(key):
+            storage.touches += 1
+            return storage.first + storage.geometry(self._view(key))[0]
+        return self.addresses.item(key)
+
+    def _view(self, key: Any) -> Array:
+        """What a basic index selects, as a view even if it is one element."""
+        parts = key if type(key) is tuple else (key,)
+        return self.values[parts if ... in parts else (*parts, ...)]
+
+    def _assign(self, key: Any, value: Any) -> None:
+        values, storage, tape = self.values, self.storage, current_tape()
+        is_traced = depends(value)
+        if is_traced or storage.listed is None:
+            source = asarray(value)
+            if is_traced and values.dtype.kind in "biu" and source.values.dtype.kind in "fc":
+                refuse(
+                    f"a value that depends on x was stored in an array of {values.dtype}",
+                    "Create that array with dtype=float",
+                )
+            if storage.tape not in (None, tape) or (is_traced and source.storage.tape is not tape):
+                refuse_stale()
+            if _is_basic(key) and self._assign_unlisted(self._view(key), source, tape):
                 return
-        incoming = source.addresses
-        values[key] = source.values
-        self.addresses[key] = incoming.real if values.dtype.kind != "c" else incoming
+        incoming = source.addresses if is_traced else np.float64(0)
+        values[key] = source.values if is_traced else real(value)
+        self.addresses[key] = incoming if values.dtype.kind == "c" else incoming.real
         storage.tape, storage.first = tape, 0
+
+    def _assign_unlisted(self, target: Array, source: TracedArray, tape: Tape) -> bool:
+        """Assign to a view without listing any address, if that can be done."""
+        storage, is_alike = self.storage, target.shape == source.values.shape
+        if is_alike and source.storage is storage:
+            if storage.geometry(target) == storage.geometry(source.values):
+                return True  # the second half of `a[key] += b`
+        if is_alike and _covers(target, storage) and (first := source.first_address):
+            target[...] = source.values
+            storage.renumber(tape, first)
+            return True
+        if storage.root.size < LARGE or not (target.size and target.flags.writeable):
+            return False
+        np.broadcast_shapes(source.shape, target.shape)
+        if not deferred_assignment((target, storage), (source.values, source.storage)):
+            return False
+        target[...] = source.values
+        return True
 
     @property
     def tape(self) -> Tape:
         """The tape of an array that depends on x."""
-        if self.storage.tape is not current_tape():
-            refuse_stale()
-        return self.storage.tape
+        return self.storage.running_tape()
 
     @property
     def first_address(self) -> int:
@@ -240,36 +240,6 @@ class TracedArray(Dispatching):
         operator.index(self.values)
         return operator.index(self.item())
 
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(np.remainder)
-    __pow__, __rpow__, __ipow__ = _operators(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
-    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
-    __lt__, __le__ = _operators(np.less)[0], _operators(np.less_equal)[0]
-    __gt__, __ge__ = _operators(np.greater)[0], _operators(np.greater_equal)[0]
-    __eq__, __ne__ = _operators(np.equal)[0], _operators(np.not_equal)[0]
-
-    def __neg__(self) -> Any:
-        return call(np.negative, self)
-
-    def __pos__(self) -> Any:
-        return call(np.positive, self)
-
-    def __abs__(self) -> Any:
-        return call(np.absolute, self)
-
-    def __invert__(self) -> Any:
-        return call(np.invert, self)
-
     def __format__(self, specification: str) -> str:
         return format(self.values, specification)
 
@@ -284,6 +254,7 @@ class ComplexScalar(TracedArray):
     """A complex number that depends on x: an array of no dimensions that never changes."""
 
     __slots__ = ()
+    _is_mutable = False
 
     def _real(self) -> Any:
         return self.values[()]
@@ -347,7 +318,7 @@ for _name in ("real", "imag", "flat"):
 
 def _is_basic(key: Any) -> bool:
     parts = key if type(key) is tuple else (key,)
-    return all(part is None or part is ... or type(part) in (int, slice) for part in parts)
+    return all(part is None or part is ... or type(part) in (int, slice, np.intp) for part in parts)
 
 
 def _covers(view: Array, storage: Storage) -> bool:
@@ -441,32 +412,4 @@ def _split(value: Any, tape: Tape) -> tuple[Any, Any]:
 
 def locate(array: TracedArray, shape: tuple[int, ...]) -> Index:
     """The addresses of a real array broadcast to `shape`, as the operand of an instruction."""
-    values, storage, tape = array.values, array.storage, current_tape()
-    if not array._depends():
-        if 0 in values.strides:  # store what was broadcast once
-            values = values[tuple(slice(None if step else 1) for step in values.strides)]
-        offset, strides = tape.parameter(values), _c_strides(values.shape)
-    else:
-        if not storage.first and array.tape and _worth_consolidating(values, storage):
-            storage.consolidate()
-        if not storage.first:
-            addresses = with_constants_stored(tape, array.addresses, values)
-            return Index.of(np.broadcast_to(addresses, shape))
-        offset, strides = storage.geometry(values)
-        offset += array.tape and storage.first
-    if values.shape != shape:
-        strides = [0 if n == 1 else step for n, step in zip(values.shape, strides, strict=True)]
-        strides = [0] * (len(shape) - len(strides)) + strides
-    return Index.strided(offset, shape, strides)
-
-
-def _worth_consolidating(view: Array, storage: Storage) -> bool:
-    """Whether a view is a large part, but not all, of its memory, as a stencil's are."""
-    return storage.root.flags.forc and 64 < view.size < storage.extent[1] <= 4 * view.size
-
-
-def _c_strides(shape: tuple[int, ...]) -> list[int]:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return strides
+    return array.storage.locate(array.values, shape)

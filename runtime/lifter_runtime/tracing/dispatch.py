@@ -156,7 +156,7 @@ def describe(function: Any) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     module = getattr(function, "__module__", None) or ""
     public = [part for part in module.split(".") if not part.startswith("_")]
-    return ".".join([*public, name or type(function).__name__])
+    return ".".join(filter(None, [*public, name or type(function).__name__]))
 
 
 def find_rule(function: Any) -> Callable[..., Any] | None:

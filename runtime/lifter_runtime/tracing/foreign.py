@@ -93,13 +93,14 @@ def foreign_function(function: Any) -> Callable[..., Any]:
     def general(*args: Any, **kwargs: Any) -> Any:
         return call(function, *args, **kwargs)
 
-    def of_one(a: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (args or kwargs):
+    def of_one(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs:
+            (a,) = args
             if type(a) is Scalar:
                 return on_scalar(a)  # type: ignore[misc]
             if type(a) in NUMBERS:
                 return function(a)
-        return call(function, a, *args, **kwargs)
+        return call(function, *args, **kwargs)
 
     stand_in: Any = general if on_scalar is None else of_one
     stand_in.__name__ = getattr(function, "__name__", "function")
@@ -164,13 +165,14 @@ def real_type(value: Any) -> type:
 class ForeignObject(StandIn):
     """A library's object, such as a sparse matrix or a spline."""
 
-    __slots__ = ("_arrays", "_target")
+    __slots__ = ("_arrays", "_cached", "_target")
     __array_ufunc__ = None
 
     def __init__(self, target: Any) -> None:
         object.__setattr__(self, "_target", target)
         # Arrays that it handed out. The user may store x in them, and so in the object.
         object.__setattr__(self, "_arrays", {})
+        object.__setattr__(self, "_cached", [])
 
     def _depends(self) -> bool:
         return any_depends(self._arrays.values())
@@ -215,7 +217,9 @@ class ForeignObject(StandIn):
         if result is self._target or result is NotImplemented:
             return self if result is self._target else result
         if name == "__call__" and hasattr(self._target, "cache_info"):
-            return self._keep(id(result), adopt(result))
+            # A cache hands out the same array again, so what was stored in it must be remembered.
+            self._cached.append(adopt(result))
+            return self._cached[-1]
         return adopt(result)
 
     def _call_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

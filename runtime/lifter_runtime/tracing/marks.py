@@ -13,7 +13,7 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, locate
-from lifter_runtime.tracing.dispatch import current_tape, refuse
+from lifter_runtime.tracing.dispatch import adopt, current_tape, real, refuse
 from lifter_runtime.tracing.scalar import Scalar, is_scalar
 from lifter_runtime.tracing.storage import Storage
 from lifter_runtime.tracing.tape import CONSTANT, NO_OPERAND, UNKNOWN, Lift
@@ -41,7 +41,7 @@ class LiftedStandIn:
         return self if instance is None else MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._function, name)
+        return adopt(getattr(self._function, name))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recorder = _Recorder(self._function) if lifting.get().enabled else _Ignorer()
@@ -78,6 +78,9 @@ class _Recorder:
 
     def unknown(self, name: str, value: Any) -> Any:
         lift = self.lifts[name]
+        lift.repeated |= bool(lift.shapes)  # a decorator may call the function twice
+        if isinstance(value, (list, tuple)) and len({np.shape(real(v)) for v in value}) > 1:
+            return _same_kind(value, [self.unknown(name, item) for item in value])
         if is_scalar(value):
             unknown = self._scalar(lift, value)
             lift.shapes.append(())
@@ -98,9 +101,7 @@ class _Recorder:
             fresh = self._array(lift, array)
         lift.shapes.append(array.shape)
         lift.equations.append(self._capture(fresh - array))
-        if isinstance(value, (list, tuple)):
-            return getattr(type(value), "_make", type(value))(fresh)
-        return fresh
+        return _same_kind(value, fresh) if isinstance(value, (list, tuple)) else fresh
 
     def _scalar(self, lift: Lift, value: Any) -> Scalar:
         tape = self.tape
@@ -145,3 +146,7 @@ class _Recorder:
         for name, lift in self.lifts.items():
             if not lift.shapes and not lift.repeated:
                 self.unknown(name, 0.0)
+
+
+def _same_kind(sequence: Any, items: Any) -> Any:
+    return getattr(type(sequence), "_make", type(sequence))(items)

@@ -43,6 +43,7 @@ from lifter_runtime.tracing.foreign import (
     foreign_object,
     is_foreign,
     is_standard,
+    real_type,
 )
 from lifter_runtime.tracing.marks import LiftedStandIn
 from lifter_runtime.tracing.objects import (
@@ -175,10 +176,14 @@ class Membrane:
         module = function.__globals__.get("__name__")
         if function.__globals__.get("__builtins__") is BUILTINS or module == lifts.__name__:
             return function
-        if is_foreign(module):
+        # A library's decorator, such as np.errstate, is traced along with the user's function.
+        if is_foreign(module) and is_foreign(getattr(function, "__wrapped__", function).__module__):
             ours = str(module).startswith("lifter_runtime.tracing")
             return function if ours else self._remember(function, _shared_function(function))
-        # Python's own decorators, such as singledispatch, call the user's function from a closure.
+        if module == "functools" and hasattr(function, "dispatch"):
+            self.adopt(tuple(function.registry.values()))  # type: ignore[attr-defined]
+            return self._remember(function, partial(self._dispatch_by_type, function))
+        # Python's own decorators, such as contextmanager, call the user's function from a closure.
         if is_standard(module) and not hasattr(function, "__wrapped__"):
             return function
         shadow = self._globals(function.__globals__)
@@ -205,6 +210,9 @@ class Membrane:
         for name in shadow.source if names & {"eval", "exec", "globals"} else names:
             shadow.get(name)
         return rebound
+
+    def _dispatch_by_type(self, generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.adopt(generic.dispatch(real_type(first)))(first, *args, **kwargs)
 
     def _fill_cell(self, cell: CellType, twin: CellType) -> None:
         held = self.contents(cell, _cell_contents)

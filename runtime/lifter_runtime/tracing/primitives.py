@@ -17,6 +17,7 @@ from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, assemble, locate
+from lifter_runtime.tracing.deferred import deferred_move
 from lifter_runtime.tracing.dispatch import NUMBERS, adopt, any_depends, current_tape, real
 from lifter_runtime.tracing.scalar import is_scalar, value_of
 from lifter_runtime.tracing.storage import Storage
@@ -129,7 +130,8 @@ def move(function: Callable[..., Any], *operands: Any) -> Any:
     It is applied to the values and to their addresses. It may return views, or a list of arrays.
     """
     arrays = [asarray(operand) for operand in operands]
-    moved = function(*[array.values for array in arrays])
+    views = [(array.values, array.storage) for array in arrays]
+    moved = function(*[values for values, _ in views])
     several = isinstance(moved, (list, tuple))
     addresses, results = None, []
     for position, values in enumerate(moved if several else [moved]):
@@ -140,6 +142,8 @@ def move(function: Callable[..., Any], *operands: Any) -> Any:
             results.append(TracedArray(values, viewed))
         elif not any_depends(arrays):
             results.append(adopt(values))
+        elif not several and (storage := deferred_move(function, views, np.asarray(values))):
+            results.append(TracedArray(values, storage))
         else:
             if addresses is None:
                 addresses = function(*map(_addresses_of, arrays))
@@ -220,7 +224,8 @@ def scan(function: np.ufunc, operand: Any, axis: int) -> TracedArray:
     if not array._depends():
         return adopt(values)
     if array.shape[axis] <= 4 or array.tape.is_small(array.size):
-        layers = list(move(lambda a: np.moveaxis(a, axis, 0), 1 * array))
+        numbers = array if array.dtype == values.dtype else 1 * array
+        layers = list(move(lambda a: np.moveaxis(a, axis, 0), numbers))
         for i in range(1, len(layers)):
             layers[i] = function(layers[i - 1], layers[i])
         return move(lambda *parts: np.stack(parts, axis), *layers)

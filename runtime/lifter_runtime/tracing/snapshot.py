@@ -11,7 +11,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.dispatch import scope
 from lifter_runtime.tracing.membrane import Membrane
 from lifter_runtime.tracing.objects import Shadow, UserModule
-from lifter_runtime.tracing.storage import root_of
+from lifter_runtime.tracing.storage import pointer, root_of
 from lifter_runtime.tracing.tape import Tape
 
 
@@ -61,7 +61,7 @@ class FrozenMembrane(Membrane):
             return array
         if id(root) not in self._scratch:
             self._scratch[id(root)] = saved.copy("K")
-        offset = array.__array_interface__["data"][0] - root.__array_interface__["data"][0]
+        offset = pointer(array) - pointer(root)
         memory = self._scratch[id(root)].ravel("K")
         return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
 

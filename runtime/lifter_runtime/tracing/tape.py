@@ -7,7 +7,7 @@ millions, are flat triples `(operation, address, address)` in `Tape.code`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +29,15 @@ FIRST_ARRAY_ADDRESS = 1 << 40
 INPUT = Input(0)
 # A lifted value: an unknown whose operand is its definition.
 UNKNOWN = Operation("unknown", np.positive, (lambda y, a: 1.0,))
+
+
+@dataclass(frozen=True)
+class Move(Kind):
+    """Data movement whose addresses are yet to be found. Its last operand is a zero to fill with."""
+
+    key: Any  # equal for functions that act alike
+    shapes: tuple[tuple[int, ...], ...]
+    function: Callable[..., Array] = field(compare=False)
 
 
 class Instruction(NamedTuple):

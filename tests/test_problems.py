@@ -1,0 +1,77 @@
+"""Programs in their authors' own styles, through every interface, against differences."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lifter
+from oracles import assert_canonical, assert_close, differences, schur_complement
+
+NAMES = sorted(path.stem for path in (Path(__file__).parent / "problems").glob("*.py"))
+
+
+@pytest.fixture(params=NAMES)
+def module(request):
+    return importlib.import_module(f"problems.{request.param}")
+
+
+def nearby(x):
+    return x + 0.01 * np.where(x == 0, 1, x) * np.random.default_rng(0).standard_normal(x.shape)
+
+
+def lifted(module):
+    return lifter.lift(*module.LIFT)(module.residual) if module.LIFT else module.residual
+
+
+def oracle(f, x):
+    return differences(f, x, step=2e-6)
+
+
+def test_jacobian(module):
+    jacobian = lifter.jacobian(module.residual)
+    x0, args = module.problem(40)
+    for x in (x0, nearby(x0)):
+        assert_canonical(jacobian(x, *args))
+        assert_close(jacobian(x, *args), oracle(lambda v: module.residual(v, *args), x), 1e-6)
+
+
+@pytest.mark.parametrize("auto", [False, True])
+def test_system(module, auto):
+    f = module.residual if auto else lifted(module)
+    x0, args = module.problem(40)
+    system, x = lifter.freeze(f, x0, args, auto=auto, compile=auto), nearby(x0)
+    value, z = np.ravel(module.residual(x, *args)), system.expand(x)
+    assert_close(system.residual(z), np.r_[value, np.zeros(z.size - x.size)], 1e-9)
+    want = oracle(lambda v: module.residual(v, *args), x)
+    assert_close(schur_complement(system.jacobian(z), *want.shape), want, 1e-6)
+
+    z[x.size :] = nearby(z[x.size :])
+    assert_close(system.jacobian(z), oracle(system.residual, z), 1e-6)
+    weights = np.random.default_rng(1).standard_normal(system.shape[0])
+    assert_close(
+        system.hessian(z, weights), oracle(lambda v: weights @ system.jacobian(v), z), 1e-4
+    )
+
+    x0, args = module.problem(2000)
+    system = lifter.freeze(f, x0, args, auto=auto)
+    assert system.sparsity.nnz < 40 * x0.size and system.num_colors < 40
+    assert module.LIFT or system.shape[1] == x0.size
+
+
+def test_the_tiers_agree_on_a_large_problem(module):
+    x0, args = module.problem(1500 if module.LOOPS else 60_000)
+    slow, fast = (lifter.freeze(module.residual, x0, args, True, compile=c) for c in (False, True))
+    z = slow.expand(nearby(x0))
+    assert_close(fast.jacobian(z).data, slow.jacobian(z).data, 1e-13)
+    assert_close(fast.residual(z), slow.residual(z), 1e-10)
+
+
+def test_solve(module):
+    x0, args = module.problem(200)
+    solver = lifter.solve if module.SQUARE else lifter.least_squares
+    result = solver(lifted(module), x0, args)
+    before, after = (np.linalg.norm(module.residual(x, *args)) for x in (x0, result.x))
+    assert result.success, result.message
+    assert after < (1e-7 * max(1, before) if module.SQUARE else before / 2)

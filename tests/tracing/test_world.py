@@ -1,0 +1,160 @@
+"""What a trace reads from the user's objects, what it leaves in them, and what it refuses."""
+
+import math
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.optimize
+
+import lifter
+from lifter_runtime.systems.plans import MAX_PLANS, plans
+from oracles import assert_close, differences
+
+GAIN = 1.0
+LAST = None
+
+
+class Recorder:
+    instances = 0
+
+    def __init__(self):
+        self.work, self.history, self.cache, self.calls = np.zeros(3), [], {}, 0
+
+    def __call__(self, x, fail=False):
+        global LAST
+        self.calls += 1
+        Recorder.instances += 1
+        self.work[:] = x**2
+        self.history.append((x[0], x.copy()))
+        self.cache["latest"] = types.SimpleNamespace(total=x.sum(), parts=[x[1] * 2])
+        self.later = lambda: x[2]
+        LAST = 3 * x
+        if fail:
+            raise KeyError("the user's own")
+        return self.work
+
+
+@pytest.mark.parametrize("fail", [False, True])
+def test_a_trace_leaves_what_a_plain_call_would(fail):
+    model, x, before = Recorder(), np.array([1.0, 2, 3]), Recorder.instances
+    work = model.work
+    if fail:
+        with pytest.raises(KeyError, match="the user's own"):
+            lifter.jacobian(model)(x, fail=True)
+    else:
+        lifter.jacobian(model)(x)
+    assert model.work is work and work.tolist() == [1, 4, 9]
+    assert (model.calls, Recorder.instances) == (1, before + 1)
+    ((first, whole),) = model.history
+    latest = model.cache["latest"]
+    scalars = [first, latest.total, latest.parts[0], model.later()]
+    assert scalars == [1, 6, 4, 3] and set(map(type, scalars)) == {np.float64}
+    assert type(whole) is type(LAST) is np.ndarray and LAST.tolist() == [3, 6, 9]
+    assert sys.modules[__name__].np is np and x.tolist() == [1, 2, 3]
+
+
+def test_results_follow_whatever_changed(monkeypatch):
+    table, holder, power = np.ones(3), types.SimpleNamespace(shift=0.0), 2
+
+    def f(x, factor):
+        return GAIN * factor * table[: len(x)] * (x + holder.shift) ** power
+
+    jacobian, x = lifter.jacobian(f), np.array([1.0, 2, 3])
+
+    def check(x, factor):
+        assert_close(jacobian(x, factor), differences(lambda v: f(v, factor), x))
+
+    check(x, 1)
+    check(x, 0)
+    check(x[:2], 2)
+    table[1] = 5
+    check(x, 1)
+    holder.shift = 0.5
+    check(x, 1)
+    power = 3
+    check(x, 1)
+    monkeypatch.setitem(globals(), "GAIN", -2.0)
+    check(x, 1)
+
+
+def test_new_numbers_reuse_the_plan():
+    def step(u, previous, dt):
+        return u - previous - dt * (np.roll(u, 1) - u * np.exp(u))
+
+    jacobian, rng = lifter.jacobian(step), np.random.default_rng(0)
+    jacobian(np.zeros(500), np.zeros(500), 0.0)
+    builds = plans.builds
+    for _ in range(5):
+        jacobian(rng.random(500), rng.random(500), rng.random())
+        lifter.freeze(step, rng.random(500), (rng.random(500), 2))
+    assert plans.builds - builds <= 1
+
+
+def test_loop_constants_that_were_equal_may_come_apart():
+    jacobian = lifter.jacobian(lambda x, k: [k[i] * x[i] ** 2 for i in range(20)])
+    for k in (np.ones(20), np.arange(20.0), np.full(20, 2.0)):
+        assert_close(jacobian(np.ones(20), k), np.diag(2 * k))
+
+
+def test_the_cache_of_plans_is_bounded():
+    jacobian = lifter.jacobian(np.sin)
+    for n in range(1, 3 * MAX_PLANS):
+        jacobian(np.ones(n))
+    assert len(plans._plans) <= MAX_PLANS
+
+
+def test_threads_trace_and_evaluate_at_once():
+    def f(x, k):
+        r = np.zeros(len(x))
+        for i in range(len(x)):
+            r[i] = k * math.exp(x[i])
+        return r
+
+    jacobian, system = lifter.jacobian(f), lifter.freeze(f, np.zeros(300), (1.0,), compile=True)
+
+    def work(seed):
+        x = np.random.default_rng(seed).random(300)
+        assert_close(jacobian(x, seed).diagonal(), seed * np.exp(x))
+        assert_close(system.jacobian(x).diagonal(), np.exp(x))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(list(pool.map(work, range(40)))) == 40
+
+
+def swallows(x):
+    try:
+        return np.linalg.eigvals(np.diag(x))
+    except Exception:
+        return x
+
+
+def stores_in_integers(x):
+    r = np.zeros(3, dtype=int)
+    r[:] = x
+    return r
+
+
+REFUSED = {
+    "eigvals": (swallows, 2),
+    "int64": (stores_in_integers, 2),
+    "quad": (lambda x: scipy.integrate.quad(math.sin, 0, x[0])[0], 0),
+    "plain float": (lambda x: scipy.optimize.brentq(lambda t: t - x[0], -9, 9), 0),
+    "key": (lambda x: {x[0]: 1.0}[x[0]], 0),
+    "complex128": (lambda x: 1j * x, 0),
+    "None": (lambda x: None, 0),
+    "matrix": (lambda x: np.matrix(np.eye(3)) * x, 0),
+    "jacobian": (lambda x: lifter.jacobian(np.sin)(x), 0),
+}
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_refusal_names_the_cause_and_the_line(cause):
+    f, offset = REFUSED[cause]
+    with pytest.raises(lifter.TraceError, match=cause) as raised:
+        lifter.jacobian(f)([1.0, 2.0, 3.0])
+    assert str(raised.value).startswith(f"{__file__}:{f.__code__.co_firstlineno + offset}: ")
