@@ -1,0 +1,1 @@
+"""Constrained minimisation with exact sparse first and second derivatives."""

@@ -1,0 +1,106 @@
+"""`minimize`: choose a solver, run it on the lifted problem, and check its answer."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from lifter_runtime.solvers.optimization.run import MESSAGES, Progress, Settings, Status
+from lifter_runtime.solvers.optimization.search import Search
+from lifter_runtime.solvers.optimization.statement import Statement
+from lifter_runtime.solvers.progress import Result
+from lifter_runtime.systems.arguments import Unknown, as_point
+
+# In order of preference: the packages, of which any one will do, and how to get one.
+METHODS = {
+    "uno": (("unopy",), 'pip install "sparse-lifter[opt]"'),
+    "ipopt": (("cyipopt", "ipyopt"), "pip install ipyopt, or conda install -c conda-forge cyipopt"),
+    "trust-constr": (("scipy",), "pip install scipy"),
+}
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: Any,
+    args: tuple[Any, ...] = (),
+    bounds: Any = None,
+    constraints: Any = (),
+    method: str | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    wrt: str | int | None = None,
+    auto: bool = True,
+    tol: float | None = None,
+    maxiter: int | None = None,
+    callback: Callable[..., Any] | None = None,
+    verbose: bool = False,
+    options: Mapping[str, Any] | None = None,
+) -> OptimizeResult:
+    """Minimise `fun` under SciPy's bounds and constraints, with exact sparse derivatives.
+
+    `method` is "uno", "ipopt" or "trust-constr"; the default is the first that is installed, and
+    `options` are that solver's own. The result's `multipliers` λ and `bound_multipliers` ν make
+    ∇f + Jᵀλ + ν zero: positive at an upper limit, and negative at a lower one.
+    """
+    method = _choose(method)
+    settings = _settings(tol, maxiter, verbose, dict(options or {}))
+    objective = Unknown(fun, wrt).with_others(args, kwargs)
+    statement = Statement(objective, as_point(x0, "x0"), bounds, constraints, auto)
+    solver = import_module(f"lifter_runtime.solvers.optimization.{method.replace('-', '_')}")
+    progress = Progress(callback, statement.shape)
+    with np.errstate(all="ignore"):  # a solver's trial points may overflow
+        point, status, detail = Search(statement, solver.run, settings, progress).best()
+    message = MESSAGES[status]
+    if status is not Status.CONVERGED:
+        message += (
+            f" ({detail}; constraint violation {point.violation:.1e}, "
+            f"optimality {point.optimality:.1e})"
+        )
+    x, lifted = point.system.split(point.z)
+    return Result(
+        x=x,
+        fun=point.objective,
+        jac=point.gradient.reshape(x.shape),
+        success=status is Status.CONVERGED,
+        status=int(status),
+        message=f"{message}.",
+        constr=point.constraints,
+        multipliers=point.multipliers,
+        bound_multipliers=point.bound_multipliers.reshape(x.shape),
+        constr_violation=point.violation,
+        optimality=point.optimality,
+        lifted=lifted,
+        method=method,
+        nit=progress.nit,
+        nfev=progress.nfev,
+        njev=progress.njev,
+    )
+
+
+def _choose(method: str | None) -> str:
+    if method is None:
+        return next(name for name in METHODS if _is_installed(name))
+    name = str(method).lower()
+    if name not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
+    if not _is_installed(name):
+        raise ImportError(f"method={name!r} is not installed. Run: {METHODS[name][1]}")
+    return name
+
+
+def _is_installed(method: str) -> bool:
+    return any(find_spec(package) for package in METHODS[method][0])
+
+
+def _settings(
+    tol: float | None, maxiter: int | None, verbose: bool, options: dict[str, Any]
+) -> Settings:
+    """SciPy's general options, `maxiter` and `disp`, work with every method."""
+    limit, display = options.pop("maxiter", 3000), options.pop("disp", False)
+    tol, maxiter = 1e-8 if tol is None else tol, limit if maxiter is None else maxiter
+    if not tol > 0 or maxiter < 0:
+        raise ValueError(f"tol must be positive and maxiter not negative, not {tol} and {maxiter}")
+    return Settings(float(tol), int(maxiter), bool(verbose or display), options)

@@ -1,0 +1,134 @@
+"""What goes into one run of a solver, and what comes out."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from lifter_runtime.errors import SizeChanged
+from lifter_runtime.graph.index import Array
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    LIMIT = 1
+    STALLED = 2
+    INFEASIBLE = 3
+    NOT_FINITE = 4
+    STOPPED = 5
+    UNBOUNDED = 6
+
+
+MESSAGES = {
+    Status.CONVERGED: "Converged to a point that meets the first-order conditions",
+    Status.LIMIT: "Not converged: the iteration limit or time limit was reached",
+    Status.INFEASIBLE: "No feasible point was found: the constraints may be infeasible",
+    Status.UNBOUNDED: "The problem appears unbounded: the objective or x diverges",
+    Status.STALLED: (
+        "Not converged: the solver can make no more progress. Look for a kink, such as abs or "
+        "max, at the solution, or for poor scaling"
+    ),
+    Status.NOT_FINITE: (
+        "Not converged: a function or its derivative is not finite. Start elsewhere, or add "
+        "bounds that keep x in the function's domain"
+    ),
+    Status.STOPPED: "Stopped by the callback",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    maxiter: int
+    verbose: bool
+    options: Mapping[str, Any]  # the solver's own
+
+
+@dataclass(frozen=True)
+class Outcome:
+    z: Array
+    multipliers: Array  # of the constraints, in the Lagrangian f + multipliers @ c
+    status: Status
+    detail: str  # in the solver's own words
+
+
+class Restart(Exception):
+    """A branch changed the pattern or the unknowns, which a running solver can't follow."""
+
+    def __init__(self, z: Array, change: Exception) -> None:
+        self.z, self.resized = z, isinstance(change, SizeChanged)
+
+
+class Progress:
+    """The counts of all runs together, and the user's callback."""
+
+    def __init__(self, callback: Callable[..., Any] | None, shape: tuple[int, ...]) -> None:
+        self.nit = self.nfev = self.njev = 0
+        self.stopped = False
+        self._notify, self._shape = callback and _adapted(callback), shape
+
+    def step(self, x: Array, objective: Callable[[], float]) -> bool:
+        """Count an iteration, and say whether to go on."""
+        self.nit += 1
+        if self._notify and not self.stopped:
+            x = np.array(x).reshape(self._shape)
+            try:
+                self._notify(OptimizeResult(x=x, fun=objective(), nit=self.nit))
+            except StopIteration:
+                self.stopped = True
+        return not self.stopped
+
+
+def _adapted(callback: Callable[..., Any]) -> Callable[[OptimizeResult], Any]:
+    """SciPy's `minimize` has three forms of callback, which their signatures tell apart."""
+    try:
+        parameters = inspect.signature(callback).parameters
+    except ValueError:  # a builtin that doesn't describe itself
+        return lambda state: callback(state.x)
+    if list(parameters) == ["intermediate_result"]:
+        return lambda state: callback(intermediate_result=state)
+    if (
+        sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters.values())
+        == 2
+    ):
+        return lambda state: callback(state.x, state)
+    return lambda state: callback(state.x)
+
+
+class Shield:
+    """Carries an exception past a compiled solver, which would swallow or reword it."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+
+    def around(
+        self, function: Callable[..., Any], instead: Callable[[], Any]
+    ) -> Callable[..., Any]:
+        """`function`, until any of the shielded ones raises. From then on, `instead`."""
+
+        def shielded(*args: Any) -> Any:
+            if self.error is None:
+                try:
+                    return function(*args)
+                except BaseException as error:
+                    self.error = error
+            return instead()
+
+        return shielded
+
+    def release(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+
+def filling(function: Callable[..., Array]) -> Callable[..., None]:
+    """The function in the form that writes its result into a last argument."""
+
+    def fill(*args: Any) -> None:
+        args[-1][:] = function(*args[:-1])
+
+    return fill

@@ -1,0 +1,95 @@
+"""SciPy's trust-constr, which needs no other package."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.optimize import Bounds, NonlinearConstraint, OptimizeResult, minimize
+from scipy.sparse import csr_array
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.solvers.optimization.problem import LiftedProblem
+from lifter_runtime.solvers.optimization.run import Outcome, Settings, Status
+
+_DIVERGED = 1e20
+_ROUNDING = 100 * np.finfo(float).eps
+
+
+def run(problem: LiftedProblem, settings: Settings) -> Outcome:
+    bounds, limits = problem.bounds, problem.limits
+    count = limits.lower.size
+
+    # On NaN, trust-constr would keep its radius and try the same step for ever.
+    def is_defined(z: Array) -> bool:
+        return bool(np.isfinite(problem.objective(z)) and np.isfinite(problem.constraints(z)).all())
+
+    constraint = NonlinearConstraint(
+        lambda z: problem.constraints(z).copy() if is_defined(z) else np.zeros(count),
+        limits.lower,
+        limits.upper,
+        jac=lambda z: _finite(problem.slopes(z))[1:],
+        hess=lambda z, multipliers: _finite(problem.hessian(z, 0.0, multipliers)).copy(),
+    )
+    is_bounded = np.isfinite(bounds.lower).any() or np.isfinite(bounds.upper).any()
+    is_open = bounds.lower < bounds.upper  # an equality can't be kept feasible throughout
+    monitor = _Monitor(problem, settings.tol)
+    options = {
+        "gtol": 0.0,  # its own test ignores the barrier parameter, and so ends too early
+        "xtol": 1e-6 * settings.tol,
+        "barrier_tol": settings.tol / 10,
+        "maxiter": settings.maxiter + 1,  # it counts the start
+        "verbose": 2 * settings.verbose,
+        **settings.options,
+    }
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Singular Jacobian matrix")
+            result = minimize(
+                lambda z: problem.objective(z) if is_defined(z) else np.inf,
+                problem.start,
+                method="trust-constr",
+                jac=problem.gradient,
+                hess=lambda z: _finite(problem.hessian(z, 1.0, np.zeros(count))).copy(),
+                bounds=Bounds(bounds.lower, bounds.upper, is_open) if is_bounded else None,
+                constraints=[constraint] if count else [],
+                callback=monitor,
+                options=options,
+            )
+    except _NotFinite:
+        return Outcome(problem.iterate, np.zeros(count), Status.NOT_FINITE, "trust-constr")
+    multipliers = result.v[0] if count else np.zeros(0)
+    if monitor.status is not None:
+        return Outcome(result.x, multipliers, monitor.status, "trust-constr")
+    status = Status.LIMIT if result.status == 0 else Status.STALLED
+    return Outcome(result.x, multipliers, status, f"trust-constr: {result.message.rstrip('.')}")
+
+
+class _Monitor:
+    """Ends the run when it has converged or diverged."""
+
+    def __init__(self, problem: LiftedProblem, tol: float) -> None:
+        self._problem, self._tol = problem, tol
+        self.status: Status | None = None
+
+    def __call__(self, intermediate_result: OptimizeResult) -> None:
+        state: Any = intermediate_result
+        if state.nit > 1 and not self._problem.finish_iteration(state.x):
+            self.status = Status.STOPPED
+        dual_error = max(state.optimality, state.get("barrier_parameter", 0.0))
+        floor = _ROUNDING * abs(state.grad).max()
+        if max(dual_error - floor, state.constr_violation) <= self._tol:
+            self.status = Status.CONVERGED
+        elif state.fun < -_DIVERGED or abs(state.x).max() > _DIVERGED:
+            self.status = Status.UNBOUNDED
+        if self.status is not None:
+            raise StopIteration
+
+
+class _NotFinite(Exception):
+    pass
+
+
+def _finite(matrix: csr_array) -> csr_array:
+    if not np.isfinite(matrix.data).all():
+        raise _NotFinite
+    return matrix

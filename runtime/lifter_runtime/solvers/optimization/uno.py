@@ -1,0 +1,99 @@
+"""Uno, through unopy."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import unopy
+
+from lifter_runtime.solvers.optimization.problem import LiftedProblem
+from lifter_runtime.solvers.optimization.run import Outcome, Settings, Shield, Status, filling
+
+_BY_SOLUTION = {
+    "FEASIBLE_KKT_POINT": Status.CONVERGED,
+    "INFEASIBLE_STATIONARY_POINT": Status.INFEASIBLE,
+    "DIVERGING_ITERATE": Status.UNBOUNDED,
+    "UNBOUNDED_OBJECTIVE": Status.UNBOUNDED,
+}
+_BY_ENDING = {
+    "ITERATION_LIMIT": Status.LIMIT,
+    "TIME_LIMIT": Status.LIMIT,
+    "EVALUATION_ERROR": Status.NOT_FINITE,
+}
+
+
+def run(problem: LiftedProblem, settings: Settings) -> Outcome:
+    def monitor(z: Any, *_: Any) -> bool:
+        return not problem.finish_iteration(z[: problem.start.size])
+
+    shield = Shield()
+    solver = _solver(settings)
+    solver.set_termination_callback(shield.around(monitor, lambda: True))
+    before = problem.progress.nit
+    result = solver.optimize(_model(problem, shield))
+    shield.release()
+    ending, solution = result.optimization_status.name, result.solution_status.name
+    if ending == "USER_INTERRUPTION":
+        raise KeyboardInterrupt
+    z = np.array(result.primal_solution)[: problem.start.size]
+    if result.number_iterations > problem.progress.nit - before:  # it doesn't report its last
+        problem.finish_iteration(z)
+    return Outcome(
+        z,
+        np.array(result.constraint_dual_solution),
+        _BY_ENDING.get(ending, _BY_SOLUTION.get(solution, Status.STALLED)),
+        f"Uno: {ending}, {solution}",
+    )
+
+
+def _solver(settings: Settings) -> Any:
+    options = {
+        "logger": "INFO" if settings.verbose else "SILENT",
+        "linear_solver": "SSIDS",  # Uno's MUMPS takes quadratic time on a lifted sum's full row
+        "bound_relaxation_factor": 0.0,
+        "primal_tolerance": settings.tol,
+        "dual_tolerance": settings.tol,
+        "max_iterations": settings.maxiter,
+        **settings.options,
+    }
+    solver, types = unopy.UnoSolver(), dict(unopy.options())
+    solver.set_preset(options.pop("preset", "ipopt"))
+    for name, value in options.items():
+        if name not in types:
+            raise ValueError(f"Uno has no option {name!r}; unopy.options() lists them")
+        solver.set_option(name, float(value) if types[name] is float else value)
+    return solver
+
+
+def _model(problem: LiftedProblem, shield: Shield) -> Any:
+    def callback(function: Callable[..., Any]) -> Callable[..., Any]:
+        return shield.around(lambda *args: function(*args[:-1]), _terminate)  # less the context
+
+    bounds, limits = problem.bounds, problem.limits
+    model = unopy.Model(unopy.PROBLEM_NONLINEAR, problem.start.size, bounds.lower, bounds.upper)
+    model.set_objective(
+        unopy.MINIMIZE, callback(problem.objective), callback(filling(problem.gradient))
+    )
+    if limits.lower.size:
+        rows, columns = problem.jacobian_entries
+        model.set_constraints(
+            limits.lower.size,
+            callback(filling(problem.constraints)),
+            limits.lower,
+            limits.upper,
+            rows.size,
+            rows,
+            columns,
+            callback(filling(problem.jacobian_values)),
+        )
+    rows, columns = problem.hessian_entries
+    model.set_lagrangian_hessian(
+        rows.size, unopy.LOWER_TRIANGLE, rows, columns, callback(filling(problem.hessian_values))
+    )
+    model.set_lagrangian_sign_convention(unopy.MULTIPLIER_POSITIVE)
+    model.set_initial_primal_iterate(problem.start)
+    return model
+
+
+def _terminate() -> NoReturn:
+    raise unopy.UserTermination
