@@ -22,7 +22,7 @@ from lifter_runtime.graph.nodes import Node
 from lifter_runtime.linalg.memory import require_memory
 
 # Past this many, blocks become one list of entries: colours turn into an array axis.
-MAX_BLOCKS = 32
+MAX_BLOCKS = 36
 MAX_SMALL_BLOCKS = 8
 
 Block = tuple[Index, Index, Node]

@@ -11,6 +11,8 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 ABSENT = -1
+# In NumPy's ABI, an array's data pointer is the first field after the object's header.
+DATA_OFFSET = object.__basicsize__
 
 
 class Index:
@@ -36,6 +38,8 @@ class Index:
     @staticmethod
     def strided(offset: int, shape: Sequence[int], strides: Sequence[int]) -> Index:
         """The positions of a NumPy view, in C order."""
+        if len(shape) == 1 and shape[0] > 1:
+            return Index(offset, (shape[0],), (strides[0],))
         if 0 in shape:
             return Index(0, (0,), (1,))
         lengths: list[int] = []
@@ -192,6 +196,13 @@ class Index:
     def __repr__(self) -> str:
         described = (self.offset, self.shape, self.strides) if self.listed is None else self.listed
         return f"Index{described}"
+
+
+def c_strides(shape: Sequence[int]) -> list[int]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return strides
 
 
 def _find_strides(positions: Array) -> Index | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
+from math import prod
 from operator import attrgetter
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
-from lifter_runtime.graph.index import Index
+from lifter_runtime.graph.index import Index, c_strides
 from lifter_runtime.graph.kinds import Input, Kind, Literal, Scatter, Take
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 
 # The size of an input: automatic lifts append unknowns while the graph is being read.
 UNBOUNDED = 1 << 60
+SHORT_SUM = 9
 
 
 def _operator(function: np.ufunc, reflected: bool = False) -> Callable[..., Node]:
@@ -115,7 +117,7 @@ class Graph:
         """The sum of the parts, each placed at its index."""
         aligned: Node | None = None
         placed = []
-        for index, part in parts:
+        for index, part in (self._summed_by_hand(*pair) for pair in parts):
             if index.is_identity(size):
                 aligned = part if aligned is None else aligned + part
             elif index.present:
@@ -126,6 +128,21 @@ class Graph:
             placed.insert(0, (Index.range(size), aligned))
         indices, operands = zip(*placed, strict=True)
         return self.node(Scatter(size, indices), operands, size)
+
+    def _summed_by_hand(self, index: Index, part: Node) -> tuple[Index, Node]:
+        """Add up short axes as slices, which kernels fuse and which keep colours apart."""
+        if 0 not in index.strides:
+            return index, part
+        steps = c_strides(index.shape)
+        axes = list(zip(index.shape, steps, index.strides, strict=True))
+        summed = [(length, step) for length, step, stride in axes if stride == 0]
+        kept = [axis for axis in axes if axis[2]]
+        if not kept or prod(length for length, _ in summed) > SHORT_SUM:
+            return index, part
+        shape, own_steps, strides = zip(*kept, strict=True)
+        starts = Index.strided(0, *zip(*summed, strict=True)).array.tolist()
+        slices = [self.take(part, Index.strided(start, shape, own_steps)) for start in starts]
+        return Index.strided(index.offset, shape, strides), sum(slices[1:], slices[0])
 
     def concatenate(self, parts: Iterable[tuple[int, Node]]) -> Node:
         """The parts, each with its size, end to end."""

@@ -6,13 +6,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from lifter_runtime.graph.index import DATA_OFFSET
 from lifter_runtime.graph.kinds import Take
 from lifter_runtime.kernels.runs import Bundle, Layout, Stream
 from lifter_runtime.kernels.schedule import Value
 from lifter_runtime.kernels.vector_code import EMITTERS, VectorCode, integers
 
-# In NumPy's ABI, an array's data pointer is the first field after the object's header.
-_DATA_OFFSET = object.__basicsize__
 _MAX_SHUFFLED_STEP = 4
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 
@@ -64,7 +63,7 @@ class LoopCode(VectorCode):
         slot = self.slot(array)
         if slot not in self.memory:
             owner = self.let(f"load ptr, ptr {self._at('%arrays', slot, 'ptr')}")
-            self.memory[slot] = self.let(f"load ptr, ptr {self._at(owner, _DATA_OFFSET, 'i8')}")
+            self.memory[slot] = self.let(f"load ptr, ptr {self._at(owner, DATA_OFFSET, 'i8')}")
 
     def _at(self, pointer: str, place: object, kind: str = "double") -> str:
         return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {place}")

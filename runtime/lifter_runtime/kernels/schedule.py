@@ -15,7 +15,7 @@ from lifter_runtime.kernels.vector_code import is_native
 Value = tuple[Node, Index]
 _ONLY = Index.range(1)
 
-MAX_COPIES = 4  # of the code of one node, for the edges of a grid
+MAX_COPIES = 9  # of the code of one node, for the edges of a grid or the terms of a short sum
 CHEAP = 3  # operations, which are quicker to repeat than to store and load
 
 
@@ -89,7 +89,7 @@ class Schedule:
 
     def _is_worth_repeating(self, node: Node, places: list[Index]) -> bool:
         if self._costs[node] <= CHEAP:
-            return len(places) <= 4 * MAX_COPIES
+            return len(places) <= 2 * MAX_COPIES
         work = sum(at.size for at in places)
         return len(places) <= MAX_COPIES and work <= 1.3 * node.size + MAX_COPIES
 

@@ -27,12 +27,11 @@ from lifter_runtime.tracing.dispatch import (
 )
 from lifter_runtime.tracing.deferred import MAX_TOUCHES, deferred_assignment
 from lifter_runtime.tracing.operators import ArrayOperators
-from lifter_runtime.tracing.scalar import Condition, Scalar, refuse_escape
+from lifter_runtime.tracing.scalar import SCALARS, Scalar, refuse_escape
 from lifter_runtime.tracing.storage import LARGE, Storage
 from lifter_runtime.tracing.tape import Tape
 
 _FLOAT = np.dtype(float)
-_SCALARS = NUMBERS | {Scalar, Condition}
 _LAYOUT = ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides", "device")
 
 
@@ -59,7 +58,11 @@ class TracedArray(ArrayOperators):
         return self._addresses
 
     def _depends(self) -> bool:
-        return self.storage.tape is not None and self.storage.depends(self.values)
+        storage = self.storage
+        if storage.tape is None:
+            return False
+        is_listed = self._listed is storage.listed and self._addresses.size
+        return bool(is_listed and self._addresses.item(-1)) or storage.depends(self.values)
 
     def _real(self) -> Any:
         running = scope.get()
@@ -84,7 +87,7 @@ class TracedArray(ArrayOperators):
                 address = self._element_address(key)
             if not address:
                 return picked
-            element = object.__new__(Scalar)
+            element = Scalar()
             element.value, element.address, element.tape = picked, address, storage.tape
             return element
         if type(picked) is np.ndarray and np.may_share_memory(picked, self.values):
@@ -201,13 +204,7 @@ class TracedArray(ArrayOperators):
             return self.item()
         return [self.item(i) if self.ndim == 1 else self[i].tolist() for i in range(len(self))]
 
-    def __getattr__(self, name: str) -> Any:
-        """NumPy's other methods and attributes are rules, keyed by `np.ndarray.<name>`."""
-        member = None if name.startswith("_") else getattr(np.ndarray, name, None)
-        if member is None:
-            raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
-        if callable(member):
-            return partial(call, member, self)
+    def _attribute(self, name: str) -> Any:
         if name in ("T", "mT", "real") or (name == "imag" and self.dtype.kind == "c"):
             return TracedArray(getattr(self.values, name), self.storage)
         if name == "flat":
@@ -220,7 +217,22 @@ class TracedArray(ArrayOperators):
         return len(self.values)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self.values)))
+        values = self.values
+        if values.ndim == 1 and self.storage.tape is not None and values.dtype is _FLOAT:
+            return self._elements()
+        return map(self.__getitem__, range(len(values)))
+
+    def _elements(self) -> Iterator[Any]:
+        """Each element as it is when the loop reaches it, which may have changed it."""
+        storage, addresses = self.storage, self.addresses.data
+        listed = storage.listed
+        for i, value in enumerate(self.values):
+            if storage.listed is listed and (address := addresses[i]):
+                element = Scalar()
+                element.value, element.address, element.tape = value, address, storage.tape
+                yield element
+            else:
+                yield self[i]
 
     def __contains__(self, value: Any) -> bool:
         return bool(call(np.any, self == value))
@@ -301,19 +313,24 @@ def _set_shape(array: TracedArray, shape: Any) -> None:
     TracedArray.__init__(array, array.values.reshape(shape), array.storage)
 
 
-def _part(name: str) -> property:
-    """An attribute that is a view, and can be assigned to."""
+def _member(name: str) -> Any:
+    """A member of `np.ndarray` as ours. Its methods are rules, keyed by `np.ndarray.<name>`."""
+    original = getattr(np.ndarray, name)
+    if callable(original):
+        return lambda array, *args, **kwargs: call(original, array, *args, **kwargs)
+    if name in _LAYOUT:
+        setter = _set_shape if name == "shape" else None
+        return property(operator.attrgetter(f"values.{name}"), setter)
     return property(
-        lambda array: array.__getattr__(name),
-        lambda array, value: operator.setitem(array.__getattr__(name), ..., value),
+        lambda array: array._attribute(name),
+        lambda array, value: operator.setitem(array._attribute(name), ..., value),
     )
 
 
-for _name in _LAYOUT:
-    _setter = _set_shape if _name == "shape" else None
-    setattr(TracedArray, _name, property(operator.attrgetter(f"values.{_name}"), _setter))
-for _name in ("real", "imag", "flat"):
-    setattr(TracedArray, _name, _part(_name))
+# These are spelt out because a `__getattr__` would slow the reading of every attribute.
+for _name in set(dir(np.ndarray)).difference(dir(TracedArray)):
+    if not _name.startswith("_"):
+        setattr(TracedArray, _name, _member(_name))
 
 
 def _is_basic(key: Any) -> bool:
@@ -368,8 +385,11 @@ def assemble(values: Any, addresses: Any, tape: Tape) -> Any:
         laid_out[...] = addresses
         addresses = laid_out
     storage = Storage(values, tape)
-    storage.listed = addresses.ravel("K").view(float)
-    return TracedArray(values, storage)
+    array = TracedArray(values, storage)
+    listed = addresses.ravel("K")
+    storage.listed = array._listed = listed if kind is float else listed.view(float)
+    array._addresses = addresses
+    return array
 
 
 def asarray(value: Any) -> TracedArray:
@@ -394,14 +414,14 @@ def _split(value: Any, tape: Tape) -> tuple[Any, Any]:
     if type(value) is np.ndarray and value.dtype == object:
         value = value.tolist()
     if isinstance(value, Scalar):
-        return value.value, value.address if value.tape is tape else refuse_stale()
+        return value.value, value.address_on(tape)
     if isinstance(value, TracedArray) and value._depends():
-        return value.values, value.addresses if value.tape is tape else None
+        return value.values, value.addresses if value.tape is tape else refuse_stale()
     if not isinstance(value, (list, tuple)) or not any_depends(value):
         if depends(value):
             refuse(f"a {type(real(value)).__name__} that depends on x can't become an array")
         return real(value), np.zeros(np.shape(real(value)))
-    if set(map(type, value)) <= _SCALARS:
+    if set(map(type, value)) <= SCALARS:
         return [v if type(v) in NUMBERS else v.value for v in value], [
             0 if type(v) in NUMBERS else v.address if v.tape is tape else refuse_stale()
             for v in value

@@ -50,12 +50,14 @@ def deferred_move(
 def deferred_assignment(target: View, source: View) -> bool:
     """Record `target[...] = source`, before the values are written, if that can be put off."""
     view, storage = target
-    is_spread_out = storage.tape is not None or 8 * view.size >= storage.root.size
-    if not (_is_large(storage.root) and storage.root.flags.forc and is_spread_out):
+    if not (_is_large(storage.root) and storage.root.flags.forc):
         return False
+    if view.shape == source[0].shape and not source[0].flags.c_contiguous:
+        axes = np.argsort([-stride for stride in source[0].strides], kind="stable")
+        view, source = view.transpose(axes), (source[0].transpose(axes), source[1])
     if storage.listed is not None or storage.touches >= MAX_TOUCHES or not _can_wait(source):
         return False
-    storage.touches += 1
+    storage.touches += 1 if view.size > 1 else 3
     offset, strides = storage.geometry(view)
     places = Index.strided(offset, view.shape, strides)
     if not _as_accumulation(storage, places, source):
@@ -70,7 +72,7 @@ def _as_accumulation(storage: Storage, places: Index, source: View) -> bool:
     tape = current_tape()
     kind, reads, start, size, _ = tape.instructions[-1]
     values, held = source
-    is_latest = held.first == start and values is held.root and values.flags.c_contiguous
+    is_latest = held.first == start and values.size == size and values.flags.c_contiguous
     if kind not in (ops.add, ops.subtract) or not is_latest or not storage.first:
         return False
     if size != places.size or reads[0] != places.shifted(storage.first):

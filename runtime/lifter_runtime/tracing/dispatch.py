@@ -30,6 +30,8 @@ OPAQUE_REMEDY = (
 )
 
 RULES: dict[Any, Callable[..., Any]] = {}
+# For a ufunc of two operands, a form that skips the general dispatch, or returns None if it can't.
+QUICK_FORMS: dict[Any, Callable[[Any, Any], Any]] = {}
 # Rules for methods of library objects, by name: the first whose class matches applies.
 METHOD_RULES: dict[str, list[tuple[type, Callable[..., Any]]]] = {}
 # Modules of rules, loaded when a call into their library first depends on x.
@@ -200,6 +202,20 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result if out is None else store(out, result)
 
 
+def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """A Python operator on two operands, of which one is a stand-in."""
+    quick = QUICK_FORMS.get(ufunc)
+    result = None if quick is None else quick(a, b)
+    if result is not None:
+        return result
+    # Any other operand, such as a sparse matrix, is left to its own operator.
+    return (
+        call(ufunc, a, b)
+        if isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)
+        else NotImplemented
+    )
+
+
 def store(out: Any, result: Any) -> Any:
     """Write a result to the `out` of a NumPy call."""
     if isinstance(out, tuple):
@@ -223,3 +239,6 @@ class Dispatching(StandIn):
         if method == "__call__":
             return call(ufunc, *args, **kwargs)
         return call(getattr(np.ufunc, method), ufunc, *args, **kwargs)
+
+
+_OPERANDS = (Dispatching, int, float, complex, np.generic, np.ndarray, list, tuple, range)

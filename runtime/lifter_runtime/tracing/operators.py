@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from lifter_runtime.tracing.dispatch import Dispatching, call
-from lifter_runtime.tracing.scalar import is_array_like
+from lifter_runtime.tracing.dispatch import Dispatching, call, operate
 
 
 def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
     """An operator, its reflection and its in-place form."""
 
     def forward(self: ArrayOperators, other: Any) -> Any:
-        return call(ufunc, self, other) if is_array_like(other) else NotImplemented
+        return operate(ufunc, self, other)
 
     def reflected(self: ArrayOperators, other: Any) -> Any:
-        return call(ufunc, other, self) if is_array_like(other) else NotImplemented
+        return operate(ufunc, other, self)
 
     def in_place(self: ArrayOperators, other: Any) -> Any:
         if not self._is_mutable:

@@ -19,7 +19,7 @@ from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, assemble, locate
 from lifter_runtime.tracing.deferred import deferred_move
 from lifter_runtime.tracing.dispatch import NUMBERS, adopt, any_depends, current_tape, real
-from lifter_runtime.tracing.scalar import is_scalar, value_of
+from lifter_runtime.tracing.scalar import SCALARS, value_of
 from lifter_runtime.tracing.storage import Storage
 from lifter_runtime.tracing.tape import NO_OPERAND, Tape
 
@@ -29,10 +29,10 @@ def apply(operation: Operation, *operands: Any, compute: Callable[..., Any] | No
     compute = compute or operation.function
     if not any_depends(operands):
         return adopt(compute(*real(operands)))
-    if len(operands) <= 2 and all(map(is_scalar, operands)):
+    if len(operands) <= 2 and type(operands[0]) in SCALARS and type(operands[-1]) in SCALARS:
         return scalar.record(operation, compute(*map(value_of, operands)), *operands)
-    arrays = [o if type(o) in NUMBERS else asarray(o) for o in operands]
-    values = np.asarray(compute(*[a if type(a) in NUMBERS else a.values for a in arrays]))
+    arrays = [o if type(o) in SCALARS or type(o) is TracedArray else asarray(o) for o in operands]
+    values = np.asarray(compute(*[value_of(a) if type(a) in SCALARS else a.values for a in arrays]))
     tape = current_tape()
     if values.size == 0:
         return adopt(values)
@@ -44,7 +44,8 @@ def apply(operation: Operation, *operands: Any, compute: Callable[..., Any] | No
             addresses = _where_each(tape, *columns)
         else:
             addresses = _apply_each(tape, operation, *columns)
-        return _unboxed(assemble(values, np.array(addresses, float).reshape(values.shape), tape))
+        result = assemble(values, np.array(addresses, float).reshape(values.shape), tape)
+        return result if values.ndim else result[()]
     if values.flags.c_contiguous:
         indices = tuple([_locate_operand(tape, a, values.shape) for a in arrays])
     else:
@@ -59,8 +60,9 @@ def apply(operation: Operation, *operands: Any, compute: Callable[..., Any] | No
 
 
 def _locate_operand(tape: Tape, operand: Any, shape: tuple[int, ...]) -> Index:
-    if type(operand) in NUMBERS:
-        return Index.strided(tape.parameter(operand), (prod(shape),), (0,))
+    if type(operand) in SCALARS:
+        address = tape.parameter(operand) if type(operand) in NUMBERS else operand.address_on(tape)
+        return Index.strided(address, (prod(shape),), (0,))
     return locate(operand, shape)
 
 
@@ -80,16 +82,20 @@ Column = tuple[list[Any], list[Any]]  # addresses, and the values that count whe
 
 def _as_lists(operand: Any, shape: tuple[int, ...]) -> Column:
     size = prod(shape)
-    if type(operand) in NUMBERS:
-        return [0] * size, [operand] * size
-
-    def listed(array: Array) -> list[Any]:
-        if array.size == 1:
-            return [array.item()] * size
-        return (array if array.size == size else np.broadcast_to(array, shape)).ravel().tolist()
-
+    if type(operand) in SCALARS:
+        address = 0 if type(operand) in NUMBERS else operand.address_on(current_tape())
+        return [address] * size, [value_of(operand)] * size
     traced = operand.storage.tape is not None and operand.tape
-    return listed(operand.addresses) if traced else [0] * size, listed(operand.values)
+    addresses = _spread(operand.addresses, shape, size) if traced else [0] * size
+    return addresses, _spread(operand.values, shape, size)
+
+
+def _spread(array: Array, shape: tuple[int, ...], size: int) -> list[Any]:
+    if array.size == size:
+        return (array if array.ndim == 1 else array.ravel()).tolist()
+    return (
+        [array.item()] * size if array.size == 1 else np.broadcast_to(array, shape).ravel().tolist()
+    )
 
 
 def _apply_each(tape: Tape, operation: Operation, a: Column, b: Column | None = None) -> list[int]:

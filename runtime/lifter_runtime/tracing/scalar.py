@@ -16,13 +16,14 @@ from lifter_runtime.tracing.dispatch import (
     NUMBERS,
     Dispatching,
     call,
+    operate,
     refuse,
     refuse_stale,
 )
 from lifter_runtime.tracing.sites import running_instruction
 from lifter_runtime.tracing.tape import CONSTANT, NO_OPERAND, Tape
 
-_new = object.__new__
+_TRUTHS = (bool, np.bool_)
 
 
 def _binary(ufunc: np.ufunc, compute: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -30,7 +31,7 @@ def _binary(ufunc: np.ufunc, compute: Callable[[Any, Any], Any]) -> tuple[Any, A
     operation = OPERATIONS[ufunc]
 
     def forward(self: Scalar, other: Any) -> Any:
-        tape, result = self.tape, _new(Scalar)
+        tape, result = self.tape, Scalar()
         code, kind = tape.code, type(other)
         if kind is Scalar and other.tape is tape:
             result.value = compute(self.value, other.value)
@@ -47,7 +48,7 @@ def _binary(ufunc: np.ufunc, compute: Callable[[Any, Any], Any]) -> tuple[Any, A
     def reflected(self: Scalar, other: Any) -> Any:
         if type(other) not in NUMBERS:
             return _mixed(ufunc, compute, other, self)
-        tape, result = self.tape, _new(Scalar)
+        tape, result = self.tape, Scalar()
         code = tape.code
         result.value = compute(other, self.value)
         tape.constants.append(other)
@@ -59,9 +60,10 @@ def _binary(ufunc: np.ufunc, compute: Callable[[Any, Any], Any]) -> tuple[Any, A
 
 
 def _mixed(ufunc: np.ufunc, compute: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    if is_scalar(a) and is_scalar(b):
-        return record(OPERATIONS[ufunc], compute(value_of(a), value_of(b)), a, b)
-    return call(ufunc, a, b) if is_array_like(a) and is_array_like(b) else NotImplemented
+    if type(a) in SCALARS and type(b) in SCALARS:
+        value = compute(a if type(a) in NUMBERS else a.value, b if type(b) in NUMBERS else b.value)
+        return record(OPERATIONS[ufunc], value, a, b)
+    return operate(ufunc, a, b)
 
 
 def _general(ufunc: np.ufunc, compute: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -77,7 +79,7 @@ def _through_numpy(ufunc: np.ufunc) -> tuple[Any, Any]:
 
 def unary(operation: Operation, compute: Callable[[Any], Any]) -> Callable[[Scalar], Scalar]:
     def method(self: Scalar) -> Scalar:
-        tape, result = self.tape, _new(Scalar)
+        tape, result = self.tape, Scalar()
         code = tape.code
         result.value = compute(self.value)
         code += (operation, self.address, NO_OPERAND)
@@ -111,9 +113,13 @@ class Scalar(Dispatching):
     __abs__ = unary(ops.absolute, abs)
 
     def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) in NUMBERS and exponent in FIXED_POWERS:
-            return record(FIXED_POWERS[exponent], self.value**exponent, self)
-        return _mixed(np.power, operator.pow, self, exponent)
+        operation = FIXED_POWERS.get(exponent) if type(exponent) in NUMBERS else None
+        if operation is None:
+            return _mixed(np.power, operator.pow, self, exponent)
+        return record(operation, self.value**exponent, self)
+
+    def is_integer(self) -> Any:
+        return self == math.floor(self)
 
     def __rpow__(self, base: Any) -> Any:
         return _mixed(np.power, operator.pow, base, self)
@@ -132,6 +138,9 @@ class Scalar(Dispatching):
 
     def _real(self) -> Any:
         return self.value
+
+    def address_on(self, tape: Tape) -> int:
+        return int(self.address) if self.tape is tape else refuse_stale()
 
     def decided(self) -> Any:
         """The value, on condition that it stays the same."""
@@ -183,11 +192,6 @@ class Scalar(Dispatching):
 
     __iter__ = None
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.float64, name):
-            raise AttributeError(f"'{type(self.value).__name__}' object has no attribute '{name}'")
-        return getattr(call(np.asarray, self), name)
-
     real = T = property(__pos__)
     imag = 0.0
 
@@ -221,6 +225,18 @@ class Condition(Scalar):
         return bool(self.decided())
 
 
+SCALARS = NUMBERS | {Scalar, Condition}
+
+
+def _as_on_array(name: str) -> property:
+    return property(lambda self: getattr(call(np.asarray, self), name))
+
+
+# These are spelt out because a `__getattr__` would slow the reading of every attribute.
+for _name in set(dir(np.float64)).intersection(dir(np.ndarray)).difference(dir(Scalar)):
+    if not _name.startswith("_"):
+        setattr(Scalar, _name, _as_on_array(_name))
+
 _REFLECTED = {
     np.add: Scalar.__radd__,
     np.subtract: Scalar.__rsub__,
@@ -234,14 +250,7 @@ def refuse_escape(target: str) -> NoReturn:
 
 
 def is_scalar(value: Any) -> bool:
-    return type(value) in NUMBERS or isinstance(value, Scalar)
-
-
-def is_array_like(value: Any) -> bool:
-    """Whether our operators should handle this operand, or leave it to the operand's own."""
-    return isinstance(
-        value, (Dispatching, int, float, complex, np.generic, np.ndarray, list, tuple)
-    )
+    return type(value) in SCALARS
 
 
 def value_of(value: Any) -> Any:
@@ -249,7 +258,7 @@ def value_of(value: Any) -> Any:
 
 
 def make(value: Any, address: int, tape: Tape) -> Scalar:
-    result = _new(Condition if type(value) in (bool, np.bool_) else Scalar)
+    result = Condition() if type(value) in _TRUTHS else Scalar()
     result.value, result.address, result.tape = value, address, tape
     return result
 

@@ -29,7 +29,7 @@ class Selection(TracedArray):
             picked, self.full = self.full[decided(self.mask)], None
             TracedArray.__init__(self, picked.values, picked.storage)
             return getattr(self, name)
-        return super().__getattr__(name)
+        raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
 
     def _depends(self) -> bool:
         return self.full is not None or super()._depends()

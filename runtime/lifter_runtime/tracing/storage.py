@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from ctypes import c_size_t
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.index import DATA_OFFSET, Array, Index, c_strides
 from lifter_runtime.graph.operations import positive
 from lifter_runtime.tracing.dispatch import current_tape, refuse_stale
 from lifter_runtime.tracing.tape import CONSTANT, Tape
@@ -33,7 +34,8 @@ def unit_of(array: Array) -> int:
 
 
 def pointer(array: Array) -> int:
-    return array.ctypes.data
+    """`array.ctypes.data`, in a tenth of the time."""
+    return c_size_t.from_address(id(array) + DATA_OFFSET).value
 
 
 class Storage:
@@ -121,7 +123,7 @@ class Storage:
         if not self.depends(view):
             if 0 in view.strides:  # store what was broadcast once
                 view = view[tuple(slice(None if step else 1) for step in view.strides)]
-            offset, strides = current_tape().parameter(view), _c_strides(view.shape)
+            offset, strides = current_tape().parameter(view), c_strides(view.shape)
         else:
             tape = self.running_tape()
             if not self.first and not self._consolidate(tape, view):
@@ -153,10 +155,3 @@ def _with_constants_stored(tape: Tape, addresses: Array, values: Array) -> Array
         first = tape.parameter(values[constant])
         complete[constant] = np.arange(first, first + count)
     return complete
-
-
-def _c_strides(shape: tuple[int, ...]) -> list[int]:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return strides

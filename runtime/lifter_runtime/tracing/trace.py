@@ -153,7 +153,7 @@ def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
         tuple(LiftLayout(u.key, u.repeated, tuple(u.shapes), u.size) for u in tape.lifts),
         tape.instructions,
         code[0::3],
-        np.array([code[1::3], code[2::3]], dtype=float).astype(np.intp),
+        np.array([np.fromiter(code[side::3], float, len(code) // 3) for side in (1, 2)], np.intp),
         outputs,
         tuple(join(lift.unknowns) for lift in tape.lifts),
         tuple(join(lift.equations) for lift in tape.lifts),

@@ -12,6 +12,7 @@ from lifter_runtime.graph.operations import FIXED_POWERS, OPERATIONS, Operation
 from lifter_runtime.tracing.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.dispatch import (
     NUMBERS,
+    QUICK_FORMS,
     RULES,
     any_depends,
     call,
@@ -22,7 +23,7 @@ from lifter_runtime.tracing.dispatch import (
     store,
 )
 from lifter_runtime.tracing.primitives import apply
-from lifter_runtime.tracing.scalar import Scalar, is_scalar
+from lifter_runtime.tracing.scalar import SCALARS, Scalar, is_scalar
 from lifter_runtime.tracing.selection import Selection, on_selections
 
 # Ufuncs with a complex operand, written on real and imaginary parts.
@@ -89,8 +90,20 @@ def composite(*ufuncs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
     return decorate
 
 
+def _quickly(operation: Operation, a: Any, b: Any) -> Any:
+    """The common case of an operator: real arrays and scalars."""
+    for operand in (a, b):
+        if type(operand) not in SCALARS and (
+            type(operand) is not TracedArray or operand.values.dtype.kind == "c"
+        ):
+            return None
+    return apply(operation, a, b)
+
+
 for _ufunc in OPERATIONS:
     register(_ufunc)
+for _ufunc in (np.add, np.subtract, np.multiply, np.divide):
+    QUICK_FORMS[_ufunc] = partial(_quickly, OPERATIONS[_ufunc])
 
 
 @composite(np.power)
