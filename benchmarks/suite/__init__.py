@@ -1,0 +1,1 @@
+"""The sections of benchmarks/run.py, and what they share."""
