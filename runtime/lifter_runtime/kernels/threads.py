@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 MAX_THREADS = 8  # these loops are bound by memory long before they run out of cores
+_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 # `job` is two counters: the next run to claim, and the runs that are finished.
 SHARE = """
@@ -49,8 +50,11 @@ _Task = tuple[Callable[..., None], tuple[Any, ...], Any]
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    limit = int(asked) if asked.isdigit() and int(asked) else MAX_THREADS
-    return min(cores or 1, limit)
+    if asked.isdigit() and int(asked):
+        return min(cores or 1, int(asked))
+    # MPI's ranks on this machine share its cores.
+    ranks = max(int(os.environ.get(name, 1)) for name in _LOCAL_RANKS)
+    return max(1, min((cores or 1) // ranks, MAX_THREADS))
 
 
 @cache

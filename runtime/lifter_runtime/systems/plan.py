@@ -28,7 +28,7 @@ from lifter_runtime.tracing.trace import LiftLayout, Trace
 
 # Cuts that users don't see are joined again numerically, which repays only for much fill.
 HIDDEN = Policy(width=12, entries=300_000)
-HIDDEN_CURVATURE = Policy(width=12, entries=300_000, curvature=True)
+HIDDEN_CURVATURE = Policy(width=12, entries=1000, curvature=True)
 # The depth of scalar recurrence past which it is cut: to lift it, and just to regroup it.
 LIFTED_RECURRENCE, HIDDEN_RECURRENCE = 12, 150
 
