@@ -3,10 +3,16 @@
 from lifter_runtime.tracing.dispatch import RULE_MODULES
 from lifter_runtime.tracing.rules import (  # noqa: F401
     calculus,
+    complex_numbers,
     creation,
     einsum,
+    equality,
+    filling,
+    linear_algebra,
+    mapping,
     masks,
     movement,
+    ordering,
     padding,
     piecewise,
     polynomial_functions,
@@ -20,4 +26,9 @@ from lifter_runtime.tracing.rules import (  # noqa: F401
 )
 
 # These import parts of SciPy that are slow to load, so each waits for its first use.
-RULE_MODULES.update({})
+RULE_MODULES.update(
+    {
+        f"scipy.{part}": f"{__name__}.for_scipy.{part.replace('.', '_')}"
+        for part in "ndimage sparse special".split()
+    }
+)

@@ -1,0 +1,238 @@
+"""Sums and products of sparse matrices, constant or not."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import sparray, spmatrix
+
+from lifter_runtime.tracing.array import asarray
+from lifter_runtime.tracing.dispatch import (
+    Dispatching,
+    adopt,
+    call,
+    depends,
+    method_rule,
+    real,
+    refuse,
+    rule,
+)
+from lifter_runtime.tracing.primitives import move
+from lifter_runtime.tracing.rules.for_scipy.sparse_entries import (
+    Entries,
+    as_rows,
+    blank,
+    is_sparse,
+    moved,
+    overwrite,
+    pick,
+    read,
+    summed,
+    write,
+)
+from lifter_runtime.tracing.rules.linear_maps import along
+
+
+def sparse_method(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register a method of the sparse arrays and of the sparse matrices."""
+    return lambda traced: method_rule(sparray, *names)(method_rule(spmatrix, *names)(traced))
+
+
+def to_dense(matrix: Any) -> Any:
+    if not depends(matrix):
+        return adopt(real(matrix).toarray())
+    entries = read(matrix)
+    return pick(entries.data, entries.numbered().toarray().reshape(real(matrix).shape))
+
+
+def refuse_np_matrix() -> Any:
+    refuse(
+        "this gives an np.matrix, which isn't supported",
+        "Use the sparse array classes, such as csr_array, or .toarray()",
+    )
+
+
+def is_array_like(value: Any) -> bool:
+    """Whether to handle this operand, or leave it to its own operator."""
+    return isinstance(value, (Dispatching, np.ndarray, list, tuple)) or np.isscalar(value)
+
+
+def _is_number(value: Any) -> bool:
+    return not is_sparse(value) and is_array_like(value) and asarray(value).ndim == 0
+
+
+def _transposed(entries: Entries) -> Entries:
+    numbers = entries.numbered().T.tocsr()
+    return Entries(numbers, pick(entries.data, numbers.data))
+
+
+def times_dense(matrix: Any, dense: Any, *, from_left: bool = False) -> Any:
+    """`matrix @ dense`, or `dense @ matrix` if that is `from_left`."""
+    target, axis = real(matrix), -1 if from_left else 0
+    flip = from_left and target.ndim == 2
+    if depends(matrix):
+        entries = _transposed(read(matrix)) if flip else read(matrix)
+        result = along(entries.pattern, dense, axis, entries.data)
+    else:
+        result = along(as_rows(target.T if flip else target), dense, axis)
+    return result if target.ndim == 2 else move(lambda a: a.take(0, axis), result)
+
+
+def _times_sparse(a: Any, b: Any) -> Any:
+    like, left, right = blank(a) @ blank(b), read(a), read(b)
+    if real(b).ndim == 1:
+        right = _transposed(right)
+    # Each entry on the left meets a whole row on the right.
+    met = right.numbered()[left.columns]
+    lengths = np.diff(met.indptr)
+    terms = move(lambda a: np.repeat(a, lengths), left.data) * pick(right.data, met.data)
+    shape = left.shape[0], right.shape[1]
+    entries = summed(np.repeat(left.rows, lengths), met.indices, terms, shape)
+    return write(entries, like) if sparse.issparse(like) else call(np.sum, entries.data)
+
+
+@sparse_method("__matmul__")
+def _matmul(matrix: Any, other: Any) -> Any:
+    if is_sparse(other):
+        return _times_sparse(matrix, other)
+    if _is_number(other):
+        raise ValueError("Scalar operands are not allowed, use '*' instead")
+    return times_dense(matrix, other) if is_array_like(other) else NotImplemented
+
+
+@sparse_method("__rmatmul__")
+def _rmatmul(matrix: Any, other: Any) -> Any:
+    if is_sparse(other):
+        return _times_sparse(other, matrix)
+    return times_dense(matrix, other, from_left=True) if is_array_like(other) else NotImplemented
+
+
+def mapped(matrix: Any, function: Callable[[Any], Any]) -> Any:
+    """A function that keeps zeros, applied to the entries."""
+    entries = read(matrix)
+    return write(Entries(entries.pattern, function(entries.data)), real(matrix))
+
+
+@sparse_method("dot")
+def _dot(matrix: Any, other: Any) -> Any:
+    return _multiply(matrix, other) if _is_number(other) else _matmul(matrix, other)
+
+
+def _elementwise(operate: Callable[[Any, Any], Any], matrix: Any, other: Any) -> Any:
+    """The product or the quotient at the entries of `matrix`, with broadcasting."""
+    if _is_number(other):
+        return mapped(matrix, lambda data: operate(data, other))
+    if not (is_sparse(other) or is_array_like(other)):
+        return NotImplemented
+    like, entries = blank(matrix).multiply(blank(other)), read(matrix)
+    shape = like.shape if like.ndim == 2 else (1, *like.shape)
+    if entries.shape != shape:
+        entries = read(moved(lambda a: a.multiply(np.ones(like.shape)), matrix))
+    rows, columns = entries.rows, entries.columns
+    if not is_sparse(other):
+        factors = move(lambda a: np.broadcast_to(a, shape)[rows, columns], other)
+        return write(Entries(entries.pattern, operate(entries.data, factors)), like)
+    others = read(other)
+    numbers = others.numbered()[rows % others.shape[0], columns % others.shape[1]]
+    numbers = np.ravel(numbers) if rows.size else np.zeros(0)
+    both = numbers != 0
+    data = operate(entries.data[both], pick(others.data, numbers[both]))
+    return write(summed(rows[both], columns[both], data, shape), like)
+
+
+_multiply = sparse_method("multiply")(partial(_elementwise, operator.mul))
+method_rule(sparray, "__mul__", "__rmul__")(_multiply)
+method_rule(spmatrix, "__mul__")(_dot)
+
+
+@method_rule(spmatrix, "__rmul__")
+def _rmul(matrix: Any, other: Any) -> Any:
+    return _multiply(matrix, other) if _is_number(other) else _rmatmul(matrix, other)
+
+
+@sparse_method("__truediv__")
+def _divide(matrix: Any, other: Any) -> Any:
+    if is_sparse(other):
+        refuse("a quotient of sparse matrices has no derivative rule", "Divide their .data")
+    return _elementwise(operator.truediv, matrix, other)
+
+
+def _sum(name: str, combine: Callable[[Any, Any], Any], matrix: Any, other: Any) -> Any:
+    if _is_number(other):
+        if depends(other) or other != 0:
+            raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
+        return mapped(matrix, lambda data: combine(data, 0))
+    if not is_sparse(other):
+        if not is_array_like(other):
+            return NotImplemented
+        if isinstance(real(matrix), spmatrix):
+            refuse_np_matrix()
+        return combine(to_dense(matrix), asarray(other))
+    like, a, b = getattr(blank(matrix), name)(blank(other)), read(matrix), read(other)
+    # One sum finds the union of the patterns, and each side's place in it.
+    union = a.numbered() + 1j * b.numbered()
+    data = combine(pick(a.data, union.data.real), pick(b.data, union.data.imag))
+    return write(Entries(union, data), like)
+
+
+_SUMS: dict[str, Callable[[Any, Any], Any]] = {
+    "__add__": operator.add,
+    "__radd__": operator.add,
+    "__sub__": operator.sub,
+    "__rsub__": lambda a, b: b - a,
+}
+for _name, _combine in _SUMS.items():
+    sparse_method(_name)(partial(_sum, _name.replace("__r", "__"), _combine))
+
+
+def _in_place(name: str, matrix: Any, other: Any) -> Any:
+    """SciPy scales a matrix in place. For all else it has Python make a new one."""
+    if name not in ("mul", "truediv") or not _is_number(other):
+        return NotImplemented
+    matrix = adopt(matrix)
+    if real(matrix).format in ("lil", "dok"):
+        overwrite(matrix, getattr(matrix, f"__{name}__")(other))
+    else:
+        getattr(operator, f"i{name}")(matrix.data, other)
+    return matrix
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    sparse_method(f"__i{_name}__")(partial(_in_place, _name))
+
+
+@sparse_method("power")
+def _power(matrix: Any, n: Any, dtype: Any = None) -> Any:
+    return mapped(matrix, lambda data: data**n)
+
+
+method_rule(sparray, "__pow__")(_power)
+
+
+@method_rule(spmatrix, "__pow__")
+def matrix_power(matrix: Any, power: int) -> Any:
+    if operator.index(power) < 1:
+        return adopt(sparse.linalg.matrix_power(blank(matrix), power))
+    return mapped(matrix, operator.pos) if power == 1 else matrix_power(matrix, power - 1) @ matrix
+
+
+_KEEP_ZERO = ["sin", "tan", "arcsin", "arctan", "sinh", "tanh", "arcsinh", "arctanh", "rint", "sign", "expm1", "log1p", "deg2rad", "rad2deg", "floor", "ceil", "trunc", "sqrt", "conj", "conjugate", "real", "imag"]
+for _name, _function in {
+    **{name: getattr(np, name) for name in _KEEP_ZERO},
+    "__neg__": np.negative,
+    "__abs__": np.absolute,
+}.items():
+    sparse_method(_name)(partial(mapped, function=partial(call, _function)))
+
+
+@rule(sparse.kron)
+def _kron(A: Any, B: Any, format: str | None = None) -> Any:
+    a, b = read(A), read(B)
+    rows = np.add.outer(a.rows * b.shape[0], b.rows).ravel()
+    columns = np.add.outer(a.columns.astype(np.intp) * b.shape[1], b.columns).ravel()
+    data = move(np.ravel, a.data[:, None] * b.data)
+    like = sparse.kron(blank(A), blank(B), format)
+    return write(summed(rows, columns, data, like.shape), like)
