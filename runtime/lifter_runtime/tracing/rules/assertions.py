@@ -5,14 +5,9 @@ from numpy import testing
 from lifter_runtime.tracing.dispatch import RULES
 from lifter_runtime.tracing.rules.queries import on_real_values
 
-for _name in [
-    "allclose",
-    "almost_equal",
-    "approx_equal",
-    "array_almost_equal",
-    "array_equal",
-    "array_less",
-    "equal",
-]:
+_NAMES = """
+allclose almost_equal approx_equal array_almost_equal array_equal array_less equal
+"""
+for _name in _NAMES.split():
     _function = getattr(testing, "assert_" + _name)
     RULES[_function] = on_real_values(_function)

@@ -9,15 +9,15 @@ from scipy.sparse import csr_array
 from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import call, rule
 from lifter_runtime.tracing.primitives import move, product
+from lifter_runtime.tracing.rules.contraction import in_parts
 from lifter_runtime.tracing.rules.operands import (
     along,
     axes_of,
     concatenated,
     conjugated,
     convert,
-    from_parts,
     inexact,
-    linear,
+    moved_axis,
     name_rule,
     setting,
     spread,
@@ -65,7 +65,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     if edge_order > 2 or any(array.shape[i] <= edge_order for i in axes):
         raise ValueError("np.gradient needs an edge_order of 1 or 2, and more samples than that")
     slopes = [
-        np.moveaxis(_slopes(merged(array, (i,)), inexact(spacing), edge_order), 0, i)
+        moved_axis(_slopes(merged(array, (i,)), inexact(spacing), edge_order), 0, i)
         for i, spacing in zip(axes, spacings, strict=True)
     ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
@@ -125,7 +125,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     windows = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}
     if mode not in windows:
         raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
-    return convert(_convolution(a, v, *windows[mode]), np.result_type(a.dtype, v.dtype))
+    return in_parts(lambda p, q: _convolution(p, q, *windows[mode]), a, v)
 
 
 def _convolution(a: TracedArray, v: TracedArray, start: int, count: int) -> Any:
@@ -137,9 +137,6 @@ def _convolution(a: TracedArray, v: TracedArray, start: int, count: int) -> Any:
             a = concatenated([np.zeros(before, a.dtype), a, np.zeros(after, a.dtype)])
         terms = [weight * a[m - 1 - k : m - 1 - k + count] for k, weight in enumerate(v)]
         return sum(terms[1:], terms[0])
-    if v.dtype.kind == "c":
-        re, im = (_convolution(a, part, start, count) for part in (v.real, v.imag))
-        return from_parts(re.real - im.imag, re.imag + im.real)
     outputs = np.arange(start, start + count)
     lowest = np.maximum(outputs - m + 1, 0)
     counts = np.minimum(outputs + 1, n) - lowest
@@ -147,7 +144,7 @@ def _convolution(a: TracedArray, v: TracedArray, start: int, count: int) -> Any:
     columns = np.arange(starts[-1]) + np.repeat(lowest - starts[:-1], counts)
     entries = convert(v, float)[np.repeat(outputs, counts) - columns]
     matrix = csr_array((entries.values, columns, starts), (count, n))
-    return linear(lambda part: product(matrix, part, entries), a)
+    return product(matrix, a, entries)
 
 
 @rule(np.correlate)

@@ -4,7 +4,7 @@ The constant zeros of a matrix make no terms, and so no entries in the Jacobian.
 or of an elementwise coefficient do, so that the pattern doesn't change with their values.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -16,7 +16,9 @@ from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, assemble
 from lifter_runtime.tracing.dispatch import any_depends, current_tape
 from lifter_runtime.tracing.primitives import product
-from lifter_runtime.tracing.rules.operands import convert, from_parts, nonzeros, transposed, unboxed
+from lifter_runtime.tracing.rules.complex_numbers import join, split
+from lifter_runtime.tracing.rules.operands import convert, nonzeros, transposed, unboxed
+from lifter_runtime.tracing.rules.pairs import bilinear
 from lifter_runtime.tracing.rules.reductions import summed
 
 Labels = Sequence[Hashable]
@@ -49,8 +51,18 @@ def contract(a: Factor, b: Factor, labels: Labels) -> Any:
     inner = [label for label in a.labels if label not in labels]
     if not inner:
         return a.arranged(labels) * b.arranged(labels)
-    dtype = np.result_type(a.array.dtype, b.array.dtype)
-    return convert(_by_parts(a, b, labels, inner), dtype)
+
+    def of_parts(p: TracedArray, q: TracedArray) -> Any:
+        return _real_contraction(Factor(p, a.labels), Factor(q, b.labels), labels, inner)
+
+    return in_parts(of_parts, a.array, b.array)
+
+
+def in_parts(multiply: Callable[..., Any], a: TracedArray, b: TracedArray) -> Any:
+    """A product of any two arrays, in the type that NumPy gives it, from that of real ones."""
+    dtype = np.result_type(a.dtype, b.dtype)
+    result = join(bilinear(multiply, split(a), split(b))) if dtype.kind == "c" else multiply(a, b)
+    return convert(result, dtype)
 
 
 def _without_broadcast_axes(factor: Factor, other: Factor) -> Factor:
@@ -65,20 +77,6 @@ def _without_broadcast_axes(factor: Factor, other: Factor) -> Factor:
     return Factor(factor.array.squeeze(axes), kept)
 
 
-def _by_parts(a: Factor, b: Factor, labels: Labels, inner: Labels) -> Any:
-    """Take a complex matrix apart, as each of its parts has zeros of its own."""
-    for one, other in ((a, b), (b, a)):
-        if one.array.dtype.kind == "c":
-            re, im = (
-                asarray(_by_parts(Factor(part, one.labels), other, labels, inner))
-                for part in (one.array.real, one.array.imag)
-            )
-            if other.array.dtype.kind != "c":
-                return from_parts(re, im)
-            return from_parts(re.real - im.imag, re.imag + im.real)
-    return _real_contraction(a, b, labels, inner)
-
-
 def _real_contraction(a: Factor, b: Factor, labels: Labels, inner: Labels) -> Any:
     if a.array._depends() and not b.array._depends():
         a, b = b, a
@@ -86,6 +84,9 @@ def _real_contraction(a: Factor, b: Factor, labels: Labels, inner: Labels) -> An
     rows = [label for label in labels if label not in b.labels]
     columns = [label for label in labels if label not in a.labels]
     left, right = a.arranged([*batch, *rows, *inner]), b.arranged([*columns, *batch, *inner])
+    if not batch and len(inner) == 1 and is_small_product(left, right.T):
+        result = small_product(left, right.T)
+        return result if [*rows, *columns] == list(labels) else result.T.copy()
     in_left = _entries(left) if rows else None
     in_right = _entries(right) if columns else None
     is_constant_map = bool(rows) and not batch and not left._depends()

@@ -14,6 +14,7 @@ from lifter_runtime.tracing.rules.operands import (
     concatenated,
     convert,
     inexact,
+    moved_axis,
     setting,
     unboxed,
 )
@@ -116,10 +117,10 @@ def _from_settings(function: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: adopt(function(*setting(args), **setting(kwargs)))
 
 
-for _function in (np.zeros, np.ones, np.empty, np.eye, np.identity, np.tri, np.indices, np.ix_):
-    RULES[_function] = _from_settings(_function)
-for _function in (np.unravel_index, np.ravel_multi_index):
-    RULES[_function] = _from_settings(_function)
+_OF_SETTINGS = np.zeros, np.ones, np.empty, np.eye, np.identity, np.tri, np.indices, np.ix_
+RULES.update(
+    {f: _from_settings(f) for f in (*_OF_SETTINGS, np.unravel_index, np.ravel_multi_index)}
+)
 
 
 def _from_layout(function: Any) -> Callable[..., Any]:
@@ -131,9 +132,8 @@ def _from_layout(function: Any) -> Callable[..., Any]:
     return traced
 
 
-for _function in (np.zeros_like, np.ones_like, np.tril_indices_from, np.triu_indices_from):
-    RULES[_function] = _from_layout(_function)
-RULES[np.diag_indices_from] = _from_layout(np.diag_indices_from)
+_INDICES_FROM = np.tril_indices_from, np.triu_indices_from, np.diag_indices_from
+RULES.update({f: _from_layout(f) for f in (np.zeros_like, np.ones_like, *_INDICES_FROM)})
 # Zeros, so that what is left unwritten is the same in every trace.
 RULES[np.empty_like] = RULES[np.zeros_like]
 
@@ -176,7 +176,7 @@ def _linspace(
     counts = np.arange(num, dtype=start.values.real.dtype).reshape(-1, *[1] * start.ndim)
     points = start + adopt(counts[1 : intervals if intervals > 0 else 1]) * step
     ends = [stop[None]] if endpoint and num > 1 else []
-    points = np.moveaxis(concatenated([start[None][:num], points, *ends]), 0, axis)
+    points = moved_axis(concatenated([start[None][:num], points, *ends]), 0, axis)
     if dtype is not None and np.dtype(real(dtype)).kind in "iu":
         points = np.floor(points)
     points = convert(points, dtype)
@@ -194,7 +194,7 @@ def _logspace(
     axis: int = 0,
 ) -> Any:
     start, stop, base = move(np.broadcast_arrays, start, stop, base)
-    return convert(np.moveaxis(base ** _linspace(start, stop, num, endpoint), 0, axis), dtype)
+    return convert(moved_axis(base ** _linspace(start, stop, num, endpoint), 0, axis), dtype)
 
 
 @rule(np.geomspace)
@@ -207,7 +207,7 @@ def _geomspace(
         points[0] = start
     if endpoint and len(points) > 1:
         points[-1] = stop
-    return convert(np.moveaxis(points, 0, axis), dtype)
+    return convert(moved_axis(points, 0, axis), dtype)
 
 
 @rule(np.vander)

@@ -11,42 +11,15 @@ from lifter_runtime.tracing.dispatch import RULES, adopt, depends, method_rule, 
 from lifter_runtime.tracing.primitives import move
 from lifter_runtime.tracing.rules.operands import convert, setting
 
-_OF_ONE = [
-    "reshape",
-    "ravel",
-    "squeeze",
-    "expand_dims",
-    "transpose",
-    "matrix_transpose",
-    "swapaxes",
-    "moveaxis",
-    "rollaxis",
-    "flip",
-    "fliplr",
-    "flipud",
-    "rot90",
-    "roll",
-    "tile",
-    "repeat",
-    "resize",
-    "broadcast_to",
-    "diag",
-    "diagflat",
-    "diagonal",
-    "tril",
-    "triu",
-    "delete",
-    "take_along_axis",
-    "split",
-    "array_split",
-    "hsplit",
-    "vsplit",
-    "dsplit",
-    "unstack",
-]
+_OF_ONE = """
+reshape ravel squeeze expand_dims transpose matrix_transpose swapaxes moveaxis rollaxis flip
+fliplr flipud rot90 roll tile repeat resize broadcast_to diag diagflat diagonal tril triu delete
+take_along_axis split array_split hsplit vsplit dsplit unstack
+"""
 _METHODS = ["reshape", "ravel", "flatten", "squeeze", "transpose", "swapaxes", "repeat", "diagonal"]
 _OF_A_SEQUENCE = ["hstack", "vstack", "dstack", "column_stack"]
 _OF_SEVERAL = ["atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "meshgrid"]
+_ARRAY_NAMES = ("a", "A", "arr", "array", "ary", "m", "v", "x")
 
 
 def _of_one(function: Any) -> Callable[..., Any]:
@@ -57,9 +30,6 @@ def _of_one(function: Any) -> Callable[..., Any]:
         return move(lambda a: function(a, *settings, **options), array)
 
     return traced
-
-
-_ARRAY_NAMES = ("a", "A", "arr", "array", "ary", "m", "v", "x")
 
 
 def _of_several(function: Any) -> Callable[..., Any]:
@@ -83,7 +53,7 @@ def _along_an_axis(function: Any) -> Callable[..., Any]:
 
 
 for _names, _form in (
-    (_OF_ONE, _of_one),
+    (_OF_ONE.split(), _of_one),
     (_OF_A_SEQUENCE, _of_a_sequence),
     (_OF_SEVERAL, _of_several),
     (("concatenate", "stack"), _along_an_axis),

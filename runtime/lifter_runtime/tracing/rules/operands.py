@@ -66,6 +66,11 @@ def transposed(array: TracedArray, axes: Any) -> TracedArray:
     return TracedArray(array.values.transpose(axes), array.storage)
 
 
+def moved_axis(value: Any, source: Any, destination: Any) -> Any:
+    array = asarray(value)
+    return TracedArray(np.moveaxis(array.values, source, destination), array.storage)
+
+
 def concatenated(parts: list[Any], axis: int = 0) -> TracedArray:
     return move(lambda *arrays: np.concatenate(arrays, axis), *parts)
 
@@ -109,22 +114,6 @@ def inexact(value: Any) -> TracedArray:
     return array if array.dtype.kind in "fc" else convert(array, float)
 
 
-def from_parts(real_part: Any, imaginary_part: Any) -> Any:
-    """A complex value. Unlike `a + 1j * b`, it does no arithmetic."""
-    a, b = asarray(real_part), asarray(imaginary_part)
-    kind = np.result_type(a.dtype, b.dtype, np.complex64)
-    joined = adopt(np.empty(np.broadcast_shapes(a.shape, b.shape), kind))
-    joined.real, joined.imag = a, b
-    return unboxed(joined)
-
-
-def linear(function: Callable[[TracedArray], Any], array: TracedArray) -> Any:
-    """A real linear map of a real or complex array."""
-    if array.dtype.kind != "c":
-        return function(array)
-    return from_parts(function(asarray(array.real)), function(asarray(array.imag)))
-
-
 def squared_magnitude(array: Any) -> Any:
     if array.dtype.kind == "c":
         return array.real * array.real + array.imag * array.imag
@@ -132,7 +121,7 @@ def squared_magnitude(array: Any) -> Any:
 
 
 def conjugated(array: TracedArray) -> TracedArray:
-    return asarray(from_parts(array.real, -array.imag)) if array.dtype.kind == "c" else array
+    return asarray(np.conjugate(array)) if array.dtype.kind == "c" else array
 
 
 def nonzeros(array: TracedArray) -> Array:

@@ -7,9 +7,14 @@ import numpy as np
 from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import adopt, call, rule
 from lifter_runtime.tracing.primitives import move
-from lifter_runtime.tracing.rules.operands import concatenated, convert, setting, spread
+from lifter_runtime.tracing.rules.operands import concatenated, convert, moved_axis, setting, spread
 
-_STATISTICS = {"mean": np.mean, "median": np.median, "maximum": np.max, "minimum": np.min}
+_STATISTICS: dict[str, Any] = {
+    "mean": np.mean,
+    "median": np.median,
+    "maximum": np.max,
+    "minimum": np.min,
+}
 
 
 @rule(np.pad)
@@ -25,12 +30,12 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     np.pad(np.ones(1), 0, mode, **dict.fromkeys(options, 1))
     for axis, width in enumerate(widths):
         if any(width):
-            layers = np.moveaxis(array, axis, 0)
+            layers = moved_axis(array, axis, 0)
             ends = _ends(layers, width, mode, options, axis)
             if array.dtype.kind in "biu":
                 ends = [np.floor(e) if mode == "linear_ramp" else np.round(e) for e in ends]
             before, after = (
-                np.moveaxis(spread(convert(end, array.dtype), (count, *layers.shape[1:])), 0, axis)
+                moved_axis(spread(convert(end, array.dtype), (count, *layers.shape[1:])), 0, axis)
                 for end, count in zip(ends, width, strict=True)
             )
             array = concatenated([before, array, after], axis)
@@ -57,7 +62,7 @@ def _with_zeros(array: TracedArray, widths: list[Any]) -> TracedArray:
     return padded
 
 
-def _ends(layers: Any, width: Any, mode: str, options: dict[str, Any], axis: int) -> list[Any]:
+def _ends(layers: Any, width: Any, mode: Any, options: dict[str, Any], axis: int) -> list[Any]:
     """What goes before and after `layers` along their first axis."""
 
     def option(name: str, default: Any) -> Any:
@@ -78,13 +83,13 @@ def _ends(layers: Any, width: Any, mode: str, options: dict[str, Any], axis: int
     # An odd reflection is a constant linear map of the layers near the ends.
     reach = max(width) + 1
     near = layers if len(layers) <= 2 * reach else concatenated([layers[:reach], layers[-reach:]])
-    matrix = adopt(np.pad(np.eye(len(near)), (width, (0, 0)), mode, **options))  # type: ignore[call-overload]
+    matrix = adopt(np.pad(np.eye(len(near)), (width, (0, 0)), mode, **options))
     return [np.tensordot(m, near, 1) for m in (matrix[: width[0]], matrix[width[0] + len(near) :])]
 
 
 def _by_function(padded: Any, widths: list[Any], function: Any, options: dict[str, Any]) -> Any:
     for axis, width in enumerate(widths):
-        vectors = np.moveaxis(padded, axis, -1)
+        vectors = moved_axis(padded, axis, -1)
         for index in np.ndindex(vectors.shape[:-1]):
             function(vectors[index] if index else vectors, tuple(width), axis, options)
     return padded

@@ -10,12 +10,12 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.dispatch import RULES, adopt, any_depends, call, real, rule, store
 from lifter_runtime.tracing.primitives import apply, stepwise
+from lifter_runtime.tracing.rules.complex_numbers import by_parts
 from lifter_runtime.tracing.rules.operands import (
     concatenated,
     convert,
     inexact,
     lazily,
-    linear,
     name_rule,
     setting,
     unboxed,
@@ -98,7 +98,7 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         return np.rint(part * 10.0**decimals) / 10.0**decimals if decimals else np.rint(part)
 
     array, decimals = asarray(a), setting(decimals)
-    return store(out, convert(linear(rounded, array), array.dtype))
+    return store(out, convert(by_parts(rounded, array), array.dtype))
 
 
 name_rule("round around", _round)
@@ -116,7 +116,7 @@ def _nan_to_num(
         return choose(np.isnan(part), nan, result)
 
     array = asarray(x)
-    result = linear(finite, array) if array.dtype.kind in "fc" else array.copy()
+    result = by_parts(finite, array) if array.dtype.kind in "fc" else array.copy()
     return result if copy or array is not x else store(x, result)
 
 
@@ -150,8 +150,8 @@ def _interp(
         xp, fp = xp[[0, 0]], fp[[0, 0]]
     heights = concatenated([ends[0], fp, ends[1]])
     if is_lazy(x) and not any_depends((xp, heights)):
-        return lazily(lambda whole: linear(partial(_on_segments, whole, xp), heights), x)
-    return linear(partial(_on_segments, x, xp), heights)
+        return lazily(lambda whole: by_parts(partial(_on_segments, whole, xp), heights), x)
+    return by_parts(partial(_on_segments, x, xp), heights)
 
 
 def _segment(x: Array, knots: Array) -> Array:
@@ -180,7 +180,7 @@ def _on_segments(x: Any, knots: TracedArray, heights: TracedArray) -> Any:
     ]
     if constant and isinstance(x, Scalar) and np.isfinite(x.value):
         # A loop of these can be regrouped if each is scalar arithmetic, with its segment a guard.
-        segment = int(_segment(x.value, k))
+        segment = int(_segment(x.value, knots.values))
         bounds = np.concatenate(([-np.inf], k[:-1], [np.nextafter(k[-1], np.inf), np.inf]))
         decided(x >= bounds[segment]), decided(x < bounds[segment + 1])
         height, slope, start = (table[segment] for table in tables)

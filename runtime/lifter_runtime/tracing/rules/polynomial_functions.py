@@ -10,7 +10,13 @@ from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import RULES, adopt, call, real, rule
 from lifter_runtime.tracing.primitives import move
 from lifter_runtime.tracing.rules.calculus import convolve
-from lifter_runtime.tracing.rules.operands import concatenated, inexact, setting, unboxed
+from lifter_runtime.tracing.rules.operands import (
+    concatenated,
+    inexact,
+    moved_axis,
+    setting,
+    unboxed,
+)
 from lifter_runtime.tracing.scalar import is_scalar
 
 
@@ -114,9 +120,9 @@ def _register_basis(module: Any, prefix: str, first: Any, following: Recurrence)
         c, constants = move(np.atleast_1d, inexact(c)), list(asarray(k).ravel())
         for i in range(setting(m)):
             matrix = getattr(module, prefix + "int")(np.eye(c.shape[axis], c.shape[axis] + 1))
-            c = np.moveaxis(_along(matrix[:, :-1], c * scl, axis), axis, 0)
+            c = moved_axis(_along(matrix[:, :-1], c * scl, axis), axis, 0)
             c[0] += (constants[i] if i < len(constants) else 0) - value(lbnd, c)
-            c = np.moveaxis(c, 0, axis)
+            c = moved_axis(c, 0, axis)
         return c
 
     rules = {"val": value, "vander": vander, "der": derivative, "int": integral}
@@ -127,7 +133,7 @@ def _register_basis(module: Any, prefix: str, first: Any, following: Recurrence)
 
 
 def _along(matrix: Any, c: TracedArray, axis: int) -> Any:
-    return np.moveaxis(np.tensordot(adopt(matrix), c, (1, axis)), 0, axis)
+    return moved_axis(np.tensordot(adopt(matrix), c, (1, axis)), 0, axis)
 
 
 for (_module, _prefix), (_first, _following) in _BASES.items():

@@ -15,7 +15,7 @@ from lifter_runtime.tracing.rules.contraction import (
     is_small_product,
     small_product,
 )
-from lifter_runtime.tracing.rules.operands import conjugated, convert, nonzeros, setting
+from lifter_runtime.tracing.rules.operands import conjugated, convert, moved_axis, nonzeros, setting
 from lifter_runtime.tracing.rules.reductions import summed
 from lifter_runtime.tracing.selection import is_lazy
 
@@ -68,7 +68,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 @rule(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b, axes = asarray(a), asarray(b), setting(axes)
-    mine, theirs = (range(-axes, 0), range(axes)) if np.isscalar(axes) else axes  # type: ignore[arg-type,operator,misc]
+    mine, theirs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     mine, theirs = normalize_axis_tuple(mine, a.ndim), normalize_axis_tuple(theirs, b.ndim)
     labels = list(range(a.ndim, a.ndim + b.ndim))
     for i, j in zip(mine, theirs, strict=True):
@@ -91,7 +91,7 @@ def _vdot(a: Any, b: Any, /) -> Any:
 
 @rule(np.vecdot, np.linalg.vecdot)
 def _vecdot(a: Any, b: Any, /, out: Any = None, *, axis: int = -1) -> Any:
-    a, b = (np.moveaxis(asarray(operand), axis, -1) for operand in (a, b))
+    a, b = (moved_axis(asarray(operand), axis, -1) for operand in (a, b))
     return store(out, _stacked_product(conjugated(a), "k", b, "k"))
 
 
@@ -164,7 +164,7 @@ def _cross(
 
 
 def _components(array: TracedArray, axis: int) -> list[Any]:
-    return list(array if array.ndim == 1 else np.moveaxis(array, axis, 0))
+    return list(array if array.ndim == 1 else moved_axis(array, axis, 0))
 
 
 RULES[np.linalg.cross] = lambda a, b, /, *, axis=-1: _cross(a, b, axis=axis)

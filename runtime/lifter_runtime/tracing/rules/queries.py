@@ -17,29 +17,12 @@ def on_real_values(function: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: adopt(function(*real(args), **real(kwargs)))
 
 
-for _name in [
-    "ndim",
-    "isscalar",
-    "iterable",
-    "iscomplexobj",
-    "isrealobj",
-    "isfortran",
-    "result_type",
-    "common_type",
-    "can_cast",
-    "finfo",
-    "may_share_memory",
-    "shares_memory",
-    "array2string",
-    "array_str",
-    "array_repr",
-    "format_float_positional",
-    "format_float_scientific",
-    "save",
-    "savez",
-    "savez_compressed",
-    "savetxt",
-]:
+_NAMES = """
+ndim isscalar iterable isfortran result_type common_type can_cast finfo may_share_memory
+shares_memory array2string array_str array_repr format_float_positional format_float_scientific
+save savez savez_compressed savetxt
+"""
+for _name in _NAMES.split():
     RULES[getattr(np, _name)] = on_real_values(getattr(np, _name))
 RULES[np.ndarray.setflags] = on_real_values(np.ndarray.setflags)
 

@@ -11,12 +11,12 @@ from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import RULES, adopt, call, real, store
 from lifter_runtime.tracing.primitives import move, scan, total
+from lifter_runtime.tracing.rules.complex_numbers import by_parts
 from lifter_runtime.tracing.rules.operands import (
     as_array,
     axes_of,
     concatenated,
     convert,
-    linear,
     name_rule,
     setting,
     transposed,
@@ -57,7 +57,7 @@ def merged(array: TracedArray, axes: tuple[int, ...]) -> TracedArray:
 def summed(a: Any, axis: Any = None) -> Any:
     array = asarray(a)
     axes = axes_of(array, axis)
-    return linear(lambda part: total(part, axes), array)
+    return by_parts(lambda part: total(part, axes), array)
 
 
 def reduce(
@@ -71,6 +71,8 @@ def reduce(
     where: Any = True,
 ) -> Any:
     """`ufunc.reduce`."""
+    if is_lazy(a) and ufunc.identity is None and (ufunc not in _NEUTRAL or not a.mask.any()):
+        a = a[:]  # the order of its entries counts, or it is an error that there are none
     array, axis, where = unmasked(a, axis, keepdims, where)
     axes = axes_of(array, axis)
     array = convert(array, bool if ufunc in _LOGICAL else dtype)
@@ -139,7 +141,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if array.size == 0:
         result = array.copy()
     elif ufunc is np.add:
-        result = linear(lambda part: scan(np.add, part, axis), array)
+        result = by_parts(lambda part: scan(np.add, part, axis), array)
     elif ufunc in _LOGICAL:
         count = accumulate(np.add, ~array if ufunc is np.logical_and else array, axis)
         result = count % 2 == 1 if ufunc is np.logical_xor else count != 0
@@ -228,7 +230,7 @@ def _trace(
     return reduce(np.add, asarray(a).diagonal(offset, axis1, axis2), -1, dtype, out)
 
 
-for _names, _traced in {
+_BY_NAME: dict[str, Callable[..., Any]] = {
     "sum": _arithmetic(np.add),
     "prod": _arithmetic(np.multiply),
     "nansum": _arithmetic(np.add, True),
@@ -248,6 +250,7 @@ for _names, _traced in {
     "count_nonzero": _count_nonzero,
     "ptp": _ptp,
     "trace": _trace,
-}.items():
+}
+for _names, _traced in _BY_NAME.items():
     name_rule(_names, _traced)
 RULES[np.linalg.trace] = lambda x, /, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lifter_runtime.graph import operations as ops
-from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.operations import root
 from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import RULES, adopt, depends, refuse, rule, store
 from lifter_runtime.tracing.primitives import apply, move
+from lifter_runtime.tracing.rules.contraction import is_small_product, small_product
 from lifter_runtime.tracing.rules.operands import (
     axes_of,
     concatenated,
@@ -24,9 +24,7 @@ from lifter_runtime.tracing.rules.operands import (
 )
 from lifter_runtime.tracing.rules.reductions import reduce, summed, unmasked, with_axes
 from lifter_runtime.tracing.rules.ufuncs import choose
-
-# The root of a sum of squares, whose slope at zero is zero.
-root = Operation("root", np.sqrt, (lambda y, a: ops.scale(y != 0, 0.5 / y),))
+from lifter_runtime.tracing.selection import is_lazy
 
 
 def _counted(
@@ -150,6 +148,8 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     array = inexact(x)
     if ord is None and axis is None and not keepdims:
+        if not is_lazy(array) and array.ndim == 1 and is_small_product(array, array):
+            return apply(root, small_product(array, array))
         return apply(root, reduce(np.add, squared_magnitude(array), None))
     count = len(axes_of(array, axis))
     if (ord is None and axis is None) or count == 1:

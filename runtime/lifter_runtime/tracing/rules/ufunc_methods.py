@@ -9,7 +9,8 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.array import TracedArray, asarray, plain_key
 from lifter_runtime.tracing.dispatch import RULES, adopt, call, rule, store
 from lifter_runtime.tracing.primitives import sum_into
-from lifter_runtime.tracing.rules.operands import along, convert, linear, setting, spread
+from lifter_runtime.tracing.rules.complex_numbers import by_parts
+from lifter_runtime.tracing.rules.operands import along, convert, setting, spread
 from lifter_runtime.tracing.rules.reductions import accumulate, reduce
 
 RULES[np.ufunc.reduce] = reduce
@@ -23,7 +24,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
 
 
 def _sums(terms: TracedArray, targets: Array, size: int) -> TracedArray:
-    return linear(lambda part: sum_into(part, targets.ravel(), size), terms)
+    return by_parts(lambda part: sum_into(part, targets.ravel(), size), terms)
 
 
 @rule(np.ufunc.reduceat)
