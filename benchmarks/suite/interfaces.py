@@ -161,7 +161,7 @@ def run(session: Session) -> Report:
     results: Results = {}
     for name in sorted(path.stem for path in PROBLEMS.glob("[!_]*.py")):
         module = import_module(f"problems.{name}")
-        sizes = (LOOP_SIZES if module.LOOPS else SIZES)[chosen]
+        sizes = tuple(LOOP_SIZES if module.LOOPS else SIZES)[chosen]
         results[name] = {interface: {} for interface in MEASURED}
         for interface, by_size in results[name].items():
             for n in sizes:

@@ -15,7 +15,8 @@ def draw(results: Results, path: Path) -> None:
 
     rows = len(results) // COLUMNS + 1  # with room for the legend
     picture = Figure(figsize=(2.1 * COLUMNS, 2.5 * rows * len(FIGURES)), layout="constrained")
-    for half, (figure, title) in zip(picture.subfigures(2), FIGURES.items(), strict=True):
+    halves = picture.subfigures(2, squeeze=False).ravel()
+    for half, (figure, title) in zip(halves, FIGURES.items(), strict=True):
         half.suptitle(title, fontweight="bold")
         half.supxlabel("unknowns, n", fontsize="medium")
         half.supylabel("seconds", fontsize="medium")

@@ -61,9 +61,13 @@ class Session:
             self.gaps += 1
             return {"failed": "not run"}
         if ours and "error" in result:
-            self.gaps += 1
-            self.faults.append(f"{name}: {result['error'].strip().splitlines()[-1]}")
+            self.reject(key, result["error"].strip().splitlines()[-1])
         return result
+
+    def reject(self, key: tuple[str, ...], why: str) -> Result:
+        self.gaps += 1
+        self.faults.append(f"{' '.join(key)}: {why}")
+        return {"failed": "wrong"}
 
     def _kept(self) -> dict[str, Result]:
         stored = json.loads(self._file.read_text()) if self._file.exists() else {}

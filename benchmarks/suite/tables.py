@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from math import log10
 
+from suite.isolation import Result
+
+Row = list[str]
 TARGET_COLUMNS = ("What", "lifter", "Against", "Ratio", "Target", "Met")
 
 
@@ -41,19 +44,17 @@ def verdict(met: bool) -> str:
     return "yes" if met else "**no**"
 
 
-def speedup_row(what: str, ours: float, theirs: float, target: float) -> list[str]:
-    ratio = theirs / ours
-    figures = duration(ours), duration(theirs), f"{times(ratio)} the speed"
+def speedup_row(what: str, ours: Result, theirs: Result, target: float) -> Row:
+    if failure := ours.get("failed") or theirs.get("failed"):
+        return [what, "", "", failure, f"≥ {target:g}x", verdict(False)]
+    ratio = theirs["seconds"] / ours["seconds"]
+    figures = duration(ours["seconds"]), duration(theirs["seconds"]), f"{times(ratio)} the speed"
     return [what, *figures, f"≥ {target:g}x", verdict(ratio >= target)]
 
 
-def cost_row(what: str, ours: float, unit: float, target: float) -> list[str]:
-    ratio = ours / unit
-    figures = duration(ours), duration(unit), f"{times(ratio)} the time"
+def cost_row(what: str, ours: Result, unit: Result, target: float) -> Row:
+    if failure := ours.get("failed") or unit.get("failed"):
+        return [what, "", "", failure, f"≤ {target:g}x", verdict(False)]
+    ratio = ours["seconds"] / unit["seconds"]
+    figures = duration(ours["seconds"]), duration(unit["seconds"]), f"{times(ratio)} the time"
     return [what, *figures, f"≤ {target:g}x", verdict(ratio <= target)]
-
-
-def failed_row(what: str, *results: dict[str, str]) -> list[str] | None:
-    """The row to show in place of a comparison, if one of its results is a failure."""
-    reasons = [result["failed"] for result in results if "failed" in result]
-    return [what, reasons[0], "", "", "", verdict(False)] if reasons else None

@@ -69,7 +69,7 @@ def drive_casadi(symbols: str) -> SetUp:
         jacobian = casadi.Function("jacobian", [z], [casadi.jacobian(rows, z)])
         values = np.empty(jacobian.nnz_out(0))
         # A buffer for each point is quickest. A large one would count twice in the peak memory.
-        buffers = [jacobian.buffer() for _ in range(2 if values.size < 100_000 else 1)]
+        buffers: list[Any] = [jacobian.buffer() for _ in range(2 if values.size < 100_000 else 1)]
         views = [point.data for point in points]
         for (buffer, _), view in zip(buffers, views, strict=False):
             buffer.set_arg(0, view)

@@ -1,0 +1,138 @@
+"""What it costs to take code as it stands: scalar loops, and tracing again on every call."""
+
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+import lifter
+from suite import models
+from suite.counts import counting
+from suite.isolation import Result, megabytes
+from suite.session import Report, Session
+from suite.tables import (
+    TARGET_COLUMNS,
+    Row,
+    cost_row,
+    memory,
+    size_label,
+    table,
+    verdict,
+)
+from suite.timing import least, load_lifter, timed
+
+LINEAR_GROWTH = 15  # for ten times the size, with room for the caches
+FLAT_MEMORY = 1.05
+
+
+def measure(model: str, n: int) -> Result:
+    load_lifter(solvers=False)
+    plain = getattr(models, model)
+    points = list(np.random.default_rng(0).uniform(0.1, 0.2, (2, n)))
+    f: Any = lifter.lift("s")(plain) if "heating" in model else plain
+    derivative = getattr(f, "lifted_jacobian", None) or lifter.jacobian(f)
+
+    def set_up() -> Any:
+        system = lifter.freeze(f, points[0])
+        system.jacobian(system.expand(points[0]))
+        return system
+
+    seconds, system = timed(set_up)
+    z, out = [system.expand(x) for x in points], system.sparsity
+    result = {
+        "setup": seconds,
+        "plain": least(lambda k: plain(points[k])),
+        "warm": least(lambda k: system.jacobian(z[k], out=out)),
+        "new": least(lambda k: system.jacobian(z[k])),
+    }
+
+    parameters = (2.0 + 0.001 * k for k in count(1))
+
+    def changed(k: int) -> Any:
+        return derivative(points[k], next(parameters))
+
+    least(changed, calls=2)  # the first plan, and its kernel once that repays
+    with counting() as counts:
+        result["again"] = least(changed, calls=2)
+    lam = next(parameters)
+    vectorised = getattr(models, model.removesuffix("_loop"))
+    reference = lifter.freeze(
+        lifter.lift("s")(vectorised) if f is not plain else vectorised, points[0], (lam,)
+    )
+    expected = reference.jacobian(reference.expand(points[0]))
+    np.testing.assert_allclose(derivative(points[0], lam).data, expected.data, rtol=1e-9)
+    return result | {"rebuilt": counts["plans"] + counts["kernels"]}
+
+
+def switching(x: np.ndarray, lam: float) -> np.ndarray:
+    return models.bratu(x, lam) if x[0] > 0.5 else lam * np.sin(x) * np.roll(x, 1)
+
+
+def measure_memory(calls: int) -> Result:
+    """Every call has a new parameter and a random branch, and every twentieth a new size."""
+    load_lifter(solvers=False)
+    random, jacobian = np.random.default_rng(0), lifter.jacobian(switching)
+    readings = []
+    for n in 100 + random.permutation(calls // 20):
+        for _ in range(20):
+            jacobian(random.random(n), random.random())
+        readings.append(megabytes("VmRSS"))
+    return {"early": readings[len(readings) // 5], "late": readings[-1]}
+
+
+def _figure(result: Result, name: str) -> Result:
+    return result if "failed" in result else {"seconds": result[name]}
+
+
+def _loop_rows(model: str, n: int, loop: Result, smaller: Result, vectorised: Result) -> list[Row]:
+    what, plain = f"{model} as a loop, n = {size_label(n)}", _figure(loop, "plain")
+    setup, warm = _figure(loop, "setup"), _figure(loop, "warm")
+    return [
+        cost_row(f"{what}: warm, against vectorised", warm, _figure(vectorised, "warm"), 2),
+        cost_row("its set-up, against a plain call", setup, plain, 50),
+        cost_row(
+            f"its set-up, against n = {size_label(n // 10)}",
+            *(setup, _figure(smaller, "setup"), LINEAR_GROWTH),
+        ),
+        cost_row(
+            "a call with new x and λ, against a plain call", _figure(loop, "again"), plain, 20
+        ),
+    ]
+
+
+def _changed_row(model: str, n: int, result: Result) -> Row:
+    what = (
+        f"{model}, n = {size_label(n)}: new x and λ, less the `System`'s time, against a plain call"
+    )
+    extra = result if "failed" in result else {"seconds": result["again"] - result["new"]}
+    return cost_row(what, extra, _figure(result, "plain"), 5)
+
+
+def run(session: Session) -> Report:
+    n, calls = (10_000, 2000) if session.quick else (100_000, 10_000)
+    results = []
+
+    def measured(model: str, size: int) -> Result:
+        key = "tracing", model, "lifter", size_label(size)
+        results.append(session.measure(key, measure, model, size))
+        return results[-1]
+
+    rows = []
+    for model in ("heating", "bratu"):
+        vectorised = {size: measured(model, size) for size in (n, 10 * n)}
+        loop, smaller = (measured(f"{model}_loop", size) for size in (n, n // 10))
+        rows += _loop_rows(model, n, loop, smaller, vectorised[n])
+        rows += [_changed_row(model, size, result) for size, result in vectorised.items()]
+    if counts := [result["rebuilt"] for result in results if "rebuilt" in result]:
+        what = "plans and kernels built by the calls with new x and λ"
+        rows.append([what, str(sum(counts)), "", "", "0", verdict(not any(counts))])
+
+    used = session.measure(("tracing", "memory", "lifter"), measure_memory, calls)
+    what = f"memory after {calls:,} changing calls, against {calls // 5:,}"
+    if "failed" in used:
+        rows.append([what, used["failed"], "", "", "", verdict(False)])
+    else:
+        growth = used["late"] / used["early"]
+        figures = memory(used["late"]), memory(used["early"]), f"{growth:.2f}x"
+        rows.append([what, *figures, f"≤ {FLAT_MEMORY}x", verdict(growth <= FLAT_MEMORY)])
+    return Report(table(TARGET_COLUMNS, rows))
