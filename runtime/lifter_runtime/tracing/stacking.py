@@ -20,7 +20,7 @@ def stacked(x: Any, calls: Sequence[tuple[Any, ...]], sizes: list[int]) -> Any:
     parts = []
     for fields in calls:
         call = Call(*fields)
-        parts.append(_as_output(call.run(x.copy() if np.ndim(x) else x), call).ravel())
+        parts.append(np.ravel(_as_output(call.run(x.copy() if np.ndim(x) else x), call)))
     found = [part.size for part in parts]
     if not sizes:
         sizes.extend(found)
@@ -33,7 +33,7 @@ def stacked(x: Any, calls: Sequence[tuple[Any, ...]], sizes: list[int]) -> Any:
 
 
 def product(x: Any, matrix: Any) -> Any:
-    return matrix @ asarray(x).ravel()
+    return matrix @ np.ravel(asarray(x))
 
 
 def rate(
@@ -46,7 +46,7 @@ def rate(
     """dx/dt for an ODE. A complex state has its real and imaginary parts side by side in x."""
     y = x[0::2] + 1j * x[1::2] if is_complex else x
     result = rhs(t, y[:, np.newaxis] if vectorized else y)
-    slope = asarray(result).ravel()
+    slope = np.ravel(asarray(result))
     if slope.size != y.size:
         slope = np.broadcast_to(slope, y.shape)
     return np.stack([slope.real, slope.imag], axis=1) if is_complex else slope
