@@ -231,6 +231,17 @@ class Pair(NamedTuple):
     left: np.ndarray
     right: float
 
+    def wave(self, x):
+        return [math.sin(self.right * v) for v in x]
+
+
+class Options(dict):
+    __getattr__ = dict.get
+
+    @property
+    def root(self):
+        return math.sqrt(self["level"])
+
 
 PAIR, BAG = Pair(np.zeros(5), 2.0), types.SimpleNamespace(work=np.zeros(5))
 
@@ -248,6 +259,12 @@ def bags(x):
     BAG.work[:] = PAIR.left * PAIR.right
     BAG.extra = Pair(x, x[0])
     return vars(BAG)["work"] * BAG.extra.right
+
+
+@case
+def containers_with_methods(x, options=Options(level=1.0)):  # noqa: B008
+    options["level"] = x[0]
+    return [*PAIR.wave(x), *Pair(x, x[1]).wave(x), options.root * options.level]
 
 
 def logged(f):

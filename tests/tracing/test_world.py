@@ -57,6 +57,17 @@ def test_a_trace_leaves_what_a_plain_call_would(fail):
     assert sys.modules[__name__].np is np and x.tolist() == [1, 2, 3]
 
 
+def test_a_function_that_a_library_kept_still_works():
+    holder = types.SimpleNamespace()
+
+    def f(x):
+        holder.law = np.vectorize(lambda v: math.exp(GAIN * v))
+        return x * holder.law(np.zeros(2))
+
+    lifter.jacobian(f)([1, 2])
+    assert type(holder.law) is np.vectorize and holder.law([0, 1]).tolist() == [1, math.e]
+
+
 def test_results_follow_whatever_changed(monkeypatch):
     table, holder, power = np.ones(3), types.SimpleNamespace(shift=0.0), 2
 

@@ -110,7 +110,8 @@ def _chain_rule(operation: Operation, place: int, steep: bool) -> Callable[[Node
 
 
 def _sum(size: int, parts: list[Tangent], blocks: list[Block]) -> Tangent:
-    result = Tangent(size, steep=any(part.steep for part in parts)).add(blocks).tidied()
+    steep, folds = any(p.steep for p in parts), max((p.folds for p in parts), default=0)
+    result = Tangent(size, steep=steep, folds=folds).add(blocks).tidied()
     if parts:
         grew = result.entries > max(part.entries for part in parts) and size > 1
         result.spreads = max(part.spreads for part in parts) + grew

@@ -34,6 +34,7 @@ class Tangent:
     blocks: dict[tuple[Index, Index], Node] = field(default_factory=dict)
     steep: bool = False  # whether an entry can be infinite where the node is finite
     spreads: int = 0  # how many times in a row its elements came to read more columns
+    folds: int = 0  # how many times its colours were kept while its elements were halved
 
     def __iter__(self) -> Iterator[Block]:
         return ((rows, columns, value) for (rows, columns), value in self.blocks.items())
@@ -46,7 +47,7 @@ class Tangent:
         return self
 
     def like(self, size: int, blocks: Iterable[Block]) -> Tangent:
-        return Tangent(size, {}, self.steep, self.spreads).add(blocks)
+        return Tangent(size, {}, self.steep, self.spreads, self.folds).add(blocks)
 
     @property
     def entries(self) -> int:
@@ -76,7 +77,9 @@ class Tangent:
         """The tangent of `node[index]`."""
         if index.is_identity(self.size):
             return self
-        return self.like(index.size, self._taken(index))
+        taken = self.like(index.size, self._taken(index))
+        taken.folds += len(self.blocks) > 1 and 1.9 * index.size < self.size < 2.2 * index.size
+        return taken
 
     def _taken(self, index: Index) -> Iterator[Block]:
         for rows, group in self.by_rows().items():
@@ -114,7 +117,8 @@ class Tangent:
         tidy = self.aligned()
         small = [block for block in tidy if 16 * block[0].size <= self.size]
         large = _merge_colours([block for block in tidy if 16 * block[0].size > self.size])
-        if len(large) > MAX_BLOCKS:
+        # The colours of a reduction's tree double at each level, and would soon be too many anyway.
+        if len(large) > (MAX_BLOCKS if self.folds < 3 else MAX_SMALL_BLOCKS):
             return self.like(self.size, [_coalesce(large + small)])
         return self.like(
             self.size, large + ([_coalesce(small)] if len(small) > MAX_SMALL_BLOCKS else small)

@@ -19,9 +19,8 @@ from lifter_runtime.kernels.schedule import Loop, NumpyStep, Schedule
 # Elements moved, or ten times as many operations, from which a loop is worth sharing out.
 SHARED_WORK = 250_000
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
-_SHARE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _INTEGER, _INTEGER, _INTEGER)
+_SHARE = ctypes.CFUNCTYPE(_INTEGER, _POINTER, _POINTER, _POINTER, _INTEGER, _INTEGER, _INTEGER)
 _BATCH = ctypes.CFUNCTYPE(None, _POINTER)
-_Job = _INTEGER * 9  # its two counters are a cache line apart
 
 
 class _Workspace:
@@ -127,11 +126,7 @@ def _run_batch(batch: Callable[[int], None], workspace: _Workspace) -> None:
 
 
 def _run_shared(engine: Any, share: Any, loop: int, runs: int, workspace: _Workspace) -> None:
-    helpers, job = threads.helpers(), _Job()
-    arguments = loop, workspace.address, job, runs, runs // (12 * (len(helpers) + 1)) + 1
-    for queue in helpers:
-        queue.put((share, (*arguments, 0), engine))
-    share(*arguments, 1)
+    threads.run_shared(share, loop, runs, workspace.address, (engine, workspace))
 
 
 def _run_numpy(evaluate: Any, result: int, operands: list[int], workspace: _Workspace) -> None:

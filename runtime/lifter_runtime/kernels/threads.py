@@ -4,8 +4,10 @@ The caller starts on a loop at once, and helpers claim runs from a shared counte
 So it never waits for a thread that hasn't started, and a late one finds nothing left to do.
 """
 
+import ctypes
 import os
 import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from queue import SimpleQueue
@@ -14,16 +16,17 @@ from typing import Any
 MAX_THREADS = 8  # these loops are bound by memory long before they run out of cores
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
-# `job` is two counters: the next run to claim, and the runs that are finished.
+# `job` is two counters: the next run to claim, and the runs that are finished. Once none is left
+# to claim, `share` spins a while for the rest, and returns how many are finished.
 SHARE = """
-define void @share(ptr %loop, ptr %arrays, ptr %job, i64 %runs, i64 %chunk, i64 %waits) nounwind {
+define i64 @share(ptr %loop, ptr %arrays, ptr %job, i64 %runs, i64 %chunk, i64 %spins) nounwind {
 entry:
   %finished = getelementptr i64, ptr %job, i64 8
   br label %claim
 claim:
   %first = atomicrmw add ptr %job, i64 %chunk monotonic
   %any = icmp slt i64 %first, %runs
-  br i1 %any, label %work, label %leave
+  br i1 %any, label %work, label %wait
 work:
   %end = add i64 %first, %chunk
   %short = icmp slt i64 %runs, %end
@@ -32,19 +35,32 @@ work:
   %count = sub i64 %last, %first
   %before = atomicrmw add ptr %finished, i64 %count release
   br label %claim
-leave:
-  %must_wait = icmp ne i64 %waits, 0
-  br i1 %must_wait, label %wait, label %done
 wait:
+  %spin = phi i64 [0, %claim], [%next_spin, %wait]
+  %next_spin = add i64 %spin, 1
   %so_far = load atomic i64, ptr %finished acquire, align 8
   %all = icmp eq i64 %so_far, %runs
-  br i1 %all, label %done, label %wait
+  %tired = icmp sge i64 %spin, %spins
+  %stop = or i1 %all, %tired
+  br i1 %stop, label %done, label %wait
 done:
-  ret void
+  ret i64 %so_far
 }
 """
 
-_Task = tuple[Callable[..., None], tuple[Any, ...], Any]
+_Job = ctypes.c_int64 * 9  # its two counters are a cache line apart
+_SPINS = 500_000
+_Task = tuple[Callable[..., int], tuple[Any, ...], Any]
+
+
+def run_shared(share: Callable[..., int], loop: int, runs: int, arrays: int, alive: Any) -> None:
+    """Run a loop with the helpers. `alive` owns the code and the memory that they may touch."""
+    queues = helpers()
+    arguments = loop, arrays, _Job(), runs, runs // (12 * (len(queues) + 1)) + 1
+    for queue in queues:
+        queue.put((share, (*arguments, 0), alive))
+    while share(*arguments, _SPINS) < runs:
+        time.sleep(1e-5)  # a helper has lost its core, so let it have this one
 
 
 def thread_count() -> int:

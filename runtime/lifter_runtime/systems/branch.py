@@ -20,7 +20,8 @@ MAX_SWEEPS = 4
 class Branch:
     def __init__(self, plan: Plan, recorded: Trace, compile: bool | None) -> None:
         self.plan, self.numbers, self.compile = plan, recorded.numbers, compile
-        self.volatile = recorded.volatile
+        # A path that guards can't vouch for holds only at the point where it was traced.
+        self.only_at = np.concatenate(recorded.point) if recorded.volatile else None
         self.is_guarded = recorded.volatile or recorded.structure.guards.size > 0
         self._constants: dict[Program, list[Array]] = {}
 
@@ -62,10 +63,10 @@ class Branch:
 
     def holds(self, z: Array) -> bool:
         """Whether the function takes this path at z. Automatic lifts have no say in that."""
+        if self.only_at is not None:
+            return np.array_equal(self.only_at, z[: self.only_at.size])
         program = self.plan.mismatches
-        return not self.volatile and (
-            program is None or not self.run(program, self.with_carried(z))[0]
-        )
+        return program is None or not self.run(program, self.with_carried(z))[0]
 
     def _readable(self, z: Array) -> Array:
         return z if z.size >= self.plan.num_traced else self.with_carried(z)

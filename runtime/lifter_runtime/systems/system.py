@@ -121,7 +121,7 @@ class System:
 
     def _use(self, branch: Branch) -> Branch:
         with self._lock:
-            others = [b for b in self._branches if b is not branch and not b.volatile]
+            others = [b for b in self._branches if b is not branch and b.only_at is None]
             self._branches = [branch, *others[: MAX_BRANCHES - 1]]
             self._jacobians = self._jacobians.including(branch.plan.jacobian)
             self.num_colors = max(self.num_colors, branch.plan.num_colors)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.tracing import scalar
+from lifter_runtime.tracing.deferred import MAX_TOUCHES, deferred_assignment
 from lifter_runtime.tracing.dispatch import (
     ATOMS,
     NUMBERS,
@@ -25,7 +25,6 @@ from lifter_runtime.tracing.dispatch import (
     refuse_stale,
     scope,
 )
-from lifter_runtime.tracing.deferred import MAX_TOUCHES, deferred_assignment
 from lifter_runtime.tracing.operators import ArrayOperators
 from lifter_runtime.tracing.scalar import SCALARS, Scalar, refuse_escape
 from lifter_runtime.tracing.storage import LARGE, Storage

@@ -2,7 +2,6 @@
 
 import copy
 import operator
-import sys
 from collections.abc import Callable
 from functools import cache, partial
 from types import ModuleType
@@ -29,12 +28,6 @@ from lifter_runtime.tracing.dispatch import (
 from lifter_runtime.tracing.rules.python import REPLACEMENTS, SCALAR_FORMS
 from lifter_runtime.tracing.scalar import Scalar
 
-# Libraries that compute in compiled code, so that running their Python on stand-ins is no use.
-_FOREIGN = frozenset(
-    "numpy scipy math cmath lifter lifter_runtime pandas xarray polars matplotlib h5py sklearn "
-    "numba jax jaxlib torch tensorflow casadi sympy mpmath networkx tqdm IPython".split()
-)
-
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()
 OPERATORS = (
     *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
@@ -42,24 +35,6 @@ OPERATORS = (
     *[f"__{name}__" for name in "getitem setitem delitem iter next reversed contains".split()],
     *[f"__{name}__" for name in "len bool float int index hash enter exit repr str format".split()],
 )
-
-
-def package_of(module: Any) -> str:
-    return module.partition(".")[0] if isinstance(module, str) else ""
-
-
-def is_foreign(module: Any) -> bool:
-    return package_of(module) in _FOREIGN
-
-
-@cache
-def is_standard(module: str | None) -> bool:
-    """Whether a module is Python's own, and not a user's file with the same name."""
-    package = package_of(module)
-    if package not in sys.stdlib_module_names or package == "__main__":
-        return False
-    filename = getattr(sys.modules.get(package), "__file__", None)
-    return filename is None or filename.startswith(sys.base_prefix)
 
 
 class ForeignModule(StandIn):

@@ -7,22 +7,17 @@ of NumPy's, is patched. When the trace ends, its assignments are written back as
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import dis
-from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache, partial
 from types import (
     BuiltinFunctionType,
     CellType,
-    CodeType,
     FunctionType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 from weakref import WeakValueDictionary
@@ -33,7 +28,7 @@ from lifter_runtime import lifts
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.array import TracedArray
 from lifter_runtime.tracing.builtin_names import BUILTINS
-from lifter_runtime.tracing.dispatch import ATOMS, StandIn, real
+from lifter_runtime.tracing.dispatch import ATOMS, StandIn
 from lifter_runtime.tracing.foreign import (
     ClassStandIn,
     class_stand_in,
@@ -41,8 +36,6 @@ from lifter_runtime.tracing.foreign import (
     foreign_function,
     foreign_module,
     foreign_object,
-    is_foreign,
-    is_standard,
     real_type,
 )
 from lifter_runtime.tracing.marks import LiftedStandIn
@@ -57,6 +50,14 @@ from lifter_runtime.tracing.objects import (
     set_attribute,
     user_object,
 )
+from lifter_runtime.tracing.origins import (
+    is_foreign,
+    is_plain_python,
+    is_standard,
+    is_users,
+    summarise,
+)
+from lifter_runtime.tracing.restore import Restorer, cell_contents, replace_items
 from lifter_runtime.tracing.rules.python import REPLACEMENTS
 from lifter_runtime.tracing.storage import Storage, root_of, unit_of
 from lifter_runtime.tracing.tape import Tape
@@ -75,6 +76,7 @@ class Membrane:
         self._storages: WeakValueDictionary[int, Storage] = WeakValueDictionary()
         self._namespaces: dict[int, Shadow] = {}
         self._write_backs: list[Callable[[], None]] = []
+        self._restorer = Restorer(self._originals, self._namespaces)
 
     def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
         """`read(holder)`. Everything that could change between calls is read through here."""
@@ -102,7 +104,8 @@ class Membrane:
         if isinstance(value, tuple):
             items = [self.adopt(item) for item in value]
             same = all(a is b for a, b in zip(items, value, strict=True))
-            return value if same else tuple.__new__(kind, items)
+            traced = kind if kind is tuple or is_foreign(kind.__module__) else self.adopt(kind)
+            return value if same and traced is kind else tuple.__new__(traced, items)
         if isinstance(value, (list, deque, dict)):
             return self._adopt_container(value)
         if kind is FunctionType:
@@ -143,7 +146,7 @@ class Membrane:
             return self._adopt_class(value)
         if isinstance(value, np.ndarray):
             return self._adopt_objects(value) if value.dtype == object else value
-        if _is_plain_python(kind):
+        if is_plain_python(kind):
             return user_object(value, self._shadow(value, attributes_of, set_attribute))
         if is_standard(kind.__module__) and not hasattr(value, "cache_info"):
             return value
@@ -166,11 +169,34 @@ class Membrane:
     def _adopt_class(self, cls: type) -> Any:
         if cls in (float, complex) or (is_foreign(cls.__module__) and cls.__module__ != "builtins"):
             return cls if issubclass(cls, BaseException) else foreign_class(cls)
-        if is_standard(cls.__module__) or not _is_plain_python(cls):
+        if issubclass(cls, (tuple, list, dict)) and is_users(cls.__module__):
+            return self._with_rebound_methods(cls)
+        if is_standard(cls.__module__) or not is_plain_python(cls):
             return BUILTINS["type"] if cls is type else cls
         stand_in = class_stand_in(cls, partial(construct, cls), UserClass)
         type.__setattr__(stand_in, "_shadow", self._shadow(cls, _own_members, set_attribute))
         return stand_in
+
+    def _with_rebound_methods(self, cls: type) -> type:
+        """A subclass of the user's container class, such as a NamedTuple, with its methods."""
+        bases = [base for base in reversed(cls.__mro__) if is_users(base.__module__)]
+        methods = {
+            name: member
+            for base in bases
+            for name, member in vars(base).items()
+            if type(function := getattr(member, "fget", member)) is FunctionType
+            and is_users(function.__globals__.get("__name__"))
+        }
+        if not methods or "_stands_for" in vars(cls):
+            return cls
+        subclass = type(cls.__name__, (cls,), {"__slots__": (), "_stands_for": cls})
+        self._remember(cls, subclass)
+        for name, member in methods.items():
+            if isinstance(member, property):
+                setattr(subclass, name, property(*self.adopt((member.fget, member.fset))))
+            else:
+                setattr(subclass, name, self.adopt(member))
+        return subclass
 
     def _adopt_function(self, function: FunctionType) -> Any:
         module = function.__globals__.get("__name__")
@@ -215,13 +241,13 @@ class Membrane:
         return self.adopt(generic.dispatch(real_type(first)))(first, *args, **kwargs)
 
     def _fill_cell(self, cell: CellType, twin: CellType) -> None:
-        held = self.contents(cell, _cell_contents)
+        held = self.contents(cell, cell_contents)
         if held is not MISSING:
             held = twin.cell_contents = self.adopt(held)
 
         def write_back() -> None:
-            if (now := _cell_contents(twin)) is not held and now is not MISSING:
-                cell.cell_contents = self.restore(now)
+            if (now := cell_contents(twin)) is not held and now is not MISSING:
+                cell.cell_contents = self._restorer.restore(now)
 
         self._write_backs.append(write_back)
 
@@ -235,92 +261,45 @@ class Membrane:
 
     def _shadow(self, holder: Any, read: Callable[[Any], Any], write: Any) -> Shadow:
         shadow = Shadow(self.contents(holder, read), partial(write, holder))
-        self._write_backs.append(partial(shadow.write_back, self.restore))
+        self._write_backs.append(partial(shadow.write_back, self._restorer.restore))
         return shadow
 
     def _adopt_container(self, container: Any) -> Any:
-        twin = self._remember(container, copy.copy(self.contents(container, _itself)))
-        _replace_items(twin, self.adopt)
-        if getattr(container, "__dict__", None):
-            twin.__dict__ = twin if vars(container) is container else self.adopt(vars(container))
+        source = self.contents(container, _itself)
+        twin = self._remember(
+            container, source.copy() if type(source) in (list, dict) else copy.copy(source)
+        )
+        replace_items(twin, self.adopt)
+        if type(twin) not in (list, dict) and getattr(container, "__dict__", None):
+            attributes = twin if vars(container) is container else self.adopt(vars(container))
+            object.__setattr__(twin, "__dict__", attributes)
+        if type(twin) not in (list, dict) and is_users(type(twin).__module__):
+            object.__setattr__(twin, "__class__", self.adopt(type(twin)))
         before = dict(twin) if isinstance(twin, dict) else list(twin)
-        self._write_backs.append(partial(self._write_container, container, twin, before))
+        self._write_backs.append(partial(self._restorer.write_container, container, twin, before))
         return twin
 
     def _adopt_objects(self, array: np.ndarray[Any, Any]) -> Any:
         twin = self.contents(array, _itself).copy()
-        _replace_items(twin.reshape(-1), self.adopt)
+        replace_items(twin.reshape(-1), self.adopt)
 
         def write_back() -> None:
-            _replace_items(twin.reshape(-1), self.restore)
+            replace_items(twin.reshape(-1), self._restorer.restore)
             array[...] = twin
 
         self._write_backs.append(write_back)
         return twin
-
-    def _write_container(self, container: Any, twin: Any, before: Any) -> None:
-        if isinstance(twin, dict):
-            for key, item in twin.items():
-                if before.get(key, MISSING) is not item:
-                    container[key] = self.restore(item)
-            for key in before.keys() - twin.keys():
-                container.pop(key, None)
-            return
-        items = list(twin)
-        kept = len(items) >= len(before) and list(map(id, before)) == list(
-            map(id, items[: len(before)])
-        )
-        if not kept:
-            container.clear()
-        container.extend(map(self.restore, items[len(before) :] if kept else items))
-
-    def restore(self, value: Any) -> Any:
-        """What a plain call would have stored in place of this value."""
-        if type(value) in ATOMS:
-            return value
-        if id(value) in self._originals:
-            return self._originals[id(value)]
-        if issubclass(type(value), (StandIn, ClassStandIn)):
-            return real(value)
-        if isinstance(value, tuple):
-            return tuple.__new__(type(value), map(self.restore, value))
-        if type(value) is MethodType:
-            return MethodType(self.restore(value.__func__), self.restore(value.__self__))
-        # What remains was made during the trace, so it can be mended in place.
-        self._remember(value, value)
-        if isinstance(value, (list, deque, dict)):
-            _replace_items(value, self.restore)
-        elif isinstance(value, np.ndarray) and value.dtype == object:
-            _replace_items(value.reshape(-1), self.restore)
-        elif type(value) is FunctionType and value.__globals__.get("__builtins__") is BUILTINS:
-            return self._restore_function(value)
-        elif _is_plain_python(type(value)):
-            for name, attribute in attributes_of(value).items():
-                set_attribute(value, name, self.restore(attribute))
-        return real(value)
-
-    def _restore_function(self, function: FunctionType) -> FunctionType:
-        """A function that was defined during the trace, on the real globals."""
-        shadows = self._namespaces.values()
-        namespace = next(s.source for s in shadows if s.values is function.__globals__)
-        cells = [self._originals.get(id(cell), cell) for cell in function.__closure__ or ()]
-        restored = FunctionType(function.__code__, namespace, None, None, tuple(cells))  # type: ignore[arg-type]
-        self._originals[id(function)] = restored
-        restored.__defaults__ = self.restore(function.__defaults__)
-        restored.__kwdefaults__ = self.restore(function.__kwdefaults__)
-        for cell, own in zip(cells, function.__closure__ or (), strict=True):
-            if cell is own and _cell_contents(cell) is not MISSING:
-                cell.cell_contents = self.restore(cell.cell_contents)
-        return restored
 
     def close(self, keep_changes: bool = True) -> None:
         """Leave the user's world as a plain call would have."""
         if keep_changes:
             for write_back in self._write_backs:
                 write_back()
-        # The rebound functions and their globals form cycles that would pin every array.
+        # The rebound functions and their globals form cycles that would pin every array. A
+        # library may have kept one of them, which goes on working with the real values.
         for shadow in self._namespaces.values():
-            shadow.values.clear()
+            for name in shadow.as_read:
+                shadow.values[name] = shadow.source.get(name)
             shadow.as_read.clear()
         for collection in (self._write_backs, self._adopted, self._originals, self._namespaces):
             collection.clear()
@@ -334,12 +313,6 @@ def _own_members(cls: type) -> dict[str, Any]:
     return {k: v for k, v in vars(cls).items() if not k.startswith(("__dataclass", "__annot"))}
 
 
-def _cell_contents(cell: CellType) -> Any:
-    with contextlib.suppress(ValueError):
-        return cell.cell_contents
-    return MISSING
-
-
 def _set_item(namespace: dict[str, Any], name: str, value: Any) -> None:
     if value is MISSING:
         namespace.pop(name, None)
@@ -347,42 +320,5 @@ def _set_item(namespace: dict[str, Any], name: str, value: Any) -> None:
         namespace[name] = value
 
 
-def _replace_items(container: Any, replace: Callable[[Any], Any]) -> None:
-    is_dict = isinstance(container, dict)
-    if not set(map(type, container.values() if is_dict else container)) <= ATOMS:
-        items: Iterable[Any] = container.items() if is_dict else enumerate(container)
-        for key, item in list(items):
-            container[key] = replace(item)
-
-
 def _is_bound(method: Any) -> bool:
     return not isinstance(method.__self__, (ModuleType, type(None), type))
-
-
-@lru_cache(maxsize=1024)
-def _is_plain_python(cls: type) -> bool:
-    """Whether a class is the user's, and its objects are no more than their attributes."""
-    if cls in (SimpleNamespace, Namespace):
-        return True
-    if is_foreign(cls.__module__) or is_standard(cls.__module__) or issubclass(cls, Enum):
-        return False
-    return all(
-        base is SimpleNamespace or isinstance(vars(base).get("__new__"), (staticmethod, type(None)))
-        for base in cls.__mro__[:-1]
-    )
-
-
-@lru_cache(maxsize=1024)
-def summarise(code: CodeType) -> tuple[frozenset[str], bool]:
-    """The global names that code may read, and whether it has an `except` clause."""
-    names, catches = set(code.co_names), False
-    if code.co_exceptiontable:
-        opnames = [instruction.opname for instruction in dis.get_instructions(code)]
-        following = {b for a, b in zip(opnames, opnames[1:], strict=False) if a == "PUSH_EXC_INFO"}
-        catches = "CHECK_EXC_MATCH" in opnames or "POP_TOP" in following
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            inner_names, inner_catches = summarise(constant)
-            names |= inner_names
-            catches |= inner_catches
-    return frozenset(names), catches
