@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.patterns import column_counts, ones_like
 
-_ALWAYS_SHORT = 24
+ALWAYS_SHORT = 24
 _GROWTH_ROUNDS = 3
 
 
@@ -45,7 +45,7 @@ def find_border(pattern: csr_array) -> Border:
 
 def _long(counts: np.ndarray) -> np.ndarray:
     typical = counts.mean()
-    return counts > max(_ALWAYS_SHORT, min(6 * typical, counts.size / 4), counts.size**0.5 / 4)
+    return counts > max(ALWAYS_SHORT, min(6 * typical, counts.size / 4), counts.size**0.5 / 4)
 
 
 def selector(mask: np.ndarray) -> np.ndarray | slice:

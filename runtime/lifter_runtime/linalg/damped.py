@@ -1,5 +1,8 @@
 """Damped least squares with J = A - B D⁻¹ C, as one sparse system in the parts of J."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -18,9 +21,16 @@ class DampedLeastSquares:
         [  0   0   C   D ] [q]   [ 0]      q: the step in the lifted unknowns
 
     This has a full diagonal, and unlike JᵀJ it is sparse and doesn't square J's condition number.
+    `analyse` makes its solver, which is used as a `BorderedSolver` is.
     """
 
-    def __init__(self, pattern: csr_array, rows: int, columns: int) -> None:
+    def __init__(
+        self,
+        pattern: csr_array,
+        rows: int,
+        columns: int,
+        analyse: Callable[[csr_array], Any] = BorderedSolver,
+    ) -> None:
         height, width = pattern.shape
         self._rows, self._columns, self._size = rows, columns, height + width
         self._step = slice(height, height + columns)
@@ -33,7 +43,7 @@ class DampedLeastSquares:
         sources = np.r_[entries, entries, pattern.nnz + (diagonal >= rows)]
         places = np.r_[forward, backward, diagonal], np.r_[j + height, i, diagonal]
         whole = compact_indices(csr_array((sources, places), shape=(self._size,) * 2))
-        self._sources, self._solver = whole.data, BorderedSolver(whole)
+        self._sources, self._solver = whole.data, analyse(whole)
 
     def step(self, matrix: csr_array, F: np.ndarray, scales: np.ndarray, mu: float) -> np.ndarray:
         """The step in all the unknowns, (p, q). May raise `SingularMatrix` if μ is tiny."""

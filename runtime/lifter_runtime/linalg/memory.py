@@ -10,6 +10,10 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 _ASSUMED_BYTES = 64 * 10**9  # where the system can't be asked
 
 
+class FactorsTooLarge(MemoryError):
+    """A factorisation does not fit in memory."""
+
+
 @cache
 def machine_bytes() -> int:
     """The physical memory, or the container's share of it."""

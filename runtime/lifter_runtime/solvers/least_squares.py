@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from lifter_runtime.solvers.linear import DirectSolver
 from lifter_runtime.solvers.marquardt import Marquardt
 from lifter_runtime.solvers.points import Linearization, Problem, largest, norm
 from lifter_runtime.solvers.progress import Outcome, Progress, Status, checked_tolerance
@@ -48,7 +49,7 @@ def least_squares(
 
 
 def _minimize(problem: Problem, progress: Progress, tol: float) -> Outcome:
-    marquardt = Marquardt(problem, tol)
+    marquardt = Marquardt(problem, tol, DirectSolver())
     while progress.point.norm:
         local = problem.linearize(progress.point)
         if local.fault:

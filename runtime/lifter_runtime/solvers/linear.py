@@ -1,14 +1,17 @@
 """The replaceable linear solver of the Newton loop, and the cache of structural analyses."""
 
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from threading import Lock
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.optimize import OptimizeResult
 
 from lifter_runtime.linalg.bordered import BorderedSolver
-from lifter_runtime.solvers.points import Linearization
+from lifter_runtime.linalg.damped import DampedLeastSquares
+from lifter_runtime.solvers.points import Linearization, Point
 
 Analysis = TypeVar("Analysis")
 
@@ -25,26 +28,66 @@ def analysis_for(structure: Any, key: Hashable, analyse: Callable[[], Analysis])
     return known[key]
 
 
+class NotConverged(np.linalg.LinAlgError):
+    """An iterative method gave up, which says nothing about the matrix."""
+
+
 class Factors(Protocol):
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Solve with the lifted Jacobian, or raise `numpy.linalg.LinAlgError` with the cause."""
 
 
 class LinearSolver(Protocol):
-    """One is made for each call of `solve`."""
+    """One is made for each call of `solve`, in each process that takes part."""
 
     prints: bool  # whether this process is the one that writes progress
 
+    def begin(self, start: Point) -> None:
+        """Called once, before any other method."""
+
     def factor(self, local: Linearization) -> Factors:
         """Prepare to solve with `local.matrix`, or raise `numpy.linalg.LinAlgError`."""
+
+    def damped(self, local: Linearization) -> DampedLeastSquares:
+        """What solves for Levenberg-Marquardt steps with `local.matrix`."""
+
+    def anywhere(self, happened: bool) -> bool:
+        """Whether it happened in any process."""
+
+    def finish(self, result: OptimizeResult) -> OptimizeResult:
+        """The result that every process returns."""
 
 
 class DirectSolver:
     prints = True
 
+    def begin(self, start: Point) -> None:
+        pass
+
     def factor(self, local: Linearization) -> Factors:
         solver = analysis_for(local.structure, "square", lambda: BorderedSolver(local.matrix))
         return solver.factor(local.matrix.data)
 
+    def damped(self, local: Linearization) -> DampedLeastSquares:
+        sizes = local.rows, local.columns
+        return analysis_for(
+            local.structure, "damped", lambda: DampedLeastSquares(local.matrix, *sizes)
+        )
 
-LINEAR_SOLVERS: dict[str, Callable[[], LinearSolver]] = {"direct": DirectSolver}
+    def anywhere(self, happened: bool) -> bool:
+        return happened
+
+    def finish(self, result: OptimizeResult) -> OptimizeResult:
+        return result
+
+
+def _petsc() -> AbstractContextManager[LinearSolver]:
+    from lifter_runtime.solvers.petsc.solver import PetscSolver
+
+    return PetscSolver()
+
+
+LINEAR_SOLVERS: dict[str, Callable[[], AbstractContextManager[LinearSolver]]] = {
+    "direct": lambda: nullcontext(DirectSolver()),
+    "petsc": _petsc,
+}

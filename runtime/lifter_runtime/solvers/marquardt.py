@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifter_runtime.linalg.bordered import SingularMatrix
-from lifter_runtime.linalg.damped import DampedLeastSquares
-from lifter_runtime.solvers.linear import analysis_for
+from lifter_runtime.solvers.linear import LinearSolver
 from lifter_runtime.solvers.points import EPSILON, Linearization, Point, Problem, largest, norm
 
 # The damping μ is relative to JᵀJ with its diagonal scaled to one.
@@ -24,8 +23,8 @@ class _Proposal(NamedTuple):
 class Marquardt:
     """Keeps the damping from one step to the next."""
 
-    def __init__(self, problem: Problem, tol: float) -> None:
-        self._problem, self._tol = problem, max(tol, EPSILON)
+    def __init__(self, problem: Problem, tol: float, linear: LinearSolver) -> None:
+        self._problem, self._tol, self._linear = problem, max(tol, EPSILON), linear
         self._mu, self._last_length = _FIRST, np.inf
         self.scales = np.ones(problem.start.x.size)
         self.last_step: np.ndarray | None = None  # the one that was too small to be worth taking
@@ -70,9 +69,7 @@ class Marquardt:
 
     def _propose(self, local: Linearization) -> _Proposal | None:
         matrix, rows, columns, size = local.matrix, local.rows, local.columns, local.point.norm
-        solver = analysis_for(
-            local.structure, "damped", lambda: DampedLeastSquares(matrix, rows, columns)
-        )
+        solver = self._linear.damped(local)
         try:
             step = solver.step(matrix, local.point.F / size, self.scales, self._mu)
         except SingularMatrix:

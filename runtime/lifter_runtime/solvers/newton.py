@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from lifter_runtime.linalg.memory import FactorsTooLarge
 from lifter_runtime.solvers.damping import backtrack, backtrack_lifted
-from lifter_runtime.solvers.linear import LINEAR_SOLVERS, Factors, LinearSolver
+from lifter_runtime.solvers.linear import LINEAR_SOLVERS, Factors, LinearSolver, NotConverged
 from lifter_runtime.solvers.marquardt import Marquardt
 from lifter_runtime.solvers.points import EPSILON, Linearization, Problem, largest
 from lifter_runtime.solvers.progress import Outcome, Progress, Status, checked_tolerance
@@ -51,7 +52,7 @@ def solve(
         callback: called after each step, as `callback(x)`, `callback(x, fun)` or
             `callback(intermediate_result)`. It may raise StopIteration.
         verbose: print a line for each step.
-        linear_solver: what solves for the steps.
+        linear_solver: "direct", or "petsc" for multigrid in one process or under mpiexec.
         auto: also lift whatever else makes the Jacobian dense.
         kwargs: keyword arguments for f.
         wrt: the name or position of the parameter that holds x.
@@ -62,11 +63,12 @@ def solve(
 
     Raises:
         ValueError: if the system is not square, or F is not finite at x0.
+        MemoryError: if the Jacobian's factors would not fit.
     """
-    _require_choice("method", method, ("newton", "lifted"))
     _require_choice("linear_solver", linear_solver, LINEAR_SOLVERS)
-    tol, linear = checked_tolerance(tol), LINEAR_SOLVERS[linear_solver]()
-    with np.errstate(all="ignore"):
+    with LINEAR_SOLVERS[linear_solver]() as linear, np.errstate(all="ignore"):
+        _require_choice("method", method, ("newton", "lifted"))
+        tol = checked_tolerance(tol)
         problem = Problem(lambda x: freeze(f, x, args, auto, kwargs=kwargs, wrt=wrt), x0)
         unknowns, equations = problem.start.x.size, problem.start.F.size
         if equations != unknowns:
@@ -75,8 +77,12 @@ def solve(
                 f"solve needs a square system, but f gives {equations} equations "
                 f"for {unknowns} unknowns{advice}"
             )
-        progress = Progress(problem.start, maxiter, callback, verbose and linear.prints)
-        return progress.result(_Newton(problem, progress, linear, tol, method == "lifted").run())
+        progress = Progress(
+            problem.start, maxiter, callback, verbose and linear.prints, linear.anywhere
+        )
+        linear.begin(problem.start)
+        outcome = _Newton(problem, progress, linear, tol, method == "lifted").run()
+        return linear.finish(progress.result(outcome))
 
 
 def _require_choice(option: str, value: str, choices: Collection[str]) -> None:
@@ -90,7 +96,7 @@ class _Newton:
     ) -> None:
         self._problem, self._progress, self._linear, self._tol = problem, progress, linear, tol
         self._lifted = lifted
-        self._test, self._marquardt = RootTest(problem, tol), Marquardt(problem, EPSILON)
+        self._test, self._marquardt = RootTest(problem, tol), Marquardt(problem, EPSILON, linear)
         self._last_consistent = problem.start
         self._last_step: np.ndarray | None = None
         self._last_x: np.ndarray | None = None
@@ -114,6 +120,8 @@ class _Newton:
         try:
             factors = self._linear.factor(local)
             step = factors.solve(-point.G)
+        except NotConverged as error:
+            return self._give_up(local, None, f"The Newton step can't be computed: {error}.")
         except np.linalg.LinAlgError as error:
             return self._progress.interruption() or self._fall_back(local, None, str(error))
         size = self._test.step_size(point.x, step)
@@ -181,7 +189,14 @@ class _Newton:
             return None
         if step is not None and self._is_root(local, step, Stage.STAGNANT):
             return _ROUNDED_ROOT
-        if found := self._marquardt.step(local):
+        try:
+            found = self._marquardt.step(local)
+        except (FactorsTooLarge, NotConverged) as error:
+            cause = "doesn't reduce |F|" if failure is None else f"can't be computed ({failure})"
+            limit = "its factors don't fit in memory" if isinstance(error, MemoryError) else error
+            message = f"The Newton step {cause}, and there is no Levenberg-Marquardt step: {limit}."
+            return self._give_up(local, step, f"{message} Try a start nearer to a root.")
+        if found:
             self._progress.advance(found, "Levenberg-Marquardt")
             return None
         if self._is_root(local, step, Stage.STALLED):
@@ -193,6 +208,11 @@ class _Newton:
             return Outcome(Status.SINGULAR, message)
         message = f"The iteration stalled: {ending}. The Jacobian is nearly singular here"
         return Outcome(Status.STALLED, f"{message}, or F is not smooth. {advice}")
+
+    def _give_up(self, local: Linearization, step: np.ndarray | None, message: str) -> Outcome:
+        if step is not None and self._is_root(local, step, Stage.STALLED):
+            return _ROUNDED_ROOT
+        return Outcome(Status.LINEAR_SOLVER, message)
 
     def _is_root(self, local: Linearization, step: np.ndarray | None, stage: Stage) -> bool:
         """Judge the current x, by F(x) even if u is not consistent with it."""

@@ -21,6 +21,7 @@ class Status(IntEnum):
     SINGULAR = 3
     NOT_FINITE = 4
     STOPPED = 5
+    LINEAR_SOLVER = 6
 
 
 class Outcome(NamedTuple):
@@ -46,16 +47,21 @@ def checked_tolerance(tol: float | None) -> float:
 
 
 class Progress:
-    """Holds the current point."""
+    """Holds the current point. `anywhere` tells whether any process wants to stop."""
 
     def __init__(
-        self, start: Point, maxiter: int, callback: Callable[..., Any] | None, verbose: bool
+        self,
+        start: Point,
+        maxiter: int,
+        callback: Callable[..., Any] | None,
+        verbose: bool,
+        anywhere: Callable[[bool], bool] = bool,
     ) -> None:
         if not (isinstance(maxiter, Integral) or float(maxiter).is_integer()) or maxiter < 0:
             raise ValueError(f"maxiter must be a whole number from 0 up, but is {maxiter!r}")
         self.point, self.steps, self._maxiter, self._verbose = start, 0, maxiter, verbose
         self._notify = None if callback is None else self._adapt(callback)
-        self._stopped = False
+        self._stopped, self._anywhere = False, anywhere
 
     def advance(self, point: Point, kind: str) -> None:
         """Count a step to `point`. `kind` says how it was found."""
@@ -69,6 +75,7 @@ class Progress:
                 self._notify()
             except StopIteration:
                 self._stopped = True
+        self._stopped = self._anywhere(self._stopped)
 
     def interruption(self) -> Outcome | None:
         """Why no further step may be taken, if that is so."""

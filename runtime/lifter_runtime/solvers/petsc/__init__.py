@@ -1,0 +1,1 @@
+"""Newton's linear solves on PETSc. Only `library` imports petsc4py."""
