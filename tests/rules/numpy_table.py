@@ -217,7 +217,8 @@ np.apply_along_axis(lambda a: a @ a, 0, A), np.apply_along_axis(np.outer, 1, T, 
 LINEAR_ALGEBRA = """
 np.linalg.solve(C, u), np.linalg.solve(C, A), np.linalg.solve(S, u), np.linalg.solve(S, C), np.linalg.solve(B, B.mT), np.linalg.solve(B, [1, 2])
 np.linalg.solve(L[1:5, 1:5], A.T)
-np.linalg.solve(np.stack([L, L.T])[:, 1:5, 1:5], v), np.linalg.solve(L[1:5, 1:5] + np.diag(z), z)
+np.linalg.solve(np.stack([L, L.T])[:, 1:5, 1:5], v)
+np.linalg.solve(np.diag(z + 2) + np.eye(4, k=-1), c)
 np.linalg.solve(np.diag(x[:5] + 3) + np.eye(5, k=1) - np.diag(v, -1), x[7:])
 np.linalg.inv(S), np.linalg.inv(B), np.linalg.inv([[s]]), np.linalg.inv(L[1:5, 1:5]), np.linalg.inv([[z[0], 3], [3, s]])
 np.linalg.det(S), np.linalg.det(B), np.linalg.det(L[:4, :4]), np.linalg.det([[s, 1], [t, 0]]), np.linalg.slogdet(B), np.linalg.slogdet(-S)

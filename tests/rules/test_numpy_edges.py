@@ -168,6 +168,8 @@ class Cached:
         (Cached(np.array_equal), 2),
         (Cached(np.array_equiv), 2),
         (Cached(np.allclose), 2),
+        (Cached(lambda a, b: (a == b).all()), 2),
+        (Cached(lambda a, b: not any(b != a)), 2),
         (Cached(np.array_equal, lambda x: 2 * x), 8),
     ],
 )

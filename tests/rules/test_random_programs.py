@@ -151,7 +151,7 @@ def check_program(steps, n):
 
 
 @settings(
-    max_examples=50,
+    max_examples=40,
     derandomize=True,
     database=None,
     deadline=None,

@@ -6,13 +6,14 @@ test that holds at this point alone is answered with False.
 """
 
 from bisect import bisect_right
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Input, Scan, Stepwise
+from lifter_runtime.graph.kinds import Input, Parameter, Scan, Stepwise
 from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import RULES, call, refuse, rule
 from lifter_runtime.tracing.rules.operands import inexact, spread
@@ -74,6 +75,23 @@ def _array_equiv(a1: Any, a2: Any) -> Any:
     except ValueError:
         return False
     return _array_equal(spread(a, shape), spread(b, shape))
+
+
+def is_cache_hit(ufunc: np.ufunc, mask: TracedArray) -> bool:
+    """Whether this is `all(x == stored)` that holds, or `any(x != stored)` that fails."""
+    wanted = ufunc is np.logical_and
+    if not mask.first_address or not (mask.values == wanted).all():
+        return False
+    steps = mask.tape.instructions
+
+    def step_at(address: int) -> Any:
+        return steps[bisect_right(steps, address, key=attrgetter("start")) - 1]
+
+    test = step_at(mask.first_address)
+    if test.kind is not ops.OPERATIONS[np.equal if wanted else np.not_equal]:
+        return False
+    kinds = {type(step_at(i.bounds[0]).kind) for i in test.operands if not i.is_uniform}
+    return kinds == {Input, Parameter}
 
 
 def _refuse_cache(name: str) -> None:

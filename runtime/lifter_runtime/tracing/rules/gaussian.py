@@ -13,8 +13,8 @@ from lifter_runtime.tracing.rules.operands import concatenated, nonzeros, spread
 
 # Up to this order, cofactors are the quickest way.
 MAX_COFACTOR_ORDER = 3
-# The most entries that elimination may update in one matrix: a full one of order 200.
-MAX_UPDATES = 200**3 // 3
+# The most entries that elimination may update in one matrix: a full one of order 120.
+MAX_UPDATES = 120**3 // 3
 
 
 class Cofactors:
@@ -89,11 +89,12 @@ def _present(a: TracedArray) -> Array:
     return np.asarray(nonzeros(a).any(axis=tuple(range(a.ndim - 2))))
 
 
-def require_moderate(a: TracedArray) -> None:
+def require_moderate(a: TracedArray, sides: int = 0) -> None:
     """Refuse at once a matrix whose elimination would record too much, judging by its band."""
     rows, columns = np.nonzero(_present(a))
     n, below, above = a.shape[-1], (rows - columns).max(initial=0), (columns - rows).max(initial=0)
-    if min(n**3 // 3, n * below * (below + above)) > MAX_UPDATES:
+    for_each_side = min(n * n, n * (2 * below + above))
+    if min(n**3 // 3, n * below * (below + above)) + sides * for_each_side > MAX_UPDATES:
         refuse(
             f"a dense {n} x {n} matrix that depends on x is too large to factor in a trace",
             "Make the solution y an unknown, and return A @ y - b among the equations",
@@ -165,7 +166,7 @@ def eliminate(a: TracedArray, steps: int, may_be_singular: bool = False) -> None
 
 def solve(a: TracedArray, b: TracedArray) -> TracedArray:
     """The solutions for matrices `b`, by elimination with partial pivoting."""
-    require_moderate(a)
+    require_moderate(a, b.shape[-1])
     n, batch = a.shape[-1], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     both = concatenated([spread(part, batch + part.shape[-2:]) for part in (a, b)], -1)
     both = with_rows(both, pivot_order(a, complete=False)[..., 0, :])

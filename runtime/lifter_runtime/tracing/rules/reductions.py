@@ -12,6 +12,7 @@ from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import RULES, adopt, call, real, store
 from lifter_runtime.tracing.primitives import move, scan, total
 from lifter_runtime.tracing.rules.complex_numbers import by_parts
+from lifter_runtime.tracing.rules.equality import is_cache_hit
 from lifter_runtime.tracing.rules.operands import (
     as_array,
     axes_of,
@@ -83,6 +84,8 @@ def reduce(
     elif array.size == 0:
         start = {} if initial is None else {"initial": _neutral(ufunc, array.dtype)}
         result = adopt(ufunc.reduce(array.values, axes, **start))
+    elif ufunc in _LOGICAL[:2] and len(axes) == array.ndim and is_cache_hit(ufunc, array):
+        result = np.bool_(ufunc is np.logical_or)
     elif ufunc in _LOGICAL:
         count = summed(~array if ufunc is np.logical_and else array, axes)
         result = (count % 2 if ufunc is np.logical_xor else count) != 0
