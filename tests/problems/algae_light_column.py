@@ -1,5 +1,8 @@
 """Backward-Euler step for sinking algae that shade each other (Beer-Lambert) in a water column.
-Idioms: np.cumsum (vector lift), attribute-bag parameters, np.zeros(n + 1) flux array, calls an rhs(t, y)-style function."""
+
+Idioms: np.cumsum (vector lift), attribute-bag parameters, np.zeros(n + 1) flux array, calls an
+rhs(t, y)-style function.
+"""
 
 import numpy as np
 

@@ -1,5 +1,9 @@
-"""Steady mass-conserving Allen-Cahn front with no-flux ends; the local block is nearly singular (the front can slide).
-Idioms: scipy.ndimage.laplace, np.mean and .mean(), a small module-level function, np.asarray(x, dtype=float)."""
+"""Steady mass-conserving Allen-Cahn front with no-flux ends; the local block is nearly singular
+(the front can slide).
+
+Idioms: scipy.ndimage.laplace, np.mean and .mean(), a small module-level function, np.asarray(x,
+dtype=float).
+"""
 
 import numpy as np
 from scipy import ndimage

@@ -1,5 +1,8 @@
-"""The almost-linear test system: x_i + sum(x) = n + 1 for i < n and prod(x) = 1; the last row has no local part.
-Idioms: builtin sum, np.prod, np.empty with element assignment in a loop."""
+"""The almost-linear test system: x_i + sum(x) = n + 1 for i < n and prod(x) = 1; the last row has
+no local part.
+
+Idioms: builtin sum, np.prod, np.empty with element assignment in a loop.
+"""
 
 import numpy as np
 

@@ -1,5 +1,7 @@
 """Solid-fuel ignition, lap(u) + lam*exp(u) = 0 on the unit square with u = 0 on the edge.
-Idioms: flat unknown reshaped into a zero-bordered np.zeros grid, five-point slices, .flatten()."""
+
+Idioms: flat unknown reshaped into a zero-bordered np.zeros grid, five-point slices, .flatten().
+"""
 
 import numpy as np
 

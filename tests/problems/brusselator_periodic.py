@@ -1,5 +1,8 @@
 """Backward-Euler step of the two-species Brusselator on a periodic square.
-Idioms: np.roll Laplacian, np.split and reshape, parameter tuple unpacking, ravel and np.concatenate."""
+
+Idioms: np.roll Laplacian, np.split and reshape, parameter tuple unpacking, ravel and
+np.concatenate.
+"""
 
 import numpy as np
 

@@ -1,5 +1,9 @@
-"""Reprojection errors of 3-D points seen by pinhole cameras with rotation vectors (more rows than unknowns).
-Idioms: slicing and reshape of one parameter vector, index gathers, np.cross, np.linalg.norm(axis=1), /= on a view, ravel."""
+"""Reprojection errors of 3-D points seen by pinhole cameras with rotation vectors (more rows than
+unknowns).
+
+Idioms: slicing and reshape of one parameter vector, index gathers, np.cross,
+np.linalg.norm(axis=1), /= on a view, ravel.
+"""
 
 import numpy as np
 

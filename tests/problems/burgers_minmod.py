@@ -1,5 +1,8 @@
-"""Implicit step of periodic Burgers flow with minmod slopes and upwinding by the sign of the face speed.
-Idioms: nested np.where, np.sign, np.minimum, builtin abs on arrays, np.r_ ghost cells, np.diff."""
+"""Implicit step of periodic Burgers flow with minmod slopes and upwinding by the sign of the face
+speed.
+
+Idioms: nested np.where, np.sign, np.minimum, builtin abs on arrays, np.r_ ghost cells, np.diff.
+"""
 
 import numpy as np
 

@@ -1,7 +1,11 @@
 """Diffusion and a 1.5-order exothermic reaction in a spherical pellet, coursework style.
-Idioms: module-level constants, np.zeros(N) filled in a loop, if/elif on the index, math.exp, math.sqrt, builtin max, float(...)."""
+
+Idioms: module-level constants, np.zeros(N) filled in a loop, if/elif on the index, math.exp,
+math.sqrt, builtin max, float(...).
+"""
 
 import math
+
 import numpy as np
 
 LIFT = ()

@@ -1,5 +1,8 @@
-"""P1 finite elements for -div((1 + u^2) grad u) = f on a jittered, renumbered triangle mesh with fixed edge values.
-Idioms: index-array gather, np.einsum, .mean(axis=1), np.add.at scatter, constant boolean mask."""
+"""P1 finite elements for -div((1 + u^2) grad u) = f on a jittered, renumbered triangle mesh with
+fixed edge values.
+
+Idioms: index-array gather, np.einsum, .mean(axis=1), np.add.at scatter, constant boolean mask.
+"""
 
 import numpy as np
 

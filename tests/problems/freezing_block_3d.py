@@ -1,5 +1,9 @@
-"""Implicit enthalpy step for a block of wet soil freezing from one face, with tabulated conductivity.
-Idioms: 3-D unknown, x-dependent boolean masks, np.empty_like, np.interp, np.clip, np.polyval, np.swapaxes views."""
+"""Implicit enthalpy step for a block of wet soil freezing from one face, with tabulated
+conductivity.
+
+Idioms: 3-D unknown, x-dependent boolean masks, np.empty_like, np.interp, np.clip, np.polyval,
+np.swapaxes views.
+"""
 
 import numpy as np
 

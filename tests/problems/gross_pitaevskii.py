@@ -1,5 +1,8 @@
-"""Gross-Pitaevskii ground state in a harmonic trap, H(psi) psi = mu psi, with mu the Rayleigh quotient and psi normalised inside.
-Idioms: scipy.sparse matrix @ x, np.linalg.norm, np.dot, np.abs(...)**2."""
+"""Gross-Pitaevskii ground state in a harmonic trap, H(psi) psi = mu psi, with mu the Rayleigh
+quotient and psi normalised inside.
+
+Idioms: scipy.sparse matrix @ x, np.linalg.norm, np.dot, np.abs(...)**2.
+"""
 
 import numpy as np
 import scipy.sparse as sp

@@ -1,5 +1,9 @@
-"""Discrete integral equation with the Green's function of -u'' and a cubic source, by one running sum from each end.
-Idioms: scalar loops, accumulators updated with += (lifted on every pass), x.copy(), element +=, pow()."""
+"""Discrete integral equation with the Green's function of -u'' and a cubic source, by one running
+sum from each end.
+
+Idioms: scalar loops, accumulators updated with += (lifted on every pass), x.copy(), element +=,
+pow().
+"""
 
 import numpy as np
 

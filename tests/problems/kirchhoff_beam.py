@@ -1,8 +1,13 @@
-"""Pinned beam with mid-plane stretching, EI w'''' - (N0 + EA/2L int w'^2) w'' = q, in deflection and moment.
-Idioms: dataclass parameters, np.concatenate with lists, np.gradient, np.trapezoid, np.diff(n=2), np.hstack."""
+"""Pinned beam with mid-plane stretching, EI w'''' - (N0 + EA/2L int w'^2) w'' = q, in deflection
+and moment.
+
+Idioms: dataclass parameters, np.concatenate with lists, np.gradient, np.trapezoid, np.diff(n=2),
+np.hstack.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-from dataclasses import dataclass
 
 LIFT = ("tension",)
 SQUARE = True

@@ -1,5 +1,9 @@
-"""Bertrand prices of single-product firms under logit demand with an outside good, p = c + 1/(alpha*(1 - share)).
-Idioms: scipy.special.logsumexp, np.append of a constant, dict parameters, early return of a penalty."""
+"""Bertrand prices of single-product firms under logit demand with an outside good, p = c +
+1/(alpha*(1 - share)).
+
+Idioms: scipy.special.logsumexp, np.append of a constant, dict parameters, early return of a
+penalty.
+"""
 
 import numpy as np
 from scipy.special import logsumexp

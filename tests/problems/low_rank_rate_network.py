@@ -1,5 +1,9 @@
-"""Fixed point of a firing-rate ring with short-range smoothing and rank-3 feedback, v = k*r + U (V^T r) + input.
-Idioms: U @ (V.T @ r) with tall dense factors (vector lift), scipy.special.expit, np.convolve(mode='same')."""
+"""Fixed point of a firing-rate ring with short-range smoothing and rank-3 feedback, v = k*r + U
+(V^T r) + input.
+
+Idioms: U @ (V.T @ r) with tall dense factors (vector lift), scipy.special.expit,
+np.convolve(mode='same').
+"""
 
 import numpy as np
 from scipy.special import expit

@@ -1,5 +1,7 @@
 """Ohmic heating of a plate, lap(T) + lam*exp(-T)/(int exp(-T))**2 = 0, cold edges.
-Idioms: 2-D unknown, `from numpy import ...`, zeros_like, slice assignment, += on slices, .sum()."""
+
+Idioms: 2-D unknown, `from numpy import ...`, zeros_like, slice assignment, += on slices, .sum().
+"""
 
 import numpy as np
 from numpy import exp, zeros_like

@@ -1,8 +1,13 @@
-"""Single shooting: find the torques that make a damped pendulum follow a wanted angular velocity, midpoint steps.
-Idioms: state reassigned in a time loop, tuple unpacking, np.array([...]) of scalars, list append, `from math import sin`."""
+"""Single shooting: find the torques that make a damped pendulum follow a wanted angular velocity,
+midpoint steps.
+
+Idioms: state reassigned in a time loop, tuple unpacking, np.array([...]) of scalars, list append,
+`from math import sin`.
+"""
+
+from math import sin
 
 import numpy as np
-from math import sin
 
 LIFT = ("state",)
 SQUARE = True

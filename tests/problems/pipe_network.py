@@ -1,7 +1,12 @@
-"""Flows and heads in a looped water network with laminar or turbulent friction chosen pipe by pipe.
-Idioms: loop over a list of dicts, if/else on a value of x, builtin abs, math.log10, list of accumulators, list + list."""
+"""Flows and heads in a looped water network with laminar or turbulent friction chosen pipe by
+pipe.
+
+Idioms: loop over a list of dicts, if/else on a value of x, builtin abs, math.log10, list of
+accumulators, list + list.
+"""
 
 import math
+
 import numpy as np
 
 LIFT = ()

@@ -1,5 +1,8 @@
 """AC power flow, V conj(Y V) = S, on a random meshed grid with slack, PV and PQ buses.
-Idioms: complex arithmetic, csr_matrix * vector, constant.copy() then index assignment, .real/.imag, np.r_."""
+
+Idioms: complex arithmetic, csr_matrix * vector, constant.copy() then index assignment,
+.real/.imag, np.r_.
+"""
 
 import numpy as np
 from scipy.sparse import coo_matrix

@@ -1,5 +1,9 @@
-"""Implicit step for coverages of chains growing on a catalyst; free sites and the gas left over come from total balances.
-Idioms: np.maximum(y, 0) guard, dict of rates, np.sum, np.zeros(len(y)), += and -= on slices and on a named view, float(...)."""
+"""Implicit step for coverages of chains growing on a catalyst; free sites and the gas left over
+come from total balances.
+
+Idioms: np.maximum(y, 0) guard, dict of rates, np.sum, np.zeros(len(y)), += and -= on slices and on
+a named view, float(...).
+"""
 
 import numpy as np
 

@@ -1,7 +1,11 @@
 """The trigonometric test system, n - sum(cos x_j) + i*(1 - cos x_i) - sin x_i = 0.
-Idioms: math.cos and math.sin, generator expression in builtin sum, enumerate, returns a Python list."""
+
+Idioms: math.cos and math.sin, generator expression in builtin sum, enumerate, returns a Python
+list.
+"""
 
 import math
+
 import numpy as np
 
 LIFT = ("c",)

@@ -1,5 +1,8 @@
-"""Entropic transport plan with soft marginals: log P + cost/eps + rho*(log(rowsum/a) + log(colsum/b)) = 0, unknown log P.
-Idioms: 2-D unknown, axis reductions, keepdims, [None, :] broadcasting, .T."""
+"""Entropic transport plan with soft marginals: log P + cost/eps + rho*(log(rowsum/a) +
+log(colsum/b)) = 0, unknown log P.
+
+Idioms: 2-D unknown, axis reductions, keepdims, [None, :] broadcasting, .T.
+"""
 
 import numpy as np
 

@@ -127,10 +127,10 @@ class _Cutting(Forward):
     def through(self, node: Node, operand: Node, partial: Node) -> Tangent:
         tangent, policy = self.tangents[operand], self.policy
         if policy and policy.curvature and partial.varies and operand in self.origins:
-            if operand not in self._stand_ins and tangent.is_wide(policy.width):
-                widths = tangent.widths[tangent.widths >= policy.width].astype(float)
-                if widths @ widths > max(policy.entries, 4 * operand.size):
-                    self._cut(operand, self._sources(operand))
+            is_wide = operand not in self._stand_ins and tangent.is_wide(policy.width)
+            widths = tangent.widths[tangent.widths >= policy.width] if is_wide else []
+            if np.square(widths, dtype=float).sum() > max(policy.entries, 4 * operand.size):
+                self._cut(operand, self._sources(operand))
         if operand in self._stand_ins and operand.size == node.size:
             return self._stand_ins[operand]
         return super().through(node, operand, partial)
@@ -143,7 +143,7 @@ class _Cutting(Forward):
         return self._stand_ins[node]
 
     def _sources(self, node: Node) -> list[Node]:
-        """Where to cut so that `node` is narrow: at the author's first variable, if there is one."""
+        """Where to cut so that `node` is narrow: at the author's first variable, if any."""
         chain = [node]
         while len(wide := self._wide_operands(chain[-1])) == 1:
             chain.append(wide[0])

@@ -51,11 +51,9 @@ class LoopCode(VectorCode):
         for number, bundle in enumerate(layout.bundles):
             self._store(bundle, f"b{number}")
         self.do(f"br label %pass_done\npass_done:\n%next_i = add i64 %i, {self.lanes}")
-        self.do(
-            f"br i1 {self.let(f'icmp slt i64 %next_i, {self.row[1]}')}, label %pass, label %run_done"
-        )
+        self.branch(f"icmp slt i64 %next_i, {self.row[1]}", "pass", "run_done")
         self.do("run_done:\n%next_run = add i64 %r, 1")
-        self.do(f"br i1 {self.let('icmp slt i64 %next_run, %last')}, label %run, label %done")
+        self.branch("icmp slt i64 %next_run, %last", "run", "done")
         self.do("done:\nret void\n}")
         return "\n".join(self.lines)
 
@@ -145,10 +143,8 @@ class LoopCode(VectorCode):
         start = self.row[bundle.column]
         is_mixed = bundle.regular.any() and bundle.table.size
         if is_mixed:
-            is_regular = self.let(f"icmp sge i64 {start}, 0")
-            self.do(
-                f"br i1 {is_regular}, label %{label}_regular, label %{label}_listed\n{label}_regular:"
-            )
+            self.branch(f"icmp sge i64 {start}, 0", f"{label}_regular", f"{label}_listed")
+            self.do(f"{label}_regular:")
         if bundle.regular.any():
             self._store_regular(bundle, start, label)
         if is_mixed:
@@ -174,10 +170,10 @@ class LoopCode(VectorCode):
                     (self._at(first, piece * lanes), self._interleave(slots, sources), sources)
                 )
         if bundle.assigns_regular and len(slots) == step:
-            is_whole = self.let(f"icmp sge i64 %left, {lanes}")
-            self.do(f"br i1 {is_whole}, label %{label}_whole, label %{label}_part\n{label}_whole:")
+            self.branch(f"icmp sge i64 %left, {lanes}", f"{label}_whole", f"{label}_part")
+            self.do(f"{label}_whole:")
             for pointer, vector, _ in pieces:
-                self.do(f"store {self.vector} {vector}, ptr {pointer}, align 8")
+                self._store_whole(vector, pointer)
             self.do(f"br label %{label}_end\n{label}_part:")
         left = self.splat("%left32", "i32")
         for pointer, vector, sources in pieces:
@@ -187,6 +183,9 @@ class LoopCode(VectorCode):
                 vector = self.arithmetic("fadd", self._load_masked(pointer, mask, lanes), vector)
             arguments = (self.vector, vector), ("ptr", pointer), ("i32", 8), (self.mask, mask)
             self.intrinsic("void", f"masked.store.v{lanes}f64.p0", *arguments)
+
+    def _store_whole(self, vector: str, pointer: str) -> None:
+        self.do(f"store {self.vector} {vector}, ptr {pointer}, align 8")
 
     def _interleave(self, slots: dict[int, str], sources: list[tuple[int, int]]) -> str:
         """One vector of output, whose lanes come from the given (lane, slot) pairs."""
@@ -202,9 +201,7 @@ class LoopCode(VectorCode):
     def _store_listed(self, bundle: Bundle, start: str, label: str) -> None:
         lanes, count = self.lanes, len(bundle.values)
         for number, value in enumerate(bundle.values):
-            self.do(
-                f"store {self.vector} {self.values[value]}, ptr {self._at('%spill', number * lanes)}, align 8"
-            )
+            self._store_whole(self.values[value], self._at("%spill", number * lanes))
         first_row = self._advanced(self.let(f"sub i64 -1, {start}"), 1)
         self.do(f"br label %{label}_head\n{label}_head:\nbr label %{label}_lane\n{label}_lane:")
         lane = f"%{label}_l"
@@ -214,7 +211,7 @@ class LoopCode(VectorCode):
             self._at(self.memory[self.slot(bundle.table)], row, "i32"),
             self._at("%spill", lane),
         )
-        has_absent = (bundle.table < 0).any(axis=0)
+        has_absent = [index.has_absent for index in bundle.indices]
         for number in range(count):
             place = self.let(f"load i32, ptr {self._at(row, number, 'i32')}")
             pointer = self._at(
@@ -224,11 +221,11 @@ class LoopCode(VectorCode):
                 pointer = self.let(
                     f"select i1 {self.let(f'icmp sge i32 {place}, 0')}, ptr {pointer}, ptr %nowhere"
                 )
-            value = self.let(f"load double, ptr {self._at(spilled, number * lanes)}")
+            total = self.let(f"load double, ptr {self._at(spilled, number * lanes)}")
             if not bundle.assigns_irregular:
-                value = self.let(f"fadd double {self.let(f'load double, ptr {pointer}')}, {value}")
-            self.do(f"store double {value}, ptr {pointer}")
+                total = self.let(f"fadd double {self.let(f'load double, ptr {pointer}')}, {total}")
+            self.do(f"store double {total}, ptr {pointer}")
         self.do(f"{lane}_next = add i64 {lane}, 1")
         limit = self.intrinsic("i64", "smin.i64", ("i64", "%left"), ("i64", lanes))
-        more = self.let(f"icmp slt i64 {lane}_next, {limit}")
-        self.do(f"br i1 {more}, label %{label}_lane, label %{label}_after\n{label}_after:")
+        self.branch(f"icmp slt i64 {lane}_next, {limit}", f"{label}_lane", f"{label}_after")
+        self.do(f"{label}_after:")

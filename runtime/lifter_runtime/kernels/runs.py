@@ -162,7 +162,7 @@ def _positions(index: Index, passes: Array) -> Array:
     if index.listed is not None:
         return index.listed[passes]
     places = np.unravel_index(passes, index.shape)
-    return index.offset + sum(
+    return np.intp(index.offset) + sum(
         step * place for step, place in zip(index.strides, places, strict=True)
     )
 

@@ -75,7 +75,7 @@ def thread_count() -> int:
 
 @cache
 def helpers() -> list[SimpleQueue[_Task]]:
-    """A queue for each helper thread. A task is a function, its arguments and what they point to."""
+    """A queue for each helper. A task is a function, its arguments and what they point to."""
     queues: list[SimpleQueue[_Task]] = [SimpleQueue() for _ in range(thread_count() - 1)]
     for queue in queues:
         threading.Thread(target=_serve, args=(queue,), name="lifter", daemon=True).start()

@@ -33,15 +33,17 @@ class VectorCode:
         self.lines.append(f"{name} = {instruction}")
         return name
 
+    def branch(self, test: str, then: str, otherwise: str) -> None:
+        self.do(f"br i1 {self.let(test)}, label %{then}, label %{otherwise}")
+
     def constant(self, value: float) -> str:
         return f"splat (double 0x{struct.pack('>d', value).hex()})"
 
     def splat(self, scalar: str, kind: str = "double", lanes: int | None = None) -> str:
         lanes = lanes or self.lanes
         one = self.let(f"insertelement <1 x {kind}> poison, {kind} {scalar}, i64 0")
-        return self.let(
-            f"shufflevector <1 x {kind}> {one}, <1 x {kind}> poison, <{lanes} x i32> zeroinitializer"
-        )
+        picks = f"<{lanes} x i32> zeroinitializer"
+        return self.let(f"shufflevector <1 x {kind}> {one}, <1 x {kind}> poison, {picks}")
 
     def intrinsic(self, result: str, name: str, *arguments: tuple[str, object]) -> str:
         types = ", ".join(kind for kind, _ in arguments)

@@ -12,7 +12,7 @@ from scipy.sparse import csc_array
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.pencil import Pencil, PencilFactors, ShiftedPattern
 from lifter_runtime.systems.branch import record
-from lifter_runtime.systems.plan import Mode
+from lifter_runtime.systems.cutting import Mode
 from lifter_runtime.tracing.stacking import rate
 from lifter_runtime.tracing.trace import Call
 

@@ -9,7 +9,9 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.elimination import solve_triangular
 from lifter_runtime.structure.replay import replay
-from lifter_runtime.systems.plan import Mode, Plan, SparseMatrix
+from lifter_runtime.systems.cutting import Mode
+from lifter_runtime.systems.matrix import SparseMatrix
+from lifter_runtime.systems.plan import Plan
 from lifter_runtime.systems.plans import plans
 from lifter_runtime.tracing.trace import Call, Trace, trace
 

@@ -16,7 +16,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.systems.arguments import Unknown
 from lifter_runtime.systems.branch import Branch, record, with_values
-from lifter_runtime.systems.plan import Mode
+from lifter_runtime.systems.cutting import Mode
 
 AS_CALLED, LIFTED = Mode(named=False), Mode(named=True)
 

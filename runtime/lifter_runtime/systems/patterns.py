@@ -11,7 +11,7 @@ from lifter_runtime.derivatives.pattern import csr_pattern
 from lifter_runtime.errors import PatternChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.systems.branch import with_values
-from lifter_runtime.systems.plan import SparseMatrix
+from lifter_runtime.systems.matrix import SparseMatrix
 
 
 class Union:

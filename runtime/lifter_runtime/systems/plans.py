@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lifter_runtime.systems.plan import Mode, Plan
+from lifter_runtime.systems.cutting import Mode
+from lifter_runtime.systems.plan import Plan
 from lifter_runtime.tracing.trace import Structure, Trace
 
 # The newest plan is always kept. Older ones go when there are too many, or they are too large.
@@ -20,7 +21,7 @@ class PlanCache:
         self.builds = 0
 
     def plan(self, trace: Trace, mode: Mode, locate: Callable[[], Trace]) -> Plan:
-        """A plan for this trace. `locate` gives the same trace with its sites, if they're needed."""
+        """A plan for this trace. `locate` gives the same trace with its sites, on demand."""
         samples = trace.numbers[-2][np.newaxis]
         with self._lock:
             candidates = list(reversed(self._plans.items()))

@@ -12,8 +12,9 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.systems.arguments import Unknown, as_point
 from lifter_runtime.systems.branch import Branch, record, with_values
+from lifter_runtime.systems.cutting import Mode
 from lifter_runtime.systems.patterns import Union
-from lifter_runtime.systems.plan import Mode, Plan
+from lifter_runtime.systems.plan import Plan
 from lifter_runtime.tracing.snapshot import Snapshot
 from lifter_runtime.tracing.trace import Call, LiftLayout
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -149,9 +149,9 @@ class TracedArray(ArrayOperators):
     def _assign_unlisted(self, target: Array, source: TracedArray, tape: Tape) -> bool:
         """Assign to a view without listing any address, if that can be done."""
         storage, is_alike = self.storage, target.shape == source.values.shape
-        if is_alike and source.storage is storage:
-            if storage.geometry(target) == storage.geometry(source.values):
-                return True  # the second half of `a[key] += b`
+        may_be_itself = is_alike and source.storage is storage
+        if may_be_itself and storage.geometry(target) == storage.geometry(source.values):
+            return True  # the second half of `a[key] += b`
         if is_alike and _covers(target, storage) and (first := source.first_address):
             target[...] = source.values
             storage.renumber(tape, first)
@@ -212,6 +212,10 @@ class TracedArray(ArrayOperators):
             refuse_escape(f"raw memory by `.{name}`")
         return adopt(getattr(self.values, name))
 
+    if TYPE_CHECKING:  # the rest of NumPy's members are added below
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -224,11 +228,11 @@ class TracedArray(ArrayOperators):
     def _elements(self) -> Iterator[Any]:
         """Each element as it is when the loop reaches it, which may have changed it."""
         storage, addresses = self.storage, self.addresses.data
-        listed = storage.listed
+        listed, tape = storage.listed, self.tape
         for i, value in enumerate(self.values):
             if storage.listed is listed and (address := addresses[i]):
                 element = Scalar()
-                element.value, element.address, element.tape = value, address, storage.tape
+                element.value, element.address, element.tape = value, address, tape
                 yield element
             else:
                 yield self[i]

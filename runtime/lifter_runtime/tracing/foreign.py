@@ -28,12 +28,45 @@ from lifter_runtime.tracing.dispatch import (
 from lifter_runtime.tracing.rules.python import REPLACEMENTS, SCALAR_FORMS
 from lifter_runtime.tracing.scalar import Scalar
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()
+_ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+]
 OPERATORS = (
     *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
-    *[f"__{name}__" for name in "lt le gt ge eq ne neg pos abs invert call".split()],
-    *[f"__{name}__" for name in "getitem setitem delitem iter next reversed contains".split()],
-    *[f"__{name}__" for name in "len bool float int index hash enter exit repr str format".split()],
+    *[
+        f"__{name}__"
+        for name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "call"]
+    ],
+    *[
+        f"__{name}__"
+        for name in ["getitem", "setitem", "delitem", "iter", "next", "reversed", "contains"]
+    ],
+    *[
+        f"__{name}__"
+        for name in [
+            "len",
+            "bool",
+            "float",
+            "int",
+            "index",
+            "hash",
+            "enter",
+            "exit",
+            "repr",
+            "str",
+            "format",
+        ]
+    ],
 )
 
 
@@ -50,9 +83,9 @@ class ForeignModule(StandIn):
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._module, name)
         adopted = adopt(value)
-        if type(value) in ATOMS or callable(value) or isinstance(value, ModuleType):
-            if scope.get() is not None:
-                setattr(self, name, adopted)
+        is_fixed = type(value) in ATOMS or callable(value) or isinstance(value, ModuleType)
+        if is_fixed and scope.get() is not None:
+            setattr(self, name, adopted)
         return adopted
 
 
@@ -159,14 +192,14 @@ class ForeignObject(StandIn):
         value = getattr(self._target, name)
         if getattr(value, "__self__", None) is self._target and callable(value):
             return partial(self._call_method, name)
-        if type(value) not in ATOMS and self._depends() and type(value) is not tuple:
-            if name not in self._arrays and type(value) is not np.ndarray:
-                return self._call_rule(name)
+        is_object = type(value) not in ATOMS and type(value) not in (tuple, np.ndarray)
+        if is_object and self._depends():
+            return self._call_rule(name)
         return self._keep(name, adopt(value))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if depends(value):
-            held = getattr(self, name, None)
+            held: Any = getattr(self, name, None)
             if not isinstance(held, TracedArray) or held.shape != value.shape:
                 self._refuse(f"setting .{name}")
             if held.storage is not value.storage:
@@ -243,4 +276,4 @@ def defines(cls: type, name: str) -> bool:
 
 
 def foreign_object(target: Any) -> ForeignObject:
-    return _foreign_type(type(target))(target)
+    return _foreign_type(target.__class__)(target)

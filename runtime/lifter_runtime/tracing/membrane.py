@@ -93,9 +93,8 @@ class Membrane:
         kind = type(value)
         if kind in ATOMS:
             return value
-        if kind is np.ndarray or kind is np.memmap:
-            if value.dtype.kind in "biufc":
-                return self._adopt_array(np.asarray(value))
+        if (kind is np.ndarray or kind is np.memmap) and value.dtype.kind in "biufc":
+            return self._adopt_array(np.asarray(value))
         known = self._adopted.get(id(value))
         if known is not None:
             return known[1]
@@ -118,7 +117,7 @@ class Membrane:
         return stand_in
 
     def _stand_in(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if isinstance(value, Lifted):
             return LiftedStandIn(value, self.adopt(value.marked))
         if kind is MethodType or (kind is BuiltinFunctionType and _is_bound(value)):
@@ -166,7 +165,7 @@ class Membrane:
         """Let views of this array that a library returns find its storage."""
         self._storages[id(root_of(array.values))] = array.storage
 
-    def _adopt_class(self, cls: type) -> Any:
+    def _adopt_class(self, cls: Any) -> Any:
         if cls in (float, complex) or (is_foreign(cls.__module__) and cls.__module__ != "builtins"):
             return cls if issubclass(cls, BaseException) else foreign_class(cls)
         if issubclass(cls, (tuple, list, dict)) and is_users(cls.__module__):

@@ -11,7 +11,7 @@ import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache, partialmethod
 from types import FunctionType, MemberDescriptorType, MethodType
-from typing import Any
+from typing import Any, cast
 
 from lifter_runtime.tracing.dispatch import StandIn, adopt, real
 from lifter_runtime.tracing.foreign import OPERATORS, ClassStandIn, defines
@@ -136,7 +136,9 @@ def bind(member: Any, instance: UserObject | None, cls: type) -> Any:
             return member
         if isinstance(member, UserObject):
             return member.__get__(instance, adopt(cls))
-        return member if instance is None else MethodType(member, instance)  # as `lru_cache` does
+        return (
+            member if instance is None else MethodType(cast(Any, member), instance)
+        )  # as `lru_cache` does
     getter = getattr(type(member), "__get__", None)
     return member if getter is None else getter(member, instance, cls)
 
@@ -185,7 +187,8 @@ class UserObject(StandIn):
         del self._shadow.values[name]
 
     def __copy__(self) -> Any:
-        twin = adopt(type(self._target).__new__(type(self._target)))
+        cls = self._target.__class__
+        twin = adopt(cls.__new__(cls))
         twin._shadow.values.update(self._shadow.read_all())
         return twin
 
@@ -225,7 +228,7 @@ def _user_type(cls: Any) -> type[UserObject]:
 
 
 def user_object(target: Any, shadow: Shadow) -> UserObject:
-    stand_in = object.__new__(_user_type(type(target)))
+    stand_in = object.__new__(_user_type(target.__class__))
     object.__setattr__(stand_in, "_target", target)
     object.__setattr__(stand_in, "_shadow", shadow)
     vars(UserObject)["__dict__"].__set__(stand_in, shadow.values)

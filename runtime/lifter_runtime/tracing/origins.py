@@ -5,13 +5,37 @@ import sys
 from argparse import Namespace
 from enum import Enum
 from functools import cache, lru_cache
+from itertools import pairwise
 from types import CodeType, SimpleNamespace
 from typing import Any
 
 # Libraries that compute in compiled code, so that running their Python on stand-ins is no use.
 _FOREIGN = frozenset(
-    "numpy scipy math cmath lifter lifter_runtime pandas xarray polars matplotlib h5py sklearn "
-    "numba jax jaxlib torch tensorflow casadi sympy mpmath networkx tqdm IPython".split()
+    [
+        "numpy",
+        "scipy",
+        "math",
+        "cmath",
+        "lifter",
+        "lifter_runtime",
+        "pandas",
+        "xarray",
+        "polars",
+        "matplotlib",
+        "h5py",
+        "sklearn",
+        "numba",
+        "jax",
+        "jaxlib",
+        "torch",
+        "tensorflow",
+        "casadi",
+        "sympy",
+        "mpmath",
+        "networkx",
+        "tqdm",
+        "IPython",
+    ]
 )
 
 
@@ -38,7 +62,7 @@ def is_users(module: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def is_plain_python(cls: type) -> bool:
+def is_plain_python(cls: Any) -> bool:
     """Whether a class is the user's, and its objects are no more than their attributes."""
     if cls in (SimpleNamespace, Namespace):
         return True
@@ -56,7 +80,7 @@ def summarise(code: CodeType) -> tuple[frozenset[str], bool]:
     names, catches = set(code.co_names), False
     if code.co_exceptiontable:
         opnames = [instruction.opname for instruction in dis.get_instructions(code)]
-        following = {b for a, b in zip(opnames, opnames[1:], strict=False) if a == "PUSH_EXC_INFO"}
+        following = {b for a, b in pairwise(opnames) if a == "PUSH_EXC_INFO"}
         catches = "CHECK_EXC_MATCH" in opnames or "POP_TOP" in following
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -22,7 +22,7 @@ class Restorer:
         self._originals, self._namespaces = originals, namespaces
 
     def restore(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in ATOMS:
             return value
         if id(value) in self._originals:

@@ -265,7 +265,7 @@ def make(value: Any, address: int, tape: Tape) -> Scalar:
 
 def record(operation: Operation, value: Any, a: Any, b: Any = None) -> Scalar:
     """Record an operation on one or two scalars, of which at least one is traced."""
-    tape = a.tape if isinstance(a, Scalar) else b.tape
+    tape: Tape = a.tape if isinstance(a, Scalar) else b.tape
     if type(value) is complex:
         refuse("a negative number was raised to a fractional power", "Keep the base positive")
     if operation is ops.add and type(value) is np.bool_:

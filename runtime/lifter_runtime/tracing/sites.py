@@ -74,7 +74,7 @@ class Step:
     @cached_property
     def statement_target(self) -> str | None:
         """The variable that this statement assigns, or assigns into."""
-        loaded = []
+        loaded: list[str] = []
         for instruction in self._following:
             name = instruction.opname
             if name in ("RETURN_VALUE", "POP_TOP", "STORE_ATTR", "YIELD_VALUE"):

@@ -33,7 +33,7 @@ UNKNOWN = Operation("unknown", np.positive, (lambda y, a: 1.0,))
 
 @dataclass(frozen=True)
 class Move(Kind):
-    """Data movement whose addresses are yet to be found. Its last operand is a zero to fill with."""
+    """Data movement whose addresses are yet to be found. The last operand is its fill, zero."""
 
     key: Any  # equal for functions that act alike
     shapes: tuple[tuple[int, ...], ...]

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.systems.arguments import Unknown
-from lifter_runtime.systems.plan import Mode
+from lifter_runtime.systems.cutting import Mode
 from lifter_runtime.systems.system import System
 from lifter_runtime.tracing.stacking import product, stacked
 from lifter_runtime.tracing.trace import Call

@@ -35,10 +35,34 @@ _NUMPY_NAMES = {
     **{name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
     **{"atan2": "arctan2", "pow": "power"},
 }
-_SAME_AS_NUMPY = (
-    "exp exp2 expm1 log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh fabs fmod copysign "
-    "degrees radians isnan isinf isfinite nextafter floor ceil trunc"
-).split()
+_SAME_AS_NUMPY = [
+    "exp",
+    "exp2",
+    "expm1",
+    "log2",
+    "log10",
+    "log1p",
+    "sqrt",
+    "cbrt",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "fabs",
+    "fmod",
+    "copysign",
+    "degrees",
+    "radians",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "nextafter",
+    "floor",
+    "ceil",
+    "trunc",
+]
 
 
 def _number(value: Any) -> Any:
