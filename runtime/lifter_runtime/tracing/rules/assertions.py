@@ -1,7 +1,5 @@
 """The assertions of `np.testing`, which is slow to import. They check the traced point only."""
 
-import inspect
-
 from numpy import testing
 
 from lifter_runtime.tracing.dispatch import RULES
@@ -12,5 +10,7 @@ allclose almost_equal approx_equal array_almost_equal array_equal array_less equ
 """
 for _name in _NAMES.split():
     _function = getattr(testing, "assert_" + _name)
-    # NumPy 2.0 decorates some of them, and the trace runs that decorator itself.
-    RULES[_function] = RULES[inspect.unwrap(_function)] = on_real_values(_function)
+    # NumPy 2.0 decorates some of them, and the trace runs those decorators itself.
+    while _function is not None:
+        RULES[_function] = on_real_values(_function)
+        _function = getattr(_function, "__wrapped__", None)
