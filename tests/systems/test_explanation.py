@@ -232,6 +232,21 @@ def test_names_that_are_lifted_already():
     assert report.decorator == '@lift("second", "first")' and "Replace" in words(report)
 
 
+def test_a_lifted_callee_is_reported_but_not_suggested():
+    rhs = lift("s")(heating)
+
+    def step(x):
+        energy = x @ x
+        return x * energy - rhs(x)
+
+    report = explain(step, X)
+    assert (report.suggested, [cause.name for cause in report.causes]) == (
+        ("energy",),
+        ["energy", "s"],
+    )
+    assert "Paste this above `def step`" in words(report)
+
+
 def test_the_decorator_names_the_parameter_that_holds_x():
     def rhs(t, y, *, rate):
         total = y.sum()

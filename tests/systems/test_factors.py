@@ -101,13 +101,29 @@ def test_the_factors_multiply_to_the_jacobian(f):
         assert_canonical(matrix)
 
 
-def test_moving_data_makes_no_node():
+@pytest.mark.parametrize("n", [200, 100_000])
+def test_moving_data_makes_no_node(n):
     def f(x):
         padded = np.zeros(x.size + 2)
         padded[1:-1] = +np.exp(x).copy()[::-1]
-        return (+padded[2:]) * padded[:-2]
+        shifted = np.roll(np.concatenate([np.pad(x[2:], 1)[1:], [2.0]]), 3)
+        return (+padded[2:]) * padded[:-2] - shifted
 
-    assert lifter.factors(f, np.ones(200)).L.shape == (400, 400)
+    assert lifter.factors(f, np.ones(n)).L.shape == (3 * n, 3 * n)
+
+
+@pytest.mark.parametrize("n", [200, 10_000])
+def test_updating_a_part_makes_nodes_for_that_part(n):
+    def f(x):
+        a = np.exp(x)
+        a[1:] -= x[:-1]
+        a[:-2] += x[2:]
+        return a
+
+    found = lifter.factors(f, np.zeros(n))
+    want = sparse.diags_array([-1.0, 1.0, 1.0], offsets=[-1, 0, 2], shape=(n, n))
+    assert found.L.shape[0] == 3 * n - 3
+    assert abs(found.jacobian() - want).max() == 0
 
 
 def test_the_augmented_matrix_gives_the_newton_step_and_the_adjoint():

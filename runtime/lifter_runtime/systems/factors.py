@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import block_array, csr_array
 
 from lifter_runtime.graph import operations as ops
-from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.linalg.elimination import Elimination
@@ -66,9 +66,10 @@ def factors(
     recorded = trace(call, x, lifts=False)
     listing = Listing(recorded.structure)
     memory = replay(listing, recorded.numbers, x.ravel())
-    vertices, count = _number_vertices(listing, memory.size)
+    instructions = _as_written(listing.instructions)
+    vertices, count = _number_vertices(listing, instructions, memory.size)
     with np.errstate(all="ignore"):
-        parts = [part.between(vertices) for part in _edges(listing, memory)]
+        parts = [part.between(vertices) for part in _edges(listing, instructions, memory)]
 
     # P selects only nodes, so an input that is returned as it is gets one that copies it.
     outputs = vertices[listing.outputs.array]
@@ -125,7 +126,41 @@ def _makes_nodes(kind: Kind) -> bool:
     return isinstance(kind, (Scatter, Product, Scan))
 
 
-def _number_vertices(listing: Listing, size: int) -> tuple[Array, int]:
+def _as_written(instructions: list[Instruction]) -> list[Instruction]:
+    """The tape has a large `a[part] += b` twice: as written, then as a sum into all of `a`.
+
+    Here that sum becomes the copy that it stands for, so that it adds no nodes.
+    """
+    written = list(instructions)
+    for number, (kind, reads, *_) in enumerate(instructions):
+        if not (isinstance(kind, Scatter) and len(reads) == 2 and number > 1):
+            continue
+        (everything, part), (whole, term) = kind.indices, reads
+        previous = instructions[number - 1]
+        is_negated = previous.kind is ops.negative and term == _results(previous)
+        update = instructions[number - 1 - is_negated]
+        if (
+            everything.is_identity(kind.size)
+            and part.is_injective
+            and update.kind is (ops.subtract if is_negated else ops.add)
+            and update.operands == (whole.at(part), previous.operands[0] if is_negated else term)
+        ):
+            addresses = whole.array.copy()
+            addresses[part.array] = _results(update).array
+            copied = (Index.of(addresses),)
+            written[number] = instructions[number]._replace(kind=ops.positive, operands=copied)
+            if is_negated:  # only that sum reads the negation
+                written[number - 1] = previous._replace(kind=Kind())
+    return written
+
+
+def _results(instruction: Instruction) -> Index:
+    return Index.range(instruction.size, instruction.start)
+
+
+def _number_vertices(
+    listing: Listing, instructions: list[Instruction], size: int
+) -> tuple[Array, int]:
     """The vertex that each address holds, inputs first and then nodes, and how many there are."""
     distinct, codes = listing.coded_operations
     first = listing.first_scalar
@@ -134,7 +169,7 @@ def _number_vertices(listing: Listing, size: int) -> tuple[Array, int]:
     times[first:] = 2 * np.arange(listing.num_scalars) + 1
     copies = np.flatnonzero(listing.scalars_of(ops.positive))
     origins[first + copies] = listing.operands[0, copies]
-    for kind, reads, start, length, scalars_before in listing.instructions:
+    for kind, reads, start, length, scalars_before in instructions:
         span = slice(start, start + length)
         is_node[span], times[span] = _makes_nodes(kind), 2 * scalars_before
         if kind is ops.positive:
@@ -149,7 +184,7 @@ def _number_vertices(listing: Listing, size: int) -> tuple[Array, int]:
     return vertices[origins], order.size
 
 
-def _edges(listing: Listing, memory: Array) -> Iterator[_Edges]:
+def _edges(listing: Listing, instructions: list[Instruction], memory: Array) -> Iterator[_Edges]:
     """The edges of the whole tape, between addresses."""
     distinct, codes = listing.coded_operations
     for code, operation in enumerate(distinct):
@@ -157,7 +192,7 @@ def _edges(listing: Listing, memory: Array) -> Iterator[_Edges]:
             members = np.flatnonzero(codes == code)
             operands = list(listing.operands[: len(operation.partials), members])
             yield from _elementwise(operation, members + listing.first_scalar, operands, memory)
-    for instruction in listing.instructions:
+    for instruction in instructions:
         if _makes_nodes(instruction.kind):
             yield from _array_edges(instruction, memory)
 

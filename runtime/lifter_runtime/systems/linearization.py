@@ -21,7 +21,7 @@ from lifter_runtime.linalg.reach import Blocks
 from lifter_runtime.linalg.triangular import Substitution
 from lifter_runtime.systems.arguments import Unknown, as_point
 from lifter_runtime.systems.branch import record
-from lifter_runtime.systems.plan import Mode
+from lifter_runtime.systems.cutting import Mode
 
 
 def linearize(

@@ -13,7 +13,8 @@ import numpy as np
 from lifter_runtime.errors import LiftError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.systems.branch import record
-from lifter_runtime.systems.plan import Mode, Plan
+from lifter_runtime.systems.cutting import Mode
+from lifter_runtime.systems.plan import Plan
 from lifter_runtime.systems.report import rewriter, source
 from lifter_runtime.tracing.sites import Site, Step
 from lifter_runtime.tracing.trace import Call, Trace

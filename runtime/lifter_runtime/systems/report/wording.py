@@ -112,16 +112,13 @@ def _paragraphs(findings: Findings) -> Iterator[Paragraph]:
             "share. Most terms are combined here:"
         )
         yield from _excerpts(findings.busiest)
-        yield Prose(
-            "If that is a low-rank or sparse matrix, multiply by its factors or store it as sparse."
-        )
-    statuses = {cause.status for cause in causes}
-    if Status.SUGGESTED in statuses:
-        verb = "Replace the `@lift` line" if Status.LIFTED in statuses else "Paste this"
-        ending = " with" if Status.LIFTED in statuses else ""
-        yield Prose(f"{verb} above `def {findings.function}`{ending}:")
+        yield Prose("If that multiplies by a matrix of low rank, multiply by its factors in turn.")
+    if new := {cause.name for cause in causes if cause.status is Status.SUGGESTED}:
+        place = f"above `def {findings.function}`"
+        is_first = new.issuperset(findings.suggested)
+        yield Prose(f"Paste this {place}:" if is_first else f"Replace the `@lift` {place} with:")
         yield Code(findings.decorator)
-    if Status.AUTOMATIC in statuses:
+    if any(cause.status is Status.AUTOMATIC for cause in causes):
         yield Prose(
             "`solve` and `freeze(auto=True)` make all these lifts with no change to the code."
         )
