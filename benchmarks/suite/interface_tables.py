@@ -52,7 +52,7 @@ def summary(results: Results, size_names: Sequence[str]) -> str:
         for label, source in ROWS.items()
     ]
     parts = [table(["Plain calls: median, worst", *size_names], rows)]
-    if len(size_names) > 1:
+    if len(size_names) > 2:
         outliers = _growth_outliers(results)
         header = ["Growth outlier", "Program", "Time grew", "Yardstick grew"]
         parts.append(table(header, outliers) if outliers else "There is no growth outlier.")

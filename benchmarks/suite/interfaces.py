@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,10 @@ class Program:
     points: list[np.ndarray]
     args: tuple[Any, ...]
     lifted: Any
+    compile: bool | None = None
+
+    def freeze(self) -> lifter.System:
+        return lifter.freeze(self.lifted, self.points[0], self.args, compile=self.compile)
 
 
 # Each does what isn't timed, and returns a call at point 0 or 1 that gives its output's size.
@@ -50,7 +54,7 @@ def freeze(p: Program) -> Call:
 
     def call(k: int) -> int:
         if not frozen:
-            frozen.append(lifter.freeze(p.lifted, p.points[0], p.args))
+            frozen.append(p.freeze())
             frozen.append([frozen[0].expand(x) for x in p.points])
         system, z = frozen
         return system.jacobian(z[k]).nnz
@@ -68,7 +72,7 @@ def lifted_jacobian(p: Program) -> Call:
 
 
 def hessian(p: Program) -> Call:
-    system = lifter.freeze(p.lifted, p.points[0], p.args)
+    system = p.freeze()
     z, weights = [system.expand(x) for x in p.points], np.linspace(1, 2, system.shape[0])
     return lambda k: system.hessian(z[k], weights).nnz
 
@@ -104,7 +108,7 @@ def solve(p: Program) -> Call:
 
 def superlu(p: Program) -> Call:
     """One factorisation of the local block, or of its normal equations, to set beside `solve`."""
-    system = lifter.freeze(p.lifted, p.points[0], p.args)
+    system = p.freeze()
     block = system.jacobian(system.expand(p.points[0]))[: system.num_outputs, : system.num_inputs]
     block = (block if p.module.SQUARE else block.T @ block).tocsc()
     block.setdiag(block.diagonal() + 1e-6 * (abs(block).max() or 1))  # alone it may be singular
@@ -129,24 +133,31 @@ MEASURED = {
         superlu,
     )
 }
+ON_A_SYSTEM = ("freeze", "hessian")
 FIRST_ONLY = ("explain", "solve", "superlu")
 
 
 def measure(module: Any, interface: str, n: int, cap: float) -> Result:
     warnings.simplefilter("ignore", RuntimeWarning)
     load_lifter()  # again, because a forked process pays for each page that it first writes to
+    # Until it has freed a large block, malloc maps each temporary anew, which slows a plain call.
+    np.empty(4_000_000)
     x, args = module.problem(n)
     lifted = lifter.lift(*module.LIFT)(module.residual) if module.LIFT else module.residual
     if module.LIFT:
         lifted.intermediates(x, *args)  # rewriting the source is paid once, whatever the size
     nearby = x * (1 + 1e-9 * np.random.default_rng(0).random(x.shape))
+    program = Program(module, [x, nearby], args, lifted)
     with capped(cap):
-        call = MEASURED[interface](Program(module, [x, nearby], args, lifted))
+        call = MEASURED[interface](program)
         try:
             first, output = timed(lambda: call(0))
         except Unsolved as error:
             return {"failed": "unsolved", "message": str(error)}
     result = {"first": first, "output": output}
+    if interface in ON_A_SYSTEM:  # or growth would compare one tier with the other
+        call = MEASURED[interface](replace(program, compile=True))
+        call(0)
     if interface not in FIRST_ONLY:
         result["again"] = least(call, 0.04, calls=1 if first > 0.5 else 3)
     return result
@@ -157,7 +168,7 @@ def run(session: Session) -> Report:
     load_lifter()
     for name in ("explain", "linearize", "least_squares"):
         getattr(lifter, name)
-    chosen = slice(1, 2) if session.quick else slice(None)
+    chosen = slice(2 if session.quick else None)
     results: Results = {}
     for name in sorted(path.stem for path in PROBLEMS.glob("[!_]*.py")):
         module = import_module(f"problems.{name}")
@@ -167,7 +178,11 @@ def run(session: Session) -> Report:
             for n in sizes:
                 if interface == "lifted_jacobian" and not module.LIFT:
                     by_size[n] = {"failed": "no lifts"}
-                elif interface == "jacobian" and module.LIFT and _is_too_dense(by_size, n):
+                elif (
+                    interface in ("jacobian", "hessian")
+                    and module.LIFT
+                    and _is_too_dense(by_size, n)
+                ):
                     by_size[n] = {"failed": "dense"}
                 else:
                     by_size[n] = session.measure(

@@ -34,11 +34,20 @@ def ratio(case: Case, figure: str, peers: Collection[str] = PEERS) -> float | No
     )
 
 
-def meets(case: Case, figure: str, target: float, peers: Collection[str] = PEERS) -> bool:
+def meets(case: Case, figure: str, target: float, peers: Collection[str] = PEERS) -> bool | None:
+    """None until every tool has been tried."""
+    if any(case[tool].get("failed") == "not run" for tool in ("lifter", *peers)):
+        return None
     ours, measured = case["lifter"], ratio(case, figure, peers)
     if measured is None:
-        return figure in ours and all(case[tool]["failed"] != "not run" for tool in peers)
+        return figure in ours
     return measured >= target or (figure == "warm" and ours["warm"] <= NEAR_FLOOR * ours["floor"])
+
+
+def leader_is_absent(by_size: dict[int, Case], n: int) -> bool:
+    """Whether a peer that was fastest warm at a smaller size didn't finish at this one."""
+    leaders = [best_peer(case, "warm") for size, case in by_size.items() if SMALL < size < n]
+    return any(leader and "failed" in by_size[n][leader] for leader in leaders)
 
 
 def summary(results: Results, imported: Result) -> str:
@@ -86,14 +95,16 @@ def _targets(results: Results, imported: Result) -> str:
         what: str, n: int, figure: str, each: int, mean: int = 0, peers: Collection[str] = PEERS
     ) -> list[str]:
         ratios = _ratios(results, n, figure, peers)
-        missed = [name for name, r in results.items() if not meets(r[n], figure, each, peers)]
+        outcomes = {name: meets(r[n], figure, each, peers) for name, r in results.items()}
+        missed = [name for name, outcome in outcomes.items() if outcome is False]
         met = not missed and (not ratios or geometric_mean(ratios) >= mean)
+        mark = " †" * (figure == "warm" and any(leader_is_absent(r, n) for r in results.values()))
         return [
             f"{what}, n = {size_label(n)}",
             f"{each}x on each" + (f", {mean}x mean" if mean else ""),
-            *([times(geometric_mean(ratios)), times(min(ratios))] if ratios else ["", ""]),
+            *([times(geometric_mean(ratios)) + mark, times(min(ratios))] if ratios else ["", ""]),
             ", ".join(missed) if len(missed) <= 3 else f"{len(missed)} of {len(results)}",
-            verdict(met),
+            verdict(None if None in outcomes.values() else met),
         ]
 
     sizes = _sizes(results)
@@ -116,20 +127,15 @@ def _targets(results: Results, imported: Result) -> str:
 def _warm(results: Results) -> str:
     rows = []
     for name, by_size in results.items():
-        leader = None
         for n, case in by_size.items():
             target, peers = (1, SMALL_PEERS) if n == SMALL else (2, PEERS)
             measured, floor = ratio(case, "warm", peers), case["lifter"].get("floor")
-            # The ratio may flatter lifter where the peer that led at a smaller size is absent.
-            leader_is_absent = leader is not None and "failed" in case[leader]
-            if not leader_is_absent and n != SMALL:
-                leader = best_peer(case, "warm")
             rows.append(
                 [
                     f"{name}, {size_label(n)}",
                     duration(floor) if floor else "",
                     *_each_tool(case, "warm", duration),
-                    times(measured) + " †" * leader_is_absent if measured else "",
+                    times(measured) + " †" * leader_is_absent(by_size, n) if measured else "",
                     verdict(meets(case, "warm", target, peers)),
                 ]
             )

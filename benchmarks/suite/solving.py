@@ -68,7 +68,7 @@ def measure(way: str, *sizes: int) -> Result:
 def run(session: Session) -> Report:
     def best(way: str, n: int, *more: int, like: Result | None = None) -> Result:
         """Each repeat has a process of its own, so that none finds a plan or a kernel ready."""
-        repeats = 1 if session.quick or WAYS[way][0] != "lifter" else REPEATS
+        repeats = 1 if session.quick else REPEATS
         key = "solving", way, WAYS[way][0], size_label(n)
         runs = [session.measure((*key, f"#{k}"), measure, way, n, *more) for k in range(repeats)]
         result = min(runs, key=lambda run: run.get("seconds", 0))

@@ -40,8 +40,8 @@ def size_label(n: int) -> str:
     return f"1e{exponent}" if n == 10**exponent and n > 1000 else str(n)
 
 
-def verdict(met: bool) -> str:
-    return "yes" if met else "**no**"
+def verdict(met: bool | None) -> str:
+    return "" if met is None else "yes" if met else "**no**"
 
 
 def speedup_row(what: str, ours: Result, theirs: Result, target: float) -> Row:
