@@ -1,7 +1,9 @@
 """lifter's Jacobians beside those of CasADi, asdex and sparsediffpy."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -69,7 +71,11 @@ def measure(tool: str, name: str, n: int, cap: float) -> Result:
 
 
 def import_time() -> Result:
-    runs = [subprocess.check_output([sys.executable, "-c", IMPORT]) for _ in range(5)]
+    """With cached bytecode, as after an install, even where the environment forbids writing it."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        command = [sys.executable, "-c", IMPORT]
+        runs = [subprocess.check_output(command, env=environment) for _ in range(6)]
     return {"seconds": min(map(float, runs))}
 
 
