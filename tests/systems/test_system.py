@@ -1,5 +1,6 @@
 """The promises of `freeze` and its `System`."""
 
+import collections
 import math
 import types
 
@@ -80,6 +81,16 @@ def test_a_new_branch_uses_the_frozen_values(monkeypatch):
     monkeypatch.setitem(globals(), "SLOPE", 9.0)
     assert_close(system.residual(z), want)
     assert model.table.tolist() == [9] * 4
+
+
+@pytest.mark.parametrize(
+    ("holder", "key"),
+    [(np.ones(1, [("k", float)]), "k"), (collections.UserDict(k=1.0), "k"), (np.ma.ones(1), 0)],
+)
+def test_other_containers_are_frozen_too(holder, key):
+    system = lifter.freeze(lambda x: x if x[0] > 0 else 2 * x * holder[key], [1.0])
+    holder[key] = 9
+    assert_close(system.residual([-1]), [-2])
 
 
 def test_a_branch_that_changes_the_size_raises():

@@ -74,6 +74,8 @@ SLOPES = {
     "zero base": (lambda x: 0.0**x, [1, 2], [0, 0]),
     "hypot": (lambda x: np.hypot(x, 0), [0, -3], [0, -1]),
     "overflow": (lambda x: 1 / (1 + np.exp(-x)), [-800, 0, 800], [0, 0.25, 0]),
+    "overflow under a power": (lambda x: (1 + np.exp(-x)) ** -1.5, [-800, 800], [0, 0]),
+    "heat kernel at time zero": (lambda x: np.exp(-(x**2) / np.float64(0)), [-1, 2], [0, 0]),
     "saturation": (np.tanh, [-800, 0], [0, 1]),
     "ends of a domain": (np.arcsin, [-1, 0, 1], [INF, 1, INF]),
     "logaddexp": (lambda x: np.logaddexp(0, x), [-800, 0, 800], [0, 0.5, 1]),
@@ -114,6 +116,17 @@ def test_slope_in_a_scalar_loop(name):
 def test_the_unused_side_of_where_stays_out_of_hessians():
     hessian = lifter.hessian(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0.0)))
     assert_close(hessian([-1, 0, 4]), np.diag([0, 0, -1 / 32]), 1e-14)
+
+
+def test_a_fortran_ordered_x_stays_so():
+    def f(x):
+        r = np.zeros_like(x)
+        r.ravel("F")[:] = x.ravel("K") ** 2
+        return r
+
+    x = np.arange(6.0).reshape(3, 2).T
+    for matrix in in_every_tier(f, x):
+        assert_close(matrix, np.diag(2 * x.ravel()))
 
 
 def test_a_branch_that_changes_between_calls():

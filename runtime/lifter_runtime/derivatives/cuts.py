@@ -128,7 +128,7 @@ class _Cutting(Forward):
         tangent, policy = self.tangents[operand], self.policy
         if policy and policy.curvature and partial.varies and operand in self.origins:
             is_wide = operand not in self._stand_ins and tangent.is_wide(policy.width)
-            widths = tangent.widths[tangent.widths >= policy.width] if is_wide else []
+            widths = tangent.widths[tangent.widths >= policy.width] if is_wide else np.zeros(1)
             if np.square(widths, dtype=float).sum() > max(policy.entries, 4 * operand.size):
                 self._cut(operand, self._sources(operand))
         if operand in self._stand_ins and operand.size == node.size:

@@ -78,15 +78,14 @@ class Forward:
             partial = partial if isinstance(partial, Node) else graph.literal(partial)
             is_nonlinear |= partial.varies
             tangent = self.through(node, operand, partial)
-            chain = _chain_rule(operation, place, tangent.steep)
+            chain = _chain_rule(operation, place, tangent)
             parts.append(tangent)
             blocks += [(r, c, chain(value, graph.take(partial, r))) for r, c, value in tangent]
         result = _sum(node.size, parts, blocks)
         if is_nonlinear:
             self.colours[node] = len(result.blocks)
-        result.steep |= (
-            bool(operation.singular and operation is not ops.scale) or operation is ops.exp
-        )
+        result.steep |= bool(operation.singular) and operation is not ops.scale
+        result.overflows |= operation is ops.exp
         return result
 
 
@@ -99,19 +98,26 @@ def differentiable_operands(node: Node) -> Iterable[Node]:
     return node.operands
 
 
-def _chain_rule(operation: Operation, place: int, steep: bool) -> Callable[[Node, Node], Any]:
+def _chain_rule(operation: Operation, place: int, tangent: Tangent) -> Callable[[Node, Node], Any]:
     """How a tangent and a partial multiply: which of them, if zero, wins over an infinity."""
-    # In a * b, an `a` of zero cancels an infinite slope of b, as x * sqrt(x) shows.
-    if place in operation.selected or (steep and operation in (ops.multiply, ops.divide)):
-        return lambda tangent, partial: ops.scale(partial, tangent)
+    # In a * b, an `a` of zero cancels an infinite slope of b, as x * sqrt(x) shows. After an
+    # overflow, a zero partial is a function that has levelled off, as 1 / (1 + exp(x)) does.
+    cancels = operation in (ops.multiply, ops.divide) if tangent.steep else tangent.overflows
     if place in operation.singular:
-        return ops.scale
+        return (lambda t, p: ops.scale(p != 0, ops.scale(t, p))) if cancels else ops.scale
+    if place in operation.selected or cancels:
+        return lambda t, p: ops.scale(p, t)
     return ops.multiply
 
 
 def _sum(size: int, parts: list[Tangent], blocks: list[Block]) -> Tangent:
-    steep, folds = any(p.steep for p in parts), max((p.folds for p in parts), default=0)
-    result = Tangent(size, steep=steep, folds=folds).add(blocks).tidied()
+    result = Tangent(
+        size,
+        steep=any(part.steep for part in parts),
+        overflows=any(part.overflows for part in parts),
+        folds=max((part.folds for part in parts), default=0),
+    )
+    result = result.add(blocks).tidied()
     if parts:
         grew = result.entries > max(part.entries for part in parts) and size > 1
         result.spreads = max(part.spreads for part in parts) + grew

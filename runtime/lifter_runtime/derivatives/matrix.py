@@ -6,7 +6,6 @@ from scipy.sparse import csr_array
 from lifter_runtime.derivatives.pattern import csr_pattern, number_entries
 from lifter_runtime.derivatives.tangent import Tangent
 from lifter_runtime.graph import operations as ops
-from lifter_runtime.graph.index import ABSENT, Index
 from lifter_runtime.graph.nodes import Graph, Node
 
 
@@ -17,20 +16,15 @@ def stored_values(
     counts, all_columns, parts, start = [], [], [], 0
     for tangent in tangents:
         blocks = list(tangent.aligned())
-        rows, columns, places = number_entries([(r, c) for r, c, _ in blocks])
-        counts.append(np.bincount(rows, minlength=tangent.size))
-        all_columns.append(columns.astype(np.int32 if num_columns < 2**31 else np.int64))
-        parts += [(_moved(index, start), b[2]) for index, b in zip(places, blocks, strict=True)]
+        indices = [(rows, columns) for rows, columns, _ in blocks]
+        row_counts, columns, places = number_entries(indices, tangent.size, start)
+        counts.append(row_counts)
+        all_columns.append(columns)
+        parts += [(index, block[2]) for index, block in zip(places, blocks, strict=True)]
         start += columns.size
     shape = sum(tangent.size for tangent in tangents), num_columns
     pattern = csr_pattern(np.concatenate(counts), np.concatenate(all_columns), shape)
     return pattern, graph.scatter(start, parts)
-
-
-def _moved(index: Index, by: int) -> Index:
-    if by and index.has_absent:
-        return Index.of(np.where(index.array == ABSENT, ABSENT, index.array + by))
-    return index.shifted(by) if by else index
 
 
 def transposed_product(

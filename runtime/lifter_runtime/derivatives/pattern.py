@@ -1,6 +1,8 @@
 """From blocks of entries to a CSR pattern, and the place of each entry in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,30 +10,85 @@ from scipy.sparse import csr_array
 from lifter_runtime.graph.index import ABSENT, Array, Index
 
 
-def number_entries(blocks: Sequence[tuple[Index, Index]]) -> tuple[Array, Array, list[Index]]:
-    """The distinct entries' rows and columns in CSR order, and each block's places among them."""
+# Entries are sorted a few rows at a time, as fresh memory for all would cost more than the sort.
+CHUNK = 1 << 14
+
+
+def number_entries(
+    blocks: Sequence[tuple[Index, Index]], num_rows: int, first: int = 0
+) -> tuple[Array, Array, list[Index]]:
+    """Merge blocks of (rows, columns) into CSR order.
+
+    Gives each row's number of distinct entries, their columns, and for each block the places of
+    its entries among them, counted from `first`.
+    """
+    counts = np.zeros(num_rows, np.int32)
     if not blocks:
-        return np.empty(0, np.intp), np.empty(0, np.intp), []
+        return counts, np.empty(0, np.int32), []
     shift = max(columns.bounds[1] for _, columns in blocks).bit_length()
-    ends = np.cumsum([columns.size for _, columns in blocks])
-    keys = np.empty(ends[-1], np.int64)
-    for (rows, columns), part in zip(blocks, np.split(keys, ends[:-1]), strict=True):
-        np.left_shift(rows.array, shift, out=part)
-        part |= columns.array  # an absent column has every bit set, so its key is ABSENT too
-    order = np.argsort(keys, kind="stable")  # which merges the sorted runs that blocks mostly are
-    ordered = keys[order]
-    is_new = np.empty(keys.size, dtype=bool)
-    is_new[0] = ordered[0] != ABSENT
-    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
-    distinct = ordered[is_new]
-    numbers = np.cumsum(is_new, out=ordered)
-    numbers -= 1
-    keys[order] = numbers
-    del order, ordered, numbers
-    places = [Index.of(part) for part in np.split(keys, ends[:-1])]
-    rows_found = distinct >> shift
-    distinct &= (1 << shift) - 1
-    return rows_found, distinct, places
+    total = sum(columns.size for _, columns in blocks)
+    edges = np.linspace(0, num_rows, min(total // CHUNK + 1, num_rows) + 1).astype(np.intp)
+    by_row = {rows: _ByRow(rows, edges) for rows, _ in blocks}
+    sorters = [by_row[rows] for rows, _ in blocks]
+    is_ordered = all(sorter.order is None for sorter in sorters)
+    bounds = np.array([sorter.bounds for sorter in sorters])
+    readers = [_reader(columns) for _, columns in blocks]
+    places = [np.empty(columns.size, np.intp) for _, columns in blocks]
+    found, done = np.empty(total, np.int32 if shift < 32 else np.int64), 0
+
+    for chunk, (low, high) in enumerate(pairwise(edges.tolist())):
+        members = np.flatnonzero(bounds[:, chunk + 1] > bounds[:, chunk]).tolist()
+        if not members:
+            continue
+        picks = [sorters[k].pick(chunk) for k in members]
+        # An absent column has every bit set, so its key is ABSENT too.
+        parts = [
+            sorters[k].read(p) << shift | readers[k](p) for k, p in zip(members, picks, strict=True)
+        ]
+        keys = np.concatenate(parts)
+        order = keys.argsort(kind="stable" if is_ordered else None)  # "stable" merges sorted runs
+        ordered = keys.take(order)
+        is_new = np.empty(keys.size, dtype=bool)
+        is_new[0] = ordered[0] != ABSENT
+        np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+        distinct = ordered[is_new]
+        numbers = is_new.cumsum() + (first + done - 1)
+        numbers[: ordered.searchsorted(0)] = ABSENT
+        keys[order] = numbers
+        start = 0
+        for k, pick, part in zip(members, picks, parts, strict=True):
+            places[k][pick] = keys[start : (start := start + part.size)]
+        counts[low:high] = np.bincount((distinct >> shift) - low, minlength=high - low)
+        found[done : (done := done + distinct.size)] = distinct & ((1 << shift) - 1)
+    return counts, found[:done], [Index.of(array) for array in places]
+
+
+def _reader(index: Index) -> Callable[[Any], Array]:
+    """Reads a slice or a list of an index's positions, without listing them all if it can."""
+    if len(index.strides) != 1:
+        return index.array.__getitem__
+    (step,) = index.strides
+    return lambda p: index.offset + step * (np.arange(p.start, p.stop) if type(p) is slice else p)
+
+
+class _ByRow:
+    """Picks out the entries of a block that lie in each chunk of rows."""
+
+    def __init__(self, rows: Index, edges: Array) -> None:
+        self.read, self.order = _reader(rows), None
+        if len(rows.strides) == 1 and rows.strides[0] > 0:
+            self.bounds = (-((rows.offset - edges) // rows.strides[0])).clip(0, rows.size)
+        elif edges.size == 2:
+            self.bounds = np.array([0, rows.size])
+        else:
+            listed = self.read(slice(0, rows.size))
+            if (listed[1:] < listed[:-1]).any():
+                self.order = listed.argsort()
+            self.bounds = listed.searchsorted(edges, sorter=self.order)
+
+    def pick(self, chunk: int) -> Any:
+        span = slice(self.bounds.item(chunk), self.bounds.item(chunk + 1))
+        return span if self.order is None else self.order[span]
 
 
 def csr_pattern(row_counts: Array, columns: Array, shape: tuple[int, int]) -> csr_array:

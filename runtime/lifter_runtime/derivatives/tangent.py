@@ -9,7 +9,7 @@ As only the indices move under slices, sums and scatters, these never cost a col
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,7 @@ class Tangent:
     size: int
     blocks: dict[tuple[Index, Index], Node] = field(default_factory=dict)
     steep: bool = False  # whether an entry can be infinite where the node is finite
+    overflows: bool = False  # whether an entry can be infinite because `exp` was
     spreads: int = 0  # how many times in a row its elements came to read more columns
     folds: int = 0  # how many times its colours were kept while its elements were halved
 
@@ -47,7 +48,7 @@ class Tangent:
         return self
 
     def like(self, size: int, blocks: Iterable[Block]) -> Tangent:
-        return Tangent(size, {}, self.steep, self.spreads, self.folds).add(blocks)
+        return replace(self, size=size, blocks={}).add(blocks)
 
     @property
     def entries(self) -> int:
@@ -119,9 +120,10 @@ class Tangent:
         large = _merge_colours([block for block in tidy if 16 * block[0].size > self.size])
         # The colours of a reduction's tree double at each level, and would soon be too many anyway.
         if len(large) > (MAX_BLOCKS if self.folds < 3 else MAX_SMALL_BLOCKS):
-            return self.like(self.size, [_coalesce(large + small)])
+            return self.like(self.size, [_coalesce(large + small, self.size)])
         return self.like(
-            self.size, large + ([_coalesce(small)] if len(small) > MAX_SMALL_BLOCKS else small)
+            self.size,
+            large + ([_coalesce(small, self.size)] if len(small) > MAX_SMALL_BLOCKS else small),
         )
 
     def deduplicated(self) -> Tangent:
@@ -129,7 +131,9 @@ class Tangent:
         ragged = [block for block in self if not block[0].is_injective]
         if not ragged or (len(ragged) == 1 and ragged[0][1].is_injective):
             return self
-        return self.like(self.size, [*(b for b in self if b[0].is_injective), _coalesce(ragged)])
+        return self.like(
+            self.size, [*(b for b in self if b[0].is_injective), _coalesce(ragged, self.size)]
+        )
 
 
 def _present(index: Index) -> Index:
@@ -159,8 +163,9 @@ def _expand(rows: Index, index: Index, size: int) -> tuple[Index, Index]:
     return order.at(Index.of(sources)), Index.of(np.repeat(np.arange(index.size), lengths))
 
 
-def _coalesce(blocks: list[Block]) -> Block:
-    rows, columns, places = number_entries([(r, c) for r, c, _ in blocks])
+def _coalesce(blocks: list[Block], size: int) -> Block:
+    counts, columns, places = number_entries([(r, c) for r, c, _ in blocks], size)
+    rows = np.repeat(np.arange(size), counts)
     values = [value for _, _, value in blocks]
     return (
         Index.of(rows),

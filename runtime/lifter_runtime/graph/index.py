@@ -72,6 +72,11 @@ class Index:
             positions = axis if positions is None else np.add.outer(positions, axis).ravel()
         return positions
 
+    @property
+    def support(self) -> Array:
+        """The positions, or just the one if all are the same."""
+        return np.array([self.offset]) if self.is_uniform else self.array
+
     @cached_property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest position."""

@@ -98,7 +98,7 @@ power = define(
     lambda y, a, b: scale(y, np.log(a)),
     singular=(0, 1),
 )
-exp = define(np.exp, lambda y, a: y)
+exp = define(np.exp, lambda y, a: y, selected=(0,))
 define(np.exp2, lambda y, a: LN2 * y)
 define(np.expm1, lambda y, a: np.exp(a))
 define(np.log, lambda y, a: 1 / a)

@@ -162,9 +162,7 @@ def _positions(index: Index, passes: Array) -> Array:
     if index.listed is not None:
         return index.listed[passes]
     places = np.unravel_index(passes, index.shape)
-    return np.intp(index.offset) + sum(
-        step * place for step, place in zip(index.strides, places, strict=True)
-    )
+    return index.offset + np.array(index.strides) @ np.array(places)
 
 
 def _sample(size: int) -> Array:

@@ -129,8 +129,7 @@ class _Builder:
         single = self.listing.single_instruction(index)
         if single is not None:
             return self._take(single, index.shifted(-self.listing.starts[single]))
-        addresses = np.array([index.offset]) if index.is_uniform else index.array
-        return self.gather(*self._resolve(addresses))
+        return self.gather(*self._resolve(index.support))
 
     def _resolve(self, addresses: Array) -> tuple[Array, Array]:
         units = self.listing.units(addresses)

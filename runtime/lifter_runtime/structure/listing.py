@@ -67,6 +67,8 @@ class Listing:
             return index
         if index.bounds[0] >= FIRST_ARRAY_ADDRESS:
             return index.shifted(-FIRST_ARRAY_ADDRESS)
+        if index.is_uniform:
+            return index.shifted(int(self._pack_array(np.array(index.offset))) - index.offset)
         return Index.of(self._pack_array(index.array))
 
     def _resolve_moves(self) -> None:
@@ -84,8 +86,9 @@ class Listing:
                 *reads, zero = instruction.operands
                 # One is added so that zero, which the function fills with, is nobody's address.
                 pairs = zip(reads, move.shapes, strict=True)
-                moved = move.function(*[traced_back(i).reshape(shape) + 1.0 for i, shape in pairs])
-                addresses = moved.astype(np.intp) - 1
+                moved = move.function(*[traced_back(i).reshape(shape) + 1 for i, shape in pairs])
+                addresses = moved.astype(np.intp, copy=False)
+                addresses -= 1
                 addresses[addresses < 0] = zero.offset
                 resolved[number] = Index.of(addresses)
                 copy = instruction._replace(kind=positive, operands=(resolved[number],))
@@ -163,11 +166,11 @@ class Listing:
             return []
         if (single := self.single_instruction(index)) is not None:
             return [single]
-        units = self.units(index.array)
+        units = self.units(index.support)
         return np.unique(units[np.diff(units, prepend=-1) != 0]).tolist()
 
     def scalars_in(self, index: Index) -> Array:
         if index.size == 0 or index.bounds[1] < self.first_scalar:
             return np.empty(0, np.intp)
-        addresses = index.array
+        addresses = index.support
         return addresses[addresses >= self.first_scalar] - self.first_scalar

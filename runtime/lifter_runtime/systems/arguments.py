@@ -18,7 +18,7 @@ def as_point(x: Any, name: str = "x") -> Array:
     values = np.asarray(x)
     if values.dtype.kind == "c":
         raise TypeError(f"{name} must be real; pass its real and imaginary parts as one array")
-    return np.asarray(values, dtype=float, order="C")
+    return np.asarray(values, dtype=float, order="F" if values.flags.fnc else "C")
 
 
 class Unknown:

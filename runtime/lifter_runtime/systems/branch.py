@@ -119,7 +119,9 @@ def record(
     recorded = trace(call, x, lifts=mode.named, locate=mode.auto, **options)
 
     def locate() -> Trace:
-        return recorded if mode.auto else trace(call, x, lifts=mode.named, locate=True, **options)
+        if mode.auto:
+            return recorded
+        return trace(call, x, lifts=mode.named, locate=True, keep_changes=False, **options)
 
     return Branch(plans.plan(recorded, mode, locate), recorded, compile), recorded
 

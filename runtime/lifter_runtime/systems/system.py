@@ -48,6 +48,7 @@ class System:
         if x0.size == 0:
             raise ValueError("x0 is empty")
         self._call, self._mode, self._compile = call, mode, compile
+        self._order: Any = "C" if x0.flags.c_contiguous else "F"
         branch, _ = record(call, x0, mode, compile)
         plan = self._plan = branch.plan
         self._branches = [branch]
@@ -132,7 +133,7 @@ class System:
         with np.errstate(all="ignore"):
             branch, recorded = record(
                 self._call,
-                x.reshape(self.input_shape),
+                np.asarray(x.reshape(self.input_shape), order=self._order),
                 self._mode,
                 self._compile,
                 given=given,

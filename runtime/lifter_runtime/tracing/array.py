@@ -154,7 +154,7 @@ class TracedArray(ArrayOperators):
             return True  # the second half of `a[key] += b`
         if is_alike and _covers(target, storage) and (first := source.first_address):
             target[...] = source.values
-            storage.renumber(tape, first)
+            storage.renumber(tape, first, source._pending())
             return True
         if storage.root.size < LARGE or not (target.size and target.flags.writeable):
             return False
@@ -177,12 +177,18 @@ class TracedArray(ArrayOperators):
             return 0
         return storage.first and storage.first + storage.geometry(values)[0]
 
+    def _pending(self) -> Callable[[], Array] | None:
+        """What tells the constants in a copy of this array, if it is all of its memory."""
+        return self.storage.pending if _covers(self.values, self.storage) else None
+
     def copy(self, order: Any = "C") -> TracedArray:
         values = self.values.copy(order)
         if not self._depends():
             return adopt(values)
         if first := self.first_address if values.flags.c_contiguous else 0:
-            return TracedArray(values, Storage(values, self.tape, first))
+            storage = Storage(values)
+            storage.renumber(self.tape, first, self._pending())
+            return TracedArray(values, storage)
         return assemble(values, self.addresses.copy(order), self.tape)
 
     def __copy__(self, *ignored: Any) -> TracedArray:

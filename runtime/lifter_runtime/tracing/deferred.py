@@ -52,6 +52,12 @@ def deferred_assignment(target: View, source: View) -> bool:
     view, storage = target
     if not (_is_large(storage.root) and storage.root.flags.forc):
         return False
+    if (
+        source[1] is storage
+        and np.may_share_memory(view, source[0])
+        and view.strides != source[0].strides
+    ):
+        return False  # NumPy may read what it has just written, which only a listing repeats
     if view.shape == source[0].shape and not source[0].flags.c_contiguous:
         axes = np.argsort([-stride for stride in source[0].strides], kind="stable")
         view, source = view.transpose(axes), (source[0].transpose(axes), source[1])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import partial
 from importlib import import_module
 from types import FunctionType
 from typing import Any, NoReturn, Protocol, TypeVar
@@ -168,6 +169,8 @@ def find_rule(function: Any) -> Callable[..., Any] | None:
         is_ufunc = isinstance(function, np.ufunc)
         _load_rules("scipy.special" if is_ufunc else getattr(function, "__module__", None) or "")
         found = RULES.get(function)
+        if found is None and is_ufunc and set("".join(function.types)) <= set("O->"):
+            return partial(RULES[np.ufunc], function)  # made by np.frompyfunc
     return found
 
 

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from lifter_runtime.tracing.array import ComplexScalar, TracedArray
 from lifter_runtime.tracing.dispatch import (
@@ -41,6 +42,7 @@ _ARITHMETIC = [
     "or",
     "xor",
 ]
+_CHANGING = ("__setitem__", "setdiag", *[f"__i{name}__" for name in _ARITHMETIC])
 OPERATORS = (
     *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
     *[
@@ -192,8 +194,13 @@ class ForeignObject(StandIn):
         value = getattr(self._target, name)
         if getattr(value, "__self__", None) is self._target and callable(value):
             return partial(self._call_method, name)
-        is_object = type(value) not in ATOMS and type(value) not in (tuple, np.ndarray)
-        if is_object and self._depends():
+        is_numbers = type(value) is np.ndarray and value.dtype != object
+        if (
+            type(value) not in ATOMS
+            and type(value) is not tuple
+            and not is_numbers
+            and self._depends()
+        ):
             return self._call_rule(name)
         return self._keep(name, adopt(value))
 
@@ -219,7 +226,8 @@ class ForeignObject(StandIn):
         return value
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if self._depends() or any_depends(args) or any_depends(kwargs.values()):
+        calls_back = type(self._target) is np.vectorize and name == "__call__"
+        if calls_back or self._depends() or any_depends(args) or any_depends(kwargs.values()):
             return self._call_rule(name, *args, **kwargs)
         result = getattr(self._target, name)(*real(args), **real(kwargs))
         if result is self._target or result is NotImplemented:
@@ -235,7 +243,8 @@ class ForeignObject(StandIn):
         traced = find_method_rule(target, name)
         if traced is not None:
             out = kwargs.pop("out", None)
-            return store(out, traced(self if self._depends() else target, *args, **kwargs))
+            owner = self if self._depends() or name in _CHANGING else target
+            return store(out, traced(owner, *args, **kwargs))
         if name == "__call__":
             # A cache or a compiler round a Python function: trace that function.
             inner = getattr(target, "py_func", None) or getattr(target, "__wrapped__", None)
@@ -276,4 +285,13 @@ def defines(cls: type, name: str) -> bool:
 
 
 def foreign_object(target: Any) -> ForeignObject:
-    return _foreign_type(target.__class__)(target)
+    stand_in = _foreign_type(target.__class__)(target)
+    if (data := numeric_data(target)) is not None:
+        stand_in._keep("data", adopt(data))  # x may be stored in it by another name
+    return stand_in
+
+
+def numeric_data(target: Any) -> Any:
+    """The array of a sparse matrix's entries, if it is one that has such an array."""
+    data = getattr(target, "data", None) if issparse(target) else None
+    return data if type(data) is np.ndarray and data.dtype != object else None

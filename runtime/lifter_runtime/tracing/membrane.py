@@ -23,6 +23,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from scipy.sparse import issparse
 
 from lifter_runtime import lifts
 from lifter_runtime.lifts import Lifted
@@ -105,7 +106,7 @@ class Membrane:
             same = all(a is b for a, b in zip(items, value, strict=True))
             traced = kind if kind is tuple or is_foreign(kind.__module__) else self.adopt(kind)
             return value if same and traced is kind else tuple.__new__(traced, items)
-        if isinstance(value, (list, deque, dict)):
+        if isinstance(value, (list, deque, dict)) and not issparse(value):
             return self._adopt_container(value)
         if kind is FunctionType:
             return self._adopt_function(value)
@@ -144,11 +145,14 @@ class Membrane:
         if isinstance(value, type):
             return self._adopt_class(value)
         if isinstance(value, np.ndarray):
-            return self._adopt_objects(value) if value.dtype == object else value
+            is_objects = value.dtype == object
+            return self._adopt_objects(value) if is_objects else self.library_object(value)
         if is_plain_python(kind):
             return user_object(value, self._shadow(value, attributes_of, set_attribute))
         if is_standard(kind.__module__) and not hasattr(value, "cache_info"):
-            return value
+            return self.library_object(value)
+        if kind is np.vectorize:
+            self.adopt(value.pyfunc)
         return foreign_object(self.library_object(value))
 
     def _adopt_array(self, array: np.ndarray[Any, Any]) -> Any:
@@ -225,8 +229,7 @@ class Membrane:
         rebound.__qualname__ = function.__qualname__
         rebound.__defaults__ = self.adopt(function.__defaults__)
         rebound.__kwdefaults__ = self.adopt(function.__kwdefaults__)
-        if vars(function):
-            rebound.__dict__ = self.adopt(vars(function))
+        rebound.__dict__ = self.adopt(vars(function))
         for cell in fresh:
             self._fill_cell(cell, self._adopted[id(cell)][1])
         names, catches = summarise(function.__code__)
@@ -289,8 +292,8 @@ class Membrane:
         self._write_backs.append(write_back)
         return twin
 
-    def close(self, keep_changes: bool = True) -> None:
-        """Leave the user's world as a plain call would have."""
+    def close(self, keep_changes: bool) -> None:
+        """End the trace, and perhaps leave the user's world as a plain call would have."""
         if keep_changes:
             for write_back in self._write_backs:
                 write_back()

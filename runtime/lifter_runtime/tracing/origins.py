@@ -76,12 +76,12 @@ def is_plain_python(cls: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def summarise(code: CodeType) -> tuple[frozenset[str], bool]:
-    """The global names that code may read, and whether it has an `except` clause."""
-    names, catches = set(code.co_names), False
+    """The global names that code may read, and whether it may catch an exception."""
+    names, catches = set(code.co_names), "suppress" in code.co_names
     if code.co_exceptiontable:
         opnames = [instruction.opname for instruction in dis.get_instructions(code)]
         following = {b for a, b in pairwise(opnames) if a == "PUSH_EXC_INFO"}
-        catches = "CHECK_EXC_MATCH" in opnames or "POP_TOP" in following
+        catches |= "CHECK_EXC_MATCH" in opnames or "POP_TOP" in following
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner_names, inner_catches = summarise(constant)

@@ -9,6 +9,7 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from lifter_runtime.tracing.builtin_names import BUILTINS
 from lifter_runtime.tracing.dispatch import ATOMS, StandIn, real
@@ -42,7 +43,7 @@ class Restorer:
             return self._function(value) if value.__builtins__ is BUILTINS else real(value)
         # What remains was made during the trace, so it can be mended in place.
         self._originals[id(value)] = value
-        if isinstance(value, (list, deque, dict)):
+        if isinstance(value, (list, deque, dict)) and not issparse(value):
             if real(kind) is not kind:
                 object.__setattr__(value, "__class__", real(kind))
             replace_items(value, self.restore)

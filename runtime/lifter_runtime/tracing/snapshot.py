@@ -2,13 +2,16 @@
 
 import contextlib
 import copy
-from collections.abc import Callable
-from typing import Any
+import threading
+from collections.abc import Callable, MappingView
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.dispatch import scope
+from lifter_runtime.tracing.foreign import numeric_data
 from lifter_runtime.tracing.membrane import Membrane
 from lifter_runtime.tracing.objects import Shadow, UserModule
 from lifter_runtime.tracing.storage import pointer, root_of
@@ -26,7 +29,7 @@ class Snapshot:
             explorer.explore(roots)
         finally:
             scope.reset(token)
-            explorer.close()
+            explorer.close(keep_changes=False)
 
     def fixed(self, holder: Any, role: Any, take: Callable[[], Any]) -> Any:
         key = id(holder), role
@@ -52,7 +55,11 @@ class FrozenMembrane(Membrane):
 
     def library_object(self, target: Any) -> Any:
         saved = self._saved(target, "object", lambda: target)
-        return target if saved is target else _deep_copy(saved)
+        twin = target if saved is target else _deep_copy(saved)
+        if twin is not target and (data := numeric_data(target)) is not None:
+            scratch = self.memory(data)  # other arrays and matrices may share it
+            twin.data = twin.data if scratch is data else scratch
+        return twin
 
     def memory(self, array: Array) -> Array:
         root = root_of(array)
@@ -64,9 +71,6 @@ class FrozenMembrane(Membrane):
         offset = pointer(array) - pointer(root)
         memory = self._scratch[id(root)].ravel("K")
         return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
-
-    def close(self, keep_changes: bool = False) -> None:
-        super().close(keep_changes)
 
 
 class _Explorer(FrozenMembrane):
@@ -84,7 +88,8 @@ class _Explorer(FrozenMembrane):
         return self.snapshot.fixed(holder, read, take)
 
     def library_object(self, target: Any) -> Any:
-        return self.snapshot.fixed(target, "object", lambda: _deep_copy(target))
+        self.snapshot.fixed(target, "object", lambda: _deep_copy(target))
+        return target
 
     def memory(self, array: Array) -> Array:
         root = root_of(array)
@@ -123,6 +128,10 @@ class _Explorer(FrozenMembrane):
 
 
 def _deep_copy(target: Any) -> Any:
+    if isinstance(target, (MappingProxyType, MappingView)):
+        target = dict(target) if isinstance(target, MappingProxyType) else list(cast(Any, target))
+    if isinstance(target, threading.local):
+        target = SimpleNamespace(**vars(target))
     with contextlib.suppress(Exception):  # a handle to compiled code can't be copied
         return copy.deepcopy(target)
     return target

@@ -101,6 +101,7 @@ def trace(
     given: Mapping[str, Array] | None = None,
     snapshot: Snapshot | None = None,
     locate: bool = False,
+    keep_changes: bool = True,
 ) -> Trace:
     """Record `call` at x. With `locate`, note where in the source each operation is."""
     tape = Tape(x.size, locate)
@@ -109,6 +110,8 @@ def trace(
     try:
         values = x.copy()
         unknowns = TracedArray(values, Storage(values, tape, tape.record(INPUT, (), x.size)))
+        if not x.flags.c_contiguous:
+            unknowns = unknowns.copy("F")  # as `ravel` and `reshape` can tell
         result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
         if tape.failure is not None:
             raise tape.failure
@@ -120,7 +123,7 @@ def trace(
         raise
     finally:
         try:
-            membrane.close()
+            membrane.close(keep_changes and snapshot is None)
         finally:
             scope.reset(tokens[0])
             lifting.reset(tokens[1])

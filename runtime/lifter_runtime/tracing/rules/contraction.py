@@ -106,7 +106,8 @@ def _real_contraction(a: Factor, b: Factor, labels: Labels, inner: Labels) -> An
 
 def _entries(matrix: TracedArray) -> Array | None:
     """Which entries of a matrix make terms, in C order, or None if all do."""
-    if matrix.storage.tape is not None and matrix.storage.listed is None:
+    storage = matrix.storage
+    if storage.tape is not None and storage.listed is None and storage.pending is None:
         return None
     present = nonzeros(matrix)
     return None if present.all() else present.ravel()
