@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from lifter.decorator import lift
 from lifter_runtime.derivatives.coloring import color_columns
 from lifter_runtime.errors import LiftError, PatternChanged, SizeChanged, TraceError
+from lifter_runtime.systems.elementwise import elementwise
 from lifter_runtime.systems.functions import gradient, hessian, jacobian
 from lifter_runtime.systems.report import rewriter as _rewriter
 from lifter_runtime.systems.system import System, freeze
@@ -28,6 +29,7 @@ __all__ = [
     "System",
     "TraceError",
     "color_columns",
+    "elementwise",
     "explain",
     "factors",
     "freeze",

@@ -16,6 +16,7 @@ from lifter_runtime.tracing.rules import (  # noqa: F401
     padding,
     piecewise,
     polynomial_functions,
+    polynomial_objects,
     products,
     python,
     queries,
@@ -23,12 +24,20 @@ from lifter_runtime.tracing.rules import (  # noqa: F401
     statistics,
     ufunc_methods,
     ufuncs,
+    vectorized,
 )
 
 # These import parts of SciPy that are slow to load, so each waits for its first use.
+_SCIPY_PARTS = (
+    *("fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
+    *("special", "stats"),
+)
 RULE_MODULES.update(
     {
-        f"scipy.{part}": f"{__name__}.for_scipy.{part.replace('.', '_')}"
-        for part in "ndimage sparse special".split()
+        **{f"scipy.{p}": f"{__name__}.for_scipy.{p.replace('.', '_')}" for p in _SCIPY_PARTS},
+        "numpy.fft": f"{__name__}.fourier",
+        # These two classes misname their modules.
+        "uarray": f"{__name__}.for_scipy.fft",
+        "builtins.SuperLU": f"{__name__}.for_scipy.sparse_linalg",
     }
 )

@@ -107,9 +107,10 @@ def _promoting(ufunc: np.ufunc) -> Callable[[Any], Any]:
     return lambda z: call(ufunc, as_complex(z))
 
 
-for _name in ["exp", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "isnan", "isinf", "isfinite"]:
+for _name in ("exp", "log10", "sqrt", "isnan", "isinf", "isfinite"):
     RULES[getattr(cmath, _name)] = _promoting(getattr(np, _name))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    RULES[getattr(cmath, _name)] = _promoting(getattr(np, _name))
     RULES[getattr(cmath, "a" + _name)] = _promoting(getattr(np, "arc" + _name))
 
 

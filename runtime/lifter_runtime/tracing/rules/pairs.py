@@ -127,7 +127,11 @@ def _power(z: Pair, exponent: Pair) -> Pair:
     if exponent.im is not None:
         return _exp(exponent * _log(z))
     k = exponent.re
-    if isinstance(k, (int, float, np.integer)) and abs(k) <= MAX_MULTIPLIED_POWER and k == int(k):
+    if (
+        isinstance(k, (int, float, np.integer))
+        and abs(float(k)) <= MAX_MULTIPLIED_POWER
+        and k == int(k)
+    ):
         return _integer_power(z, int(k))
     return _real_power(exponent, z)
 
@@ -176,7 +180,7 @@ def holomorphic(
 
     def slope(rule: Any, pick: Callable[[Pair], Any]) -> Any:
         def partial(y: Any, *operands: Any) -> Any:
-            found = rule(result(*operands), *operands[:-2], Pair(*operands[-2:]))
+            found = rule(result(*operands), *map(Pair, operands[:-2]), Pair(*operands[-2:]))
             return pick(found if type(found) is Pair else Pair(found))
 
         return rule and partial
@@ -201,56 +205,57 @@ def _scaled(factor: Pair, z: Pair) -> Pair:
     return bilinear(scale, factor, z)
 
 
-_real_power = holomorphic(
+_real_power: Callable[..., Pair] = holomorphic(
     lambda k, z: np.power(z, k),
-    lambda y, k, z: _scaled(Pair(k), _real_power(Pair(k - 1), z)),
+    lambda y, k, z: _scaled(k, _real_power(k - 1, z)),
     lambda y, k, z: _scaled(y, _log(z)),
     name="power",
 )
 
-ON_PAIRS.update(
-    {
-        np.add: lambda a, b: Pair(_plus(a.re, b.re), _plus(a.im, b.im)),
-        np.subtract: lambda a, b: Pair(_minus(a.re, b.re), _minus(a.im, b.im)),
-        np.multiply: _multiply,
-        np.divide: _divide,
-        np.negative: lambda z: -z,
-        np.positive: lambda z: z,
-        np.conjugate: lambda z: Pair(z.re, _minus(None, z.im)),
-        np.reciprocal: lambda z: 1.0 / z,
-        np.square: lambda z: z * z,
-        np.power: _power,
-        np.float_power: _power,
-        np.absolute: lambda z: np.hypot(z.real, z.imag),
-        np.sign: _sign,
-        np.rint: lambda z: Pair(np.rint(z.real), np.rint(z.imag)),
-        np.exp: _exp,
-        np.exp2: lambda z: _exp(z * LN2),
-        np.log: _log,
-        np.log2: lambda z: _log(z) / LN2,
-        np.log10: lambda z: _log(z) / LN10,
-        np.sinh: lambda z: Pair(np.sinh(z.real) * np.cos(z.imag), np.cosh(z.real) * np.sin(z.imag)),
-        np.cosh: lambda z: Pair(np.cosh(z.real) * np.cos(z.imag), np.sinh(z.real) * np.sin(z.imag)),
-        np.sin: lambda z: on_pairs(np.sinh, z * J) / J,
-        np.cos: lambda z: on_pairs(np.cosh, z * J),
-        np.tanh: holomorphic(np.tanh, lambda y, z: (1.0 - y) * (1.0 + y)),
-        np.arcsinh: holomorphic(np.arcsinh, lambda y, z: 1.0 / np.cosh(y)),
-        np.arcsin: holomorphic(np.arcsin, lambda y, z: 1.0 / np.cos(y)),
-        np.arccos: holomorphic(np.arccos, lambda y, z: -1.0 / np.sin(y)),
-        np.arccosh: holomorphic(np.arccosh, lambda y, z: 1.0 / np.sinh(y)),
-        np.equal: _either_part(np.equal, np.logical_and),
-        np.not_equal: _either_part(np.not_equal, np.logical_or),
-        np.isfinite: _either_part(np.isfinite, np.logical_and),
-        np.isinf: _either_part(np.isinf, np.logical_or),
-        np.isnan: _either_part(np.isnan, np.logical_or),
-        np.less: _ordering(np.less, np.less),
-        np.less_equal: _ordering(np.less, np.less_equal),
-        np.greater: _ordering(np.greater, np.greater),
-        np.greater_equal: _ordering(np.greater, np.greater_equal),
-        **dict.fromkeys((np.maximum, np.fmax), _extreme(np.greater_equal)),
-        **dict.fromkeys((np.minimum, np.fmin), _extreme(np.less_equal)),
-    }
-)
+_FORMS: dict[Any, Callable[..., Any]] = {
+    np.add: lambda a, b: Pair(_plus(a.re, b.re), _plus(a.im, b.im)),
+    np.subtract: lambda a, b: Pair(_minus(a.re, b.re), _minus(a.im, b.im)),
+    np.multiply: _multiply,
+    np.divide: _divide,
+    np.negative: lambda z: -z,
+    np.positive: lambda z: z,
+    np.conjugate: lambda z: Pair(z.re, _minus(None, z.im)),
+    np.reciprocal: lambda z: 1.0 / z,
+    np.square: lambda z: z * z,
+    np.power: _power,
+    np.float_power: _power,
+    np.absolute: lambda z: np.hypot(z.real, z.imag),
+    np.sign: _sign,
+    np.rint: lambda z: Pair(np.rint(z.real), np.rint(z.imag)),
+    np.exp: _exp,
+    np.exp2: lambda z: _exp(z * LN2),
+    np.log: _log,
+    np.log2: lambda z: _log(z) / LN2,
+    np.log10: lambda z: _log(z) / LN10,
+    np.sinh: lambda z: Pair(np.sinh(z.real) * np.cos(z.imag), np.cosh(z.real) * np.sin(z.imag)),
+    np.cosh: lambda z: Pair(np.cosh(z.real) * np.cos(z.imag), np.sinh(z.real) * np.sin(z.imag)),
+    np.sin: lambda z: on_pairs(np.sinh, z * J) / J,
+    np.cos: lambda z: on_pairs(np.cosh, z * J),
+    np.tanh: holomorphic(np.tanh, lambda y, z: (1.0 - y) * (1.0 + y)),
+    np.arcsinh: holomorphic(np.arcsinh, lambda y, z: 1.0 / np.cosh(y)),
+    np.arcsin: holomorphic(np.arcsin, lambda y, z: 1.0 / np.cos(y)),
+    np.arccos: holomorphic(np.arccos, lambda y, z: -1.0 / np.sin(y)),
+    np.arccosh: holomorphic(np.arccosh, lambda y, z: 1.0 / np.sinh(y)),
+    np.equal: _either_part(np.equal, np.logical_and),
+    np.not_equal: _either_part(np.not_equal, np.logical_or),
+    np.isfinite: _either_part(np.isfinite, np.logical_and),
+    np.isinf: _either_part(np.isinf, np.logical_or),
+    np.isnan: _either_part(np.isnan, np.logical_or),
+    np.less: _ordering(np.less, np.less),
+    np.less_equal: _ordering(np.less, np.less_equal),
+    np.greater: _ordering(np.greater, np.greater),
+    np.greater_equal: _ordering(np.greater, np.greater_equal),
+    np.maximum: _extreme(np.greater_equal),
+    np.fmax: _extreme(np.greater_equal),
+    np.minimum: _extreme(np.less_equal),
+    np.fmin: _extreme(np.less_equal),
+}
+ON_PAIRS.update(_FORMS)
 for _ufunc in (np.logical_and, np.logical_or, np.logical_xor, np.logical_not):
     ON_PAIRS[_ufunc] = _logical(_ufunc)
 

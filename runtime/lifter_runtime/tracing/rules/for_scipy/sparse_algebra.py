@@ -21,9 +21,12 @@ from lifter_runtime.tracing.dispatch import (
     rule,
 )
 from lifter_runtime.tracing.primitives import move
+from lifter_runtime.tracing.rules.for_scipy.dense_matrix import dense_result, unwrapped
 from lifter_runtime.tracing.rules.for_scipy.sparse_entries import (
+    BY_POSITION,
     Entries,
     as_rows,
+    attach,
     blank,
     is_sparse,
     moved,
@@ -46,13 +49,6 @@ def to_dense(matrix: Any) -> Any:
         return adopt(real(matrix).toarray())
     entries = read(matrix)
     return pick(entries.data, entries.numbered().toarray().reshape(real(matrix).shape))
-
-
-def refuse_np_matrix() -> Any:
-    refuse(
-        "this gives an np.matrix, which isn't supported",
-        "Use the sparse array classes, such as csr_array, or .toarray()",
-    )
 
 
 def is_array_like(value: Any) -> bool:
@@ -116,6 +112,13 @@ def mapped(matrix: Any, function: Callable[[Any], Any]) -> Any:
     return write(Entries(entries.pattern, function(entries.data)), real(matrix))
 
 
+def scaled(matrix: Any, function: Callable[[Any], Any]) -> Any:
+    """A linear function of the entries, which leaves them where they are in `data`."""
+    if real(matrix).format in BY_POSITION:
+        return mapped(matrix, function)
+    return attach(real(matrix).copy(), function(asarray(matrix.data)))
+
+
 @sparse_method("dot")
 def _dot(matrix: Any, other: Any) -> Any:
     return _multiply(matrix, other) if _is_number(other) else _matmul(matrix, other)
@@ -124,7 +127,7 @@ def _dot(matrix: Any, other: Any) -> Any:
 def _elementwise(operate: Callable[[Any, Any], Any], matrix: Any, other: Any) -> Any:
     """The product or the quotient at the entries of `matrix`, with broadcasting."""
     if _is_number(other):
-        return mapped(matrix, lambda data: operate(data, other))
+        return scaled(matrix, lambda data: operate(data, other))
     if not (is_sparse(other) or is_array_like(other)):
         return NotImplemented
     like, entries = blank(matrix).multiply(blank(other)), read(matrix)
@@ -168,9 +171,7 @@ def _sum(name: str, combine: Callable[[Any, Any], Any], matrix: Any, other: Any)
     if not is_sparse(other):
         if not is_array_like(other):
             return NotImplemented
-        if isinstance(real(matrix), spmatrix):
-            refuse_np_matrix()
-        return combine(to_dense(matrix), asarray(other))
+        return dense_result(matrix, combine(to_dense(matrix), asarray(other)))
     like, a, b = getattr(blank(matrix), name)(blank(other)), read(matrix), read(other)
     # One sum finds the union of the patterns, and each side's place in it.
     union = a.numbered() + 1j * b.numbered()
@@ -189,12 +190,13 @@ for _name, _combine in _SUMS.items():
 
 
 def _in_place(name: str, matrix: Any, other: Any) -> Any:
-    """SciPy scales a matrix in place. For all else it has Python make a new one."""
-    if name not in ("mul", "truediv") or not _is_number(other):
+    """SciPy scales in place, and adds in place by position. Otherwise Python makes a new matrix."""
+    matrix, by_position = adopt(matrix), real(matrix).format in BY_POSITION
+    if not (_is_number(other) if name in ("mul", "truediv") else by_position):
         return NotImplemented
-    matrix = adopt(matrix)
-    if real(matrix).format in ("lil", "dok"):
-        overwrite(matrix, getattr(matrix, f"__{name}__")(other))
+    if by_position:
+        result = unwrapped(getattr(matrix, f"__{name}__")(other))
+        overwrite(matrix, write(read(result), real(matrix)))
     else:
         getattr(operator, f"i{name}")(matrix.data, other)
     return matrix
@@ -219,13 +221,17 @@ def matrix_power(matrix: Any, power: int) -> Any:
     return mapped(matrix, operator.pos) if power == 1 else matrix_power(matrix, power - 1) @ matrix
 
 
-_KEEP_ZERO = ["sin", "tan", "arcsin", "arctan", "sinh", "tanh", "arcsinh", "arctanh", "rint", "sign", "expm1", "log1p", "deg2rad", "rad2deg", "floor", "ceil", "trunc", "sqrt", "conj", "conjugate", "real", "imag"]
-for _name, _function in {
-    **{name: getattr(np, name) for name in _KEEP_ZERO},
-    "__neg__": np.negative,
-    "__abs__": np.absolute,
-}.items():
-    sparse_method(_name)(partial(mapped, function=partial(call, _function)))
+_KEEP_ZERO: tuple[Any, ...] = (
+    *(np.sin, np.tan, np.arcsin, np.arctan, np.sinh, np.tanh, np.arcsinh, np.arctanh, np.sqrt),
+    *(np.rint, np.sign, np.floor, np.ceil, np.trunc, np.expm1, np.log1p, np.deg2rad, np.rad2deg),
+)
+for _ufunc in _KEEP_ZERO:
+    sparse_method(_ufunc.__name__)(partial(mapped, function=partial(call, _ufunc)))
+sparse_method("__abs__")(partial(mapped, function=abs))
+sparse_method("__neg__")(partial(scaled, function=operator.neg))
+sparse_method("conj", "conjugate")(lambda matrix, copy=True: scaled(matrix, np.conjugate))
+sparse_method("real")(partial(scaled, function=lambda data: data.real.copy()))
+sparse_method("imag")(partial(scaled, function=lambda data: data.imag.copy()))
 
 
 @rule(sparse.kron)
@@ -236,3 +242,10 @@ def _kron(A: Any, B: Any, format: str | None = None) -> Any:
     data = move(np.ravel, a.data[:, None] * b.data)
     like = sparse.kron(blank(A), blank(B), format)
     return write(summed(rows, columns, data, like.shape), like)
+
+
+@rule(sparse.kronsum)
+def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
+    like = sparse.kronsum(blank(A), blank(B), format)
+    left, right = (sparse.eye_array(np.shape(real(side))[0]) for side in (B, A))
+    return write(read(_kron(left, A, "csr") + _kron(B, right, "csr")), like)

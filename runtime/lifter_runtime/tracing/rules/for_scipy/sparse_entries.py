@@ -20,7 +20,7 @@ from lifter_runtime.tracing.rules.complex_numbers import by_parts
 from lifter_runtime.tracing.rules.linear_maps import without_zeros
 from lifter_runtime.tracing.rules.operands import nonzeros
 
-BY_POSITION = ("lil", "dok")
+BY_POSITION, COMPRESSED = ("lil", "dok"), ("csr", "csc")
 
 
 class Entries(NamedTuple):
@@ -50,6 +50,11 @@ class Entries(NamedTuple):
 
 def is_sparse(value: Any) -> bool:
     return not isinstance(value, (TracedArray, list, tuple)) and sparse.issparse(real(value))
+
+
+def is_tidy(target: Any) -> bool:
+    """Whether a real matrix is compressed, sorted and without repeats."""
+    return target.format in COMPRESSED and target.has_canonical_format
 
 
 def as_rows(matrix: Any) -> csr_array:
@@ -95,7 +100,7 @@ def _counts(array: TracedArray) -> Array:
     return np.ones(array.shape, bool) if array.values.all() else nonzeros(array)
 
 
-def summed(rows: Array, columns: Array, data: Any, shape: tuple[int, int]) -> Entries:
+def summed(rows: Array, columns: Array, data: Any, shape: tuple[int, ...]) -> Entries:
     """The matrix that has the sum of the values at each position."""
     data = asarray(data)
     if not (kept := _counts(data)).all():
@@ -138,7 +143,7 @@ def write(entries: Entries, like: Any) -> Any:
 def pick(pool: Any, numbers: Any) -> Any:
     """The values that numbers stand for, counted from one. Zero stands for itself."""
     places = np.asarray(numbers).real.astype(np.intp)
-    return move(lambda a: np.concatenate(([0], a))[places], pool)
+    return move(lambda a: np.concatenate((np.zeros(1, a.dtype), a))[places], pool)
 
 
 def gather(numbered: Any, pool: Any) -> Any:
@@ -155,20 +160,27 @@ def gather(numbered: Any, pool: Any) -> Any:
     return matrix
 
 
-def attach(target: Any, data: TracedArray, matrix: Any = None) -> Any:
+def attach(target: Any, data: TracedArray) -> Any:
     """The stand-in for a matrix that has this very array as its `data`."""
     running = scope.get()
     assert running is not None
     running.share(data)
-    target.data, matrix = data.values, adopt(target) if matrix is None else matrix
+    target.data = data.values
+    matrix = adopt(target)
     matrix._arrays["data"] = data
     return matrix
 
 
 def overwrite(matrix: Any, source: Any) -> None:
     """Give a stand-in, and the matrix behind it, the contents of another of the same class."""
-    vars(real(matrix)).clear()
-    vars(real(matrix)).update(vars(real(source)))
+    old, new = real(matrix), real(source)
+    if old.format in COMPRESSED and all(
+        np.array_equal(getattr(old, name), getattr(new, name)) for name in ("indptr", "indices")
+    ):
+        matrix.data[...] = source.data  # other arrays and matrices may share it
+        return
+    vars(old).clear()
+    vars(old).update(vars(new))
     matrix._arrays.clear()
     matrix._arrays.update(source._arrays)
 
@@ -184,7 +196,10 @@ class Numbering:
         """A sparse matrix, array or number, with a new number in place of each entry."""
         if value is None:
             return None
-        if is_sparse(value):
+        if is_sparse(value) and is_tidy(real(value)):
+            numbers, data = real(value).copy(), asarray(value.data)
+            numbers.data = np.arange(self.next, self.next + data.size, dtype=float)
+        elif is_sparse(value):
             entries = read(value)
             numbers, data = converted(entries.numbered(self.next), real(value)), entries.data
         else:

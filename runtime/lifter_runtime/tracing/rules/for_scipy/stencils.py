@@ -32,7 +32,7 @@ def extend(array: TracedArray, widths: list[tuple[int, int]], mode: Any, fill: A
 def correlate_valid(array: TracedArray, weights: Any) -> Any:
     """The weighted sum of each window that fits. Constant zero weights leave no entries."""
     weights = asarray(weights)
-    taps = np.nonzero(nonzeros(weights))
+    taps: Any = np.nonzero(nonzeros(weights))
     shape = tuple(n - k + 1 for n, k in zip(array.shape, weights.shape, strict=True))
     if taps[0].size > MAX_SLICES:
         windows = move(lambda a: sliding_window_view(a, weights.shape)[(..., *taps)], array)

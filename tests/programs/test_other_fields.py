@@ -1,0 +1,17 @@
+"""Programs from other fields, in varied styles, against differences."""
+
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from oracles import check_derivatives
+
+HERE = Path(__file__).parent
+PROGRAMS = sorted(p.stem for p in HERE.glob("*.py") if "\ndef problem(" in p.read_text())
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program(name, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    check_derivatives(*import_module(name).problem(), tolerance=1e-6)
