@@ -3,7 +3,8 @@
     python benchmarks/petsc_heating.py [--small 40] [--large 100] [--repeats 3]
 
 Every solve is the first of its size in a new process, with one thread per rank, so lifter's times
-include tracing and planning. The cases take turns, and each one's best time counts.
+include tracing and planning. The large cases take turns, and each one's best time counts. Give
+SciPy OpenBLAS or MKL: with BLIS the direct solver is three times slower, which flatters PETSc.
 """
 
 import argparse
@@ -141,7 +142,7 @@ def main() -> None:
     if options.work:
         return work(*options.work)
     small, large = options.small, options.large
-    few, lu = compare([("petsc", small, 1), ("direct", small, 1)], options.repeats)
+    few, lu = compare([("petsc", small, 1), ("direct", small, 1)], 1)
     one, hand, two = compare(
         [("petsc", large, 1), ("by_hand", large, 1), ("petsc", large, 2)], options.repeats
     )

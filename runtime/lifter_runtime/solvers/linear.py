@@ -41,6 +41,7 @@ class LinearSolver(Protocol):
     """One is made for each call of `solve`, in each process that takes part."""
 
     prints: bool  # whether this process is the one that writes progress
+    solves_quickly: bool  # whether a solve costs much less than factoring a new Jacobian
 
     def begin(self, start: Point) -> None:
         """Called once, before any other method."""
@@ -59,7 +60,7 @@ class LinearSolver(Protocol):
 
 
 class DirectSolver:
-    prints = True
+    prints = solves_quickly = True
 
     def begin(self, start: Point) -> None:
         pass

@@ -150,7 +150,8 @@ class _Newton:
             return self._fall_back(local, step, None)
         trial, share = found
         self._progress.advance(trial, "Newton" if share == 1 else f"Newton, damped to {share:.3g}")
-        return _ROOT if share == 1 and self._finish_with(factors, local, size) else None
+        reusable = share == 1 and self._linear.solves_quickly
+        return _ROOT if reusable and self._finish_with(factors, local, size) else None
 
     def _finish(self, local: Linearization, step: np.ndarray, size: float) -> bool:
         """Take a step that is within the tolerance, if F agrees that it ends at a root."""

@@ -21,7 +21,7 @@ _ACCEPTED, _LOOSEST = 1e-6, 0.5  # true residuals, relative to the right-hand si
 _PASSES = 3  # one solve, and two to refine it
 _DRIFT = 0.05  # the change in the diagonal up to which multigrid keeps its coarse grids
 _LARGE = 100_000  # unknowns from which a direct solve that wasn't asked for deserves a warning
-_FACTORISATIONS = ("lu", "cholesky")
+_FACTORISATIONS = ("lu", "cholesky", "redundant")
 _MUMPS_OUT_OF_MEMORY = (-5, -7, -9, -13, -19)
 
 
@@ -223,7 +223,8 @@ class DistributedMatrix:
         if pc.getType() not in _FACTORISATIONS:
             return (NotConverged if self._multigrid in self._methods else SingularMatrix)(message)
         if (
-            pc.getFactorSolverType() == "mumps"
+            pc.getType() != "redundant"
+            and pc.getFactorSolverType() == "mumps"
             and pc.getFactorMatrix().getMumpsInfog(1) in _MUMPS_OUT_OF_MEMORY
         ):
             return FactorsTooLarge(

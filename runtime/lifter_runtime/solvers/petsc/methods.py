@@ -45,18 +45,17 @@ def _algebraic_multigrid() -> dict[str, object]:
         "pc_hypre_boomeramg_coarsen_type": "HMIS",
         "pc_hypre_boomeramg_interp_type": "ext+i",
         "pc_hypre_boomeramg_P_max": 4,
+        "pc_hypre_boomeramg_no_CF": True,
     }
 
 
 def direct(bytes_per_rank: int) -> Method:
-    """A parallel LU factorisation, or one on every rank if PETSc was built without any."""
+    """A parallel LU factorisation by MUMPS, or else PETSc's own on every rank."""
     options: dict[str, object] = {"ksp_type": "preonly", "pc_type": "lu"}
     if PETSc.Sys.hasExternalPackage("mumps"):
         options["pc_factor_mat_solver_type"] = "mumps"
         # With this limit MUMPS has room for delayed pivots, and refuses early what can't fit.
         options["mat_mumps_icntl_23"] = max(bytes_per_rank // 10**6, 1)
-    elif PETSc.Sys.hasExternalPackage("superlu_dist"):
-        options["pc_factor_mat_solver_type"] = "superlu_dist"
-    elif PETSc.COMM_WORLD.getSize() > 1:
+    elif PETSc.COMM_WORLD.getSize() > 1:  # SuperLU_DIST can end the process at a zero pivot
         options["pc_type"] = "redundant"
     return Method(options, True)

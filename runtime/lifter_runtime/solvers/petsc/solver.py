@@ -19,6 +19,8 @@ from lifter_runtime.solvers.points import Linearization, Point
 
 
 class PetscSolver:
+    solves_quickly = False
+
     def __init__(self) -> None:
         self._ranks = Ranks()
         self.prints = self._ranks.rank == 0
