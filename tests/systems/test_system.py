@@ -1,6 +1,7 @@
 """The promises of `freeze` and its `System`."""
 
 import collections
+import functools
 import math
 import types
 
@@ -128,6 +129,23 @@ def test_wrt_and_the_other_arguments():
         lifter.jacobian(rhs, "z")
     with pytest.raises(ValueError, match="z has 3 values"):
         system.residual(np.ones(3))
+
+
+def test_a_partial_keeps_the_unknown():
+    @lifter.lift("s", wrt="y")
+    def rhs(t, y, k=1.0):
+        s = y.sum()
+        return k * t * s * y
+
+    want = [[4, 1], [2, 5]]
+    assert_close(lifter.jacobian(functools.partial(rhs, k=2))(0.5, [1, 2]), want)
+    assert_close(lifter.jacobian(functools.partial(rhs, 1))([1, 2]), want)
+    assert_close(lifter.jacobian(functools.partial(lambda t, y: rhs(t, y), t=1))(y=[1, 2]), want)
+
+
+def test_a_sparse_hessian_through_a_running_sum_stays_linear():
+    hessian = lifter.hessian(lambda x: np.sum(np.cumsum(x**2)))(np.ones(100_000))
+    assert_close(hessian.data, 2.0 * np.arange(100_000, 0, -1))
 
 
 def test_a_jacobian_too_large_to_store_is_refused():

@@ -78,6 +78,24 @@ def branches(x):
 
 
 @case
+def counts_and_positions(x):
+    r, large = x * x, x > 0.6
+    r[np.arange(5)[large]] *= int(x[0] > 0.3) + int(np.argmax(x)) + int(large.sum())
+    either = np.zeros(5, bool)
+    either[:] = np.sum([large, x > 0.3], axis=0)
+    return r * either
+
+
+@case
+def matches(x):
+    match float(x[0]) > 0.3, math.isfinite(x[1]):
+        case True, True:
+            return 2 * x
+        case _:
+            return x**2
+
+
+@case
 def views_share_storage(x):
     r = x * x
     tail, alias = r[1:], r

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.interpolate
 import scipy.optimize
 
 import lifter
@@ -149,7 +150,17 @@ def stores_in_integers(x):
     return r
 
 
+COEFFICIENTS = np.ones(3)
+SPLINE = scipy.interpolate.BSpline(np.arange(5.0), COEFFICIENTS, 1)
+
+
+def fills_a_spline(x):
+    COEFFICIENTS[:] = x
+    return SPLINE([1.5, 2.5])
+
+
 REFUSED = {
+    "shares memory": (fills_a_spline, 2),
     "eigvals": (swallows, 2),
     "int64": (stores_in_integers, 2),
     "quad": (lambda x: scipy.integrate.quad(math.sin, 0, x[0])[0], 0),

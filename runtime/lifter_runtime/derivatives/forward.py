@@ -54,6 +54,13 @@ class Forward:
             return Tangent(node.size)
         if type(kind) is Product:
             entries, vector = node.operands
+            if kind.diagonals:
+                # The terms are garbage where a diagonal has no entry, but their tangents are absent.
+                products = [
+                    graph.node(Take(a), (entries,), a.size) * graph.node(Take(b), (vector,), b.size)
+                    for a, b in kind.diagonals
+                ]
+                return self.run([(node.size, sum(products[1:], products[0]))])[0]
             terms = graph.full(entries * graph.take(vector, kind.columns), kind.columns.size)
             return self.run([(node.size, graph.scatter(node.size, [(kind.rows, terms)]))])[0]
         if type(kind) is Scatter:

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.index import ABSENT, Array, Index
+
+MAX_DIAGONALS = 27
 
 
 class Kind:
@@ -99,7 +101,7 @@ def _add_at(total: Array, index: Index, values: Array) -> None:
     if index.listed is None:
         summed = tuple(axis for axis, step in enumerate(index.strides) if step == 0)
         if summed:
-            values = _sum_axes(values.reshape(index.shape), summed)
+            values = sum_axes(values.reshape(index.shape), summed)
             index = Index.strided(index.offset, values.shape, index.strides)
         if index.is_injective:
             view = index.view(total)
@@ -108,9 +110,10 @@ def _add_at(total: Array, index: Index, values: Array) -> None:
     np.add.at(total, index.array, values.ravel())
 
 
-def _sum_axes(values: Array, axes: tuple[int, ...]) -> Array:
+def sum_axes(values: Array, axes: tuple[int, ...]) -> Array:
+    """The sum over some axes, which are kept with a length of one."""
     # NumPy reduces a short last axis one row at a time; einsum doesn't.
-    if values.ndim > 1 and values.shape[-1] < 16:
+    if values.size > 256 and values.shape[-1] < 16 and values.dtype == float:
         kept = [axis for axis in range(values.ndim) if axis not in axes]
         return np.expand_dims(np.einsum(values, range(values.ndim), kept), axes)
     return np.add.reduce(values, axes, keepdims=True)
@@ -135,6 +138,20 @@ class Product(Kind):
     @cached_property
     def columns(self) -> Index:
         return Index.of(self.indices)
+
+    @cached_property
+    def diagonals(self) -> list[tuple[Index, Index]] | None:
+        """If the matrix is a stencil: for each diagonal, each row's entry and its column."""
+        rows, columns, height = self.rows.array, self.columns.array, self.shape[0]
+        offsets = columns - rows
+        distinct = np.flatnonzero(np.bincount(offsets + height)) - height
+        if distinct.size > MAX_DIAGONALS or distinct.size * height > 2 * rows.size:
+            return None
+        places = np.full((distinct.size, height), ABSENT)
+        places[distinct.searchsorted(offsets), rows] = np.arange(rows.size)
+        if np.count_nonzero(places != ABSENT) < rows.size:  # it has duplicates
+            return None
+        return [(entries, self.columns.at(entries)) for entries in map(Index.of, places)]
 
     def __eq__(self, other: object) -> bool:
         return self is other or (

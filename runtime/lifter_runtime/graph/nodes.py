@@ -117,7 +117,7 @@ class Graph:
         """The sum of the parts, each placed at its index."""
         aligned: Node | None = None
         placed = []
-        for index, part in (self._summed_by_hand(*pair) for pair in parts):
+        for index, part in (self._summed(*pair) for pair in parts):
             if index.is_identity(size):
                 aligned = part if aligned is None else aligned + part
             elif index.present:
@@ -129,20 +129,26 @@ class Graph:
         indices, operands = zip(*placed, strict=True)
         return self.node(Scatter(size, indices), operands, size)
 
-    def _summed_by_hand(self, index: Index, part: Node) -> tuple[Index, Node]:
-        """Add up short axes as slices, which kernels fuse and which keep colours apart."""
+    def _summed(self, index: Index, part: Node) -> tuple[Index, Node]:
+        """Add up the axes along which an index repeats, in a node of their own.
+
+        Short ones are added as slices, which kernels fuse and which keep colours apart.
+        """
         if 0 not in index.strides:
             return index, part
         steps = c_strides(index.shape)
         axes = list(zip(index.shape, steps, index.strides, strict=True))
         summed = [(length, step) for length, step, stride in axes if stride == 0]
         kept = [axis for axis in axes if axis[2]]
+        shape, own_steps, strides = zip(*kept, strict=True) if kept else ((), (), ())
+        targets = Index.strided(index.offset, shape, strides)
         if not kept or prod(length for length, _ in summed) > SHORT_SUM:
-            return index, part
-        shape, own_steps, strides = zip(*kept, strict=True)
+            places = iter(c_strides(shape))
+            packed = Index.strided(0, index.shape, [s and next(places) for s in index.strides])
+            return targets, self.node(Scatter(targets.size, (packed,)), (part,), targets.size)
         starts = Index.strided(0, *zip(*summed, strict=True)).array.tolist()
         slices = [self.take(part, Index.strided(start, shape, own_steps)) for start in starts]
-        return Index.strided(index.offset, shape, strides), sum(slices[1:], slices[0])
+        return targets, sum(slices[1:], slices[0])
 
     def concatenate(self, parts: Iterable[tuple[int, Node]]) -> Node:
         """The parts, each with its size, end to end."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from lifter_runtime.graph.index import DATA_OFFSET
 from lifter_runtime.graph.kinds import Take
-from lifter_runtime.kernels.runs import Bundle, Layout, Stream
+from lifter_runtime.kernels.runs import PREFETCH, Bundle, Layout, Stream
 from lifter_runtime.kernels.schedule import Value
 from lifter_runtime.kernels.vector_code import EMITTERS, VectorCode, integers
 
@@ -99,39 +99,43 @@ class LoopCode(VectorCode):
     def _load_one(self, memory: str, place: object) -> str:
         return self.splat(self.let(f"load double, ptr {self._at(memory, place)}"))
 
-    def _load_masked(self, pointer: str, mask: str, lanes: int, kind: str = "double") -> str:
-        vector, suffix = f"<{lanes} x {kind}>", "f64" if kind == "double" else kind
-        return self.intrinsic(
-            vector,
-            f"masked.load.v{lanes}{suffix}.p0",
-            *(("ptr", pointer), ("i32", 4), (f"<{lanes} x i1>", mask), (vector, "zeroinitializer")),
+    def _load_masked(self, pointer: str, mask: str, lanes: int) -> str:
+        vector = f"<{lanes} x double>"
+        arguments = (
+            ("ptr", pointer),
+            ("i32", 8),
+            (f"<{lanes} x i1>", mask),
+            (vector, "zeroinitializer"),
         )
+        return self.intrinsic(vector, f"masked.load.v{lanes}f64.p0", *arguments)
 
     def _load(self, memory: str, stream: Stream) -> str:
         lanes, step = self.lanes, stream.step
         if step == 0:
             return self._load_one(memory, self.row[stream.column])
         if step is None:
-            table = self._at(
-                self.memory[self.slot(stream.table)], self._advanced(self.row[0], 1), "i32"
-            )
-            places = self._load_masked(table, self.active, lanes, "i32")
-        else:
-            memory = self._at(memory, self._advanced(self.row[stream.column], step))
-            places = integers([step * lane for lane in range(lanes)])
-            if step == 1:
-                return self._load_masked(memory, self.active, lanes)
-            if 1 < step <= _MAX_SHUFFLED_STEP:
-                reach = self.let(f"sub i32 {self.let(f'mul i32 %left32, {step}')}, {step - 1}")
-                wide = self._load_masked(memory, self._first(step * lanes, reach), step * lanes)
-                return self._shuffle(wide, "poison", step * lanes, [step * k for k in range(lanes)])
-        pointers = self.let(f"getelementptr double, ptr {memory}, <{lanes} x i32> {places}")
-        return self.intrinsic(
-            self.vector,
-            f"masked.gather.v{lanes}f64.v{lanes}p0",
-            *((f"<{lanes} x ptr>", pointers), ("i32", 8), (self.mask, self.active)),
-            (self.vector, "zeroinitializer"),
-        )
+            table = self.memory[self.slot(stream.table)]
+            row = self._at(table, self._advanced(self.row[0], 1), "i32")
+            return self._gather([self._listed(memory, row, lane)[1] for lane in range(lanes)])
+        memory = self._at(memory, self._advanced(self.row[stream.column], step))
+        if step == 1:
+            return self._load_masked(memory, self.active, lanes)
+        if 1 < step <= _MAX_SHUFFLED_STEP:
+            reach = self.let(f"sub i32 {self.let(f'mul i32 %left32, {step}')}, {step - 1}")
+            wide = self._load_masked(memory, self._first(step * lanes, reach), step * lanes)
+            return self._shuffle(wide, "poison", step * lanes, [step * k for k in range(lanes)])
+        # Lanes past the end of the run read its first element again.
+        inside = [self.let(f"icmp sgt i64 %left, {lane}") for lane in range(lanes)]
+        places = [self.let(f"select i1 {c}, i64 {step * k}, i64 0") for k, c in enumerate(inside)]
+        return self._gather([self._at(memory, place) for place in places])
+
+    def _gather(self, pointers: list[str]) -> str:
+        """One load for each lane, which most processors do faster than their gather instruction."""
+        vector = "poison"
+        for lane, pointer in enumerate(pointers):
+            value = self.let(f"load double, ptr {pointer}")
+            vector = self.let(f"insertelement {self.vector} {vector}, double {value}, i64 {lane}")
+        return vector
 
     def _shuffle(self, a: str, b: str, lanes: int, picks: list[Any]) -> str:
         vector = f"<{lanes} x double>"
@@ -198,6 +202,12 @@ class LoopCode(VectorCode):
             result = self._shuffle(result, name, lanes, picks)
         return result
 
+    def _listed(self, memory: str, row: str, number: int) -> tuple[str, str]:
+        """A position from a table, and the pointer to it."""
+        place = self.let(f"load i32, ptr {self._at(row, number, 'i32')}")
+        wide = self.let(f"sext i32 {place} to i64")
+        return place, self._at(memory, wide)
+
     def _store_listed(self, bundle: Bundle, start: str, label: str) -> None:
         lanes, count = self.lanes, len(bundle.values)
         for number, value in enumerate(bundle.values):
@@ -211,12 +221,15 @@ class LoopCode(VectorCode):
             self._at(self.memory[self.slot(bundle.table)], row, "i32"),
             self._at("%spill", lane),
         )
+        target = self.memory[self.slot(bundle.target)]
         has_absent = [index.has_absent for index in bundle.indices]
         for number in range(count):
-            place = self.let(f"load i32, ptr {self._at(row, number, 'i32')}")
-            pointer = self._at(
-                self.memory[self.slot(bundle.target)], self.let(f"sext i32 {place} to i64")
-            )
+            if not bundle.regular.any():
+                ahead = self._listed(target, row, number + PREFETCH * count)[1]
+                self.intrinsic(
+                    "void", "prefetch.p0", ("ptr", ahead), ("i32", 1), ("i32", 3), ("i32", 1)
+                )
+            place, pointer = self._listed(target, row, number)
             if has_absent[number]:
                 pointer = self.let(
                     f"select i1 {self.let(f'icmp sge i32 {place}, 0')}, ptr {pointer}, ptr %nowhere"

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # the same calls switch tiers at the same point on every run.
 NUMPY_PER_NODE, NUMPY_PER_ELEMENT = 1.5e-6, 0.6e-9
 COMPILE_FIXED, COMPILE_PER_NODE, COMPILE_PER_ELEMENT = 20e-3, 0.15e-3, 6e-9
-MAX_COMPILED_NODES = 5000
+MAX_COMPILED_NODES = 3000
 
 
 class Program:
@@ -47,10 +47,11 @@ class Program:
         moved = sum(index.size for kind in scatters for index in kind.indices)
         elements = sum(node.size for node in self.varying) + 2 * moved
         self._run_cost = NUMPY_PER_NODE * (len(self.varying) + 2) + NUMPY_PER_ELEMENT * elements
-        self._budget = (
-            COMPILE_FIXED + COMPILE_PER_NODE * len(self.varying) + COMPILE_PER_ELEMENT * moved
-        )
-        self._compilable = 0 < len(self.varying) <= MAX_COMPILED_NODES and size > 0
+        # LLVM's time grows faster than the code does.
+        code = len(self.varying) + 2 * sum(len(kind.indices) for kind in scatters)
+        self._budget = COMPILE_FIXED + COMPILE_PER_ELEMENT * moved
+        self._budget += COMPILE_PER_NODE * code * (1 + code / 500)
+        self._compilable = 0 < code <= MAX_COMPILED_NODES and size > 0 and output.varies
 
     def bind(self, numbers: Sequence[Array]) -> list[Array]:
         """The constants that `run` needs, for these parameters."""

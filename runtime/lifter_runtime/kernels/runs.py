@@ -17,6 +17,7 @@ from lifter_runtime.kernels.schedule import Loop, Value
 MAX_RUN = 2048  # so that threads can share the work evenly
 MIN_MEAN_RUN = 6  # with shorter ones, tables are quicker
 MAX_INTERLEAVE = 64
+PREFETCH = 32  # passes ahead, for scattered stores, which would otherwise each wait for memory
 _SAMPLES = 61
 
 
@@ -79,7 +80,8 @@ class Layout:
             bundle.column = len(columns)
             irregular = np.flatnonzero(~bundle.regular)
             rows = [_positions(index, irregular) for index in bundle.indices]
-            bundle.table = np.stack(rows, axis=1).astype(np.int32)
+            padded = np.zeros((irregular.size + PREFETCH, len(rows)), np.int32)
+            bundle.table = np.stack(rows, axis=1, out=padded[: irregular.size])
             firsts = _positions(bundle.indices[0], starts)
             columns.append(
                 np.where(bundle.regular[starts], firsts, -1 - np.searchsorted(irregular, starts))
@@ -107,7 +109,9 @@ class Layout:
                 breaks &= ~(absent[1:] & absent[:-1])
         if self._accept(breaks):
             return Stream(step)
-        return Stream(None, np.maximum(positions, 0).astype(np.int32))
+        return Stream(
+            None, np.pad(positions.clip(0).astype(np.int32), (0, PREFETCH))
+        )  # read whole vectors
 
     def _find_regular_passes(self, bundle: Bundle) -> None:
         bundle.regular = np.full(self.loop.size, bundle.step > 0)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Unknown:
             parameters = []
         names = [p.name for p in parameters if p.kind in _POSITIONAL]
         if wrt is None:
-            wrt = _default(function, names)
+            wrt = _default(function, parameters)
         if isinstance(wrt, str):
             if wrt not in (p.name for p in parameters):
                 known = ", ".join(p.name for p in parameters)
@@ -68,8 +69,20 @@ class Unknown:
         return Call(self.function, args, rest, self.name), as_point(kwargs[self.name])
 
 
-def _default(function: Callable[..., Any], names: list[str]) -> str | int:
-    inner = inspect.unwrap(function, stop=lambda f: isinstance(f, Lifted))
-    if isinstance(inner, Lifted) and inner.wrt is not None:
-        return inner.wrt
-    return 1 if names[:1] in (["self"], ["cls"]) and len(names) > 1 else 0
+def _default(function: Any, parameters: list[inspect.Parameter]) -> str | int:
+    """The parameter that `lift` was told of, or else the first that is free."""
+    names = [p.name for p in parameters]
+    bound: set[str] = set()
+    while isinstance(function := inspect.unwrap(function, stop=_is_lifted), partial):
+        bound.update(function.keywords)
+        function = function.func
+    if isinstance(function, Lifted) and function.wrt in set(names) - bound:
+        return function.wrt
+    free = [p for p in parameters if p.name not in bound]
+    if len(free) > 1 and free[0].name in ("self", "cls"):
+        return free[1].name if free[1].kind is not free[1].VAR_POSITIONAL else 1
+    return free[0].name if free and free[0].kind is free[0].KEYWORD_ONLY else 0
+
+
+def _is_lifted(function: Any) -> bool:
+    return isinstance(function, Lifted)

@@ -1,5 +1,6 @@
 """A plan with its numbers: one path through the user's function, evaluated at any point."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -106,10 +107,7 @@ class Branch:
         self._values(curvature.hessian, out, everything, weights)
 
     def _values(self, matrix: SparseMatrix, out: Array, *inputs: Array) -> None:
-        if matrix.elimination is None:
-            self.run(matrix.program, *inputs, out=out)
-        else:
-            matrix.elimination.values(self.run(matrix.program, *inputs), out)
+        matrix.fill(partial(self.run, matrix.program, *inputs), out)
 
 
 def record(

@@ -25,7 +25,7 @@ from lifter_runtime.tracing.trace import LiftLayout, Trace
 # Cuts that users don't see are joined again numerically, which repays only for much fill.
 HIDDEN = Policy(width=12, entries=300_000)
 # The depth of scalar recurrence past which it is cut: to lift it, and just to regroup it.
-LIFTED_RECURRENCE, HIDDEN_RECURRENCE = 12, 150
+LIFTED_RECURRENCE, HIDDEN_RECURRENCE = 12, 40
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,11 @@ class Cutting:
         groups = regroup(listing, sums, columns)
         self.carried = np.empty(0, np.intp)
         self._carried_lifts: list[tuple[Site, int]] = []
-        if len(set(groups.depths)) > longest and (located := locate()).structure == self.structure:
+        depth = len(set(groups.depths))
+        # Many short recurrences side by side are already wide groups.
+        is_thin = longest == LIFTED_RECURRENCE or listing.num_scalars < 32 * len(groups.depths)
+        is_long = depth > (longest if is_thin else 10 * longest)
+        if is_long and (located := locate()).structure == self.structure:
             carried = carried_scalars(listing, sums, located, longest)
             if carried.size:
                 self._order_carried(carried, located)

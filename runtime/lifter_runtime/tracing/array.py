@@ -132,12 +132,14 @@ class TracedArray(ArrayOperators):
         is_traced = depends(value)
         if is_traced or storage.listed is None:
             source = asarray(value)
+            if is_traced and values.dtype.kind == "b" and source.dtype.kind != "b":
+                source = asarray(source != 0)
             if is_traced and values.dtype.kind in "biu" and source.values.dtype.kind in "fc":
                 refuse(
                     f"a value that depends on x was stored in an array of {values.dtype}",
                     "Create that array with dtype=float",
                 )
-            if storage.tape not in (None, tape) or (is_traced and source.storage.tape is not tape):
+            if not {storage.tape, source.storage.tape if is_traced else None} <= {None, tape}:
                 refuse_stale()
             if _is_basic(key) and self._assign_unlisted(self._view(key), source, tape):
                 return

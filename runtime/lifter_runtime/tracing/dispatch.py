@@ -163,8 +163,8 @@ def describe(function: Any) -> str:
 
 
 def find_rule(function: Any) -> Callable[..., Any] | None:
-    found = RULES.get(function) if function.__hash__ else None
-    if found is None and function.__hash__:
+    found = RULES.get(function)
+    if found is None:
         # SciPy's ufuncs don't say where they are from.
         is_ufunc = isinstance(function, np.ufunc)
         _load_rules("scipy.special" if is_ufunc else getattr(function, "__module__", None) or "")
@@ -176,7 +176,7 @@ def find_rule(function: Any) -> Callable[..., Any] | None:
 
 def find_method_rule(owner: Any, name: str) -> Callable[..., Any] | None:
     for base in type(owner).__mro__:
-        _load_rules(base.__module__)
+        _load_rules(f"{base.__module__}.{base.__name__}")
     return next((r for cls, r in METHOD_RULES.get(name, ()) if isinstance(owner, cls)), None)
 
 

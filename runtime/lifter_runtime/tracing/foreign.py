@@ -240,6 +240,8 @@ class ForeignObject(StandIn):
 
     def _call_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         target = self._target
+        if self._depends() and not issparse(target):
+            self._refuse(f"{name}, as it shares memory with an array that x was stored in")
         traced = find_method_rule(target, name)
         if traced is not None:
             out = kwargs.pop("out", None)
@@ -286,12 +288,21 @@ def defines(cls: type, name: str) -> bool:
 
 def foreign_object(target: Any) -> ForeignObject:
     stand_in = _foreign_type(target.__class__)(target)
-    if (data := numeric_data(target)) is not None:
-        stand_in._keep("data", adopt(data))  # x may be stored in it by another name
+    # The user may store x in these by another name.
+    for array in arrays_in(target):
+        stand_in._keep(id(array), adopt(array))
     return stand_in
 
 
-def numeric_data(target: Any) -> Any:
-    """The array of a sparse matrix's entries, if it is one that has such an array."""
-    data = getattr(target, "data", None) if issparse(target) else None
-    return data if type(data) is np.ndarray and data.dtype != object else None
+def arrays_in(target: Any, depth: int = 2) -> list[Any]:
+    """The arrays of floats in an object's attributes, and in theirs."""
+    if type(target) is np.ndarray:
+        return [target] if target.dtype.kind in "fc" else []
+    if type(target) is np.flatiter:
+        return arrays_in(target.base)
+    if type(target) is np.nditer:
+        return [array for operand in target.operands for array in arrays_in(operand)]
+    if not depth or type(target) in ATOMS or isinstance(target, (type, ModuleType)):
+        return []
+    held = target if type(target) is tuple else getattr(target, "__dict__", {}).values()
+    return [array for item in held for array in arrays_in(item, depth - 1)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -13,7 +14,7 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, locate
-from lifter_runtime.tracing.dispatch import adopt, current_tape, real, refuse
+from lifter_runtime.tracing.dispatch import adopt, current_tape, depends, real, refuse
 from lifter_runtime.tracing.scalar import Scalar, is_scalar
 from lifter_runtime.tracing.storage import Storage
 from lifter_runtime.tracing.tape import CONSTANT, NO_OPERAND, UNKNOWN, Lift
@@ -56,7 +57,7 @@ class LiftedStandIn:
 
 class _Ignorer:
     def unknown(self, name: str, value: Any) -> Any:
-        return value.copy() if isinstance(value, (TracedArray, list)) else value
+        return copy(value) if isinstance(value, (TracedArray, list)) else value
 
     def equation(self, name: str, residual: Any) -> None:
         pass
@@ -81,6 +82,8 @@ class _Recorder:
         lift.repeated |= bool(lift.shapes)  # a decorator may call the function twice
         if isinstance(value, (list, tuple)) and len({np.shape(real(v)) for v in value}) > 1:
             return _same_kind(value, [self.unknown(name, item) for item in value])
+        if isinstance(value, (Scalar, TracedArray)) and depends(value) and _is_whole(value):
+            refuse(f"the lifted name '{name}' holds integers, which have no slope", "Don't lift it")
         if is_scalar(value):
             unknown = self._scalar(lift, value)
             lift.shapes.append(())
@@ -101,6 +104,8 @@ class _Recorder:
             fresh = self._array(lift, array)
         lift.shapes.append(array.shape)
         lift.equations.append(self._capture(fresh - array))
+        if array.flags.fnc:
+            fresh = fresh.copy("F")
         return _same_kind(value, fresh) if isinstance(value, (list, tuple)) else fresh
 
     def _scalar(self, lift: Lift, value: Any) -> Scalar:
@@ -146,6 +151,11 @@ class _Recorder:
         for name, lift in self.lifts.items():
             if not lift.shapes and not lift.repeated:
                 self.unknown(name, 0.0)
+
+
+def _is_whole(value: Scalar | TracedArray) -> bool:
+    held = value.value if isinstance(value, Scalar) else value.values
+    return not isinstance(held, float) and np.result_type(held).kind in "iu"
 
 
 def _same_kind(sequence: Any, items: Any) -> Any:

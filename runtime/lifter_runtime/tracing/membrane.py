@@ -8,8 +8,9 @@ of NumPy's, is patched. When the trace ends, its assignments are written back as
 from __future__ import annotations
 
 import copy
+import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from enum import Enum
 from functools import lru_cache, partial
 from types import (
@@ -20,7 +21,6 @@ from types import (
     ModuleType,
 )
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy.sparse import issparse
@@ -74,7 +74,7 @@ class Membrane:
         self.mentioned: set[str] = set()  # every global or attribute name in the rebound code
         self._adopted: dict[int, tuple[Any, Any]] = {}  # id of the real value: it, its stand-in
         self._originals: dict[int, Any] = {}  # id of a copy: the real value
-        self._storages: WeakValueDictionary[int, Storage] = WeakValueDictionary()
+        self._storages: MutableMapping[int, Storage] = weakref.WeakValueDictionary()
         self._namespaces: dict[int, Shadow] = {}
         self._write_backs: list[Callable[[], None]] = []
         self._restorer = Restorer(self._originals, self._namespaces)
@@ -99,6 +99,10 @@ class Membrane:
         known = self._adopted.get(id(value))
         if known is not None:
             return known[1]
+        if kind in weakref.ProxyTypes:
+            return self.adopt(value.__repr__.__self__)  # the only way to a proxy's referent
+        if kind is weakref.ref and (referent := self.adopt(value())) is not None:
+            return lambda: referent
         if issubclass(kind, _UNTOUCHED) or id(value) in self._originals:
             return value
         if isinstance(value, tuple):
@@ -149,7 +153,8 @@ class Membrane:
             return self._adopt_objects(value) if is_objects else self.library_object(value)
         if is_plain_python(kind):
             return user_object(value, self._shadow(value, attributes_of, set_attribute))
-        if is_standard(kind.__module__) and not hasattr(value, "cache_info"):
+        is_numeric = hasattr(value, "cache_info") or kind.__name__ == "SuperLU"  # a "builtin"
+        if is_standard(kind.__module__) and not is_numeric:
             return self.library_object(value)
         if kind is np.vectorize:
             self.adopt(value.pyfunc)
@@ -160,6 +165,7 @@ class Membrane:
         root = root_of(array)
         if unit_of(root) != unit_of(array) or root.dtype.kind not in "biufc":
             array = root = array.copy()  # a field of a record array, or bytes seen as numbers
+            array.flags.writeable = False  # since a write wouldn't reach the real one
         storage = self._storages.get(id(root))
         if storage is None:
             storage = self._storages[id(root)] = Storage(root)
@@ -232,7 +238,8 @@ class Membrane:
         rebound.__dict__ = self.adopt(vars(function))
         for cell in fresh:
             self._fill_cell(cell, self._adopted[id(cell)][1])
-        names, catches = summarise(function.__code__)
+        names, catches, tests_identity = summarise(function.__code__)
+        self.tape.decides_at_once |= tests_identity
         self.tape.volatile |= catches
         self.mentioned |= names
         for name in shadow.source if names & {"eval", "exec", "globals"} else names:

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import cache, lru_cache
 from itertools import pairwise
 from types import CodeType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 # Libraries that compute in compiled code, so that running their Python on stand-ins is no use.
 _FOREIGN = frozenset(
@@ -74,17 +74,25 @@ def is_plain_python(cls: Any) -> bool:
     )
 
 
+class Summary(NamedTuple):
+    names: frozenset[str]  # the global and attribute names that it mentions
+    catches: bool  # whether it may catch an exception
+    tests_identity: bool  # whether it asks if something `is True`, as `case True` does
+
+
 @lru_cache(maxsize=1024)
-def summarise(code: CodeType) -> tuple[frozenset[str], bool]:
-    """The global names that code may read, and whether it may catch an exception."""
-    names, catches = set(code.co_names), "suppress" in code.co_names
-    if code.co_exceptiontable:
-        opnames = [instruction.opname for instruction in dis.get_instructions(code)]
-        following = {b for a, b in pairwise(opnames) if a == "PUSH_EXC_INFO"}
-        catches |= "CHECK_EXC_MATCH" in opnames or "POP_TOP" in following
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            inner_names, inner_catches = summarise(constant)
-            names |= inner_names
-            catches |= inner_catches
-    return frozenset(names), catches
+def summarise(code: CodeType) -> Summary:
+    """What the tracer must know beforehand about some code, and the code nested in it."""
+    names = frozenset(code.co_names)
+    catches, tests_identity = "suppress" in names, bool(names & {"True_", "False_"})
+    if code.co_exceptiontable or bool in map(type, code.co_consts):
+        for a, b in pairwise(dis.get_instructions(code)):
+            is_bare_except = (a.opname, b.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+            catches |= is_bare_except or a.opname == "CHECK_EXC_MATCH"
+            tests_identity |= b.opname == "IS_OP" and type(a.argval) is bool
+    inner = [summarise(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return Summary(
+        names.union(*[summary.names for summary in inner]),
+        catches or any(summary.catches for summary in inner),
+        tests_identity or any(summary.tests_identity for summary in inner),
+    )

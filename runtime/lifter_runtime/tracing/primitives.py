@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise
+from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, sum_axes
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, assemble, locate
@@ -168,7 +168,7 @@ def _addresses_of(array: TracedArray) -> Array:
 def total(operand: Any, axes: tuple[int, ...]) -> Any:
     """The sum over some axes, each counted from zero."""
     array = asarray(operand)
-    values = np.array(np.add.reduce(array.values, axes), order="C", copy=None)
+    values = np.asarray(sum_axes(array.values, axes).squeeze(axes), order="C")
     strides, step = [0] * array.ndim, 1
     for axis in reversed(range(array.ndim)):
         if axis not in axes:

@@ -151,7 +151,7 @@ class Scalar(Dispatching):
         return bool(self != 0)
 
     def __trunc__(self) -> int:
-        return int(record(OPERATIONS[np.trunc], math.trunc(self.value), self).decided())
+        return int(record(OPERATIONS[np.trunc], int(self.value), self).decided())
 
     __int__ = __trunc__
 
@@ -257,10 +257,10 @@ def value_of(value: Any) -> Any:
     return value.value if isinstance(value, Scalar) else value
 
 
-def make(value: Any, address: int, tape: Tape) -> Scalar:
+def make(value: Any, address: int, tape: Tape) -> Any:
     result = Condition() if type(value) in _TRUTHS else Scalar()
     result.value, result.address, result.tape = value, address, tape
-    return result
+    return result.decided() if tape.decides_at_once and type(result) is Condition else result
 
 
 def record(operation: Operation, value: Any, a: Any, b: Any = None) -> Scalar:

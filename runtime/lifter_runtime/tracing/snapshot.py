@@ -11,7 +11,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.dispatch import scope
-from lifter_runtime.tracing.foreign import numeric_data
+from lifter_runtime.tracing.foreign import arrays_in
 from lifter_runtime.tracing.membrane import Membrane
 from lifter_runtime.tracing.objects import Shadow, UserModule
 from lifter_runtime.tracing.storage import pointer, root_of
@@ -55,11 +55,9 @@ class FrozenMembrane(Membrane):
 
     def library_object(self, target: Any) -> Any:
         saved = self._saved(target, "object", lambda: target)
-        twin = target if saved is target else _deep_copy(saved)
-        if twin is not target and (data := numeric_data(target)) is not None:
-            scratch = self.memory(data)  # other arrays and matrices may share it
-            twin.data = twin.data if scratch is data else scratch
-        return twin
+        if saved is target:
+            return target
+        return _deep_copy(saved, {id(array): self.memory(array) for array in arrays_in(saved)})
 
     def memory(self, array: Array) -> Array:
         root = root_of(array)
@@ -88,7 +86,9 @@ class _Explorer(FrozenMembrane):
         return self.snapshot.fixed(holder, read, take)
 
     def library_object(self, target: Any) -> Any:
-        self.snapshot.fixed(target, "object", lambda: _deep_copy(target))
+        # Its arrays are saved as memory, so that whatever shares them goes on sharing.
+        shared = {id(a): self.memory(a) for a in arrays_in(target) if root_of(a).flags.forc}
+        self.snapshot.fixed(target, "object", lambda: _deep_copy(target, shared))
         return target
 
     def memory(self, array: Array) -> Array:
@@ -127,11 +127,11 @@ class _Explorer(FrozenMembrane):
             self.adopt(getattr(type(member), "__get__", None) and getattr(member, "func", None))
 
 
-def _deep_copy(target: Any) -> Any:
+def _deep_copy(target: Any, arrays: dict[int, Any]) -> Any:
     if isinstance(target, (MappingProxyType, MappingView)):
         target = dict(target) if isinstance(target, MappingProxyType) else list(cast(Any, target))
     if isinstance(target, threading.local):
         target = SimpleNamespace(**vars(target))
     with contextlib.suppress(Exception):  # a handle to compiled code can't be copied
-        return copy.deepcopy(target)
+        return copy.deepcopy(target, arrays)
     return target

@@ -112,9 +112,9 @@ class Storage:
         return bool(addresses.item(addresses.size // 2) or addresses.any())
 
     def running_tape(self) -> Tape:
-        """The tape of a storage that depends on x, which must be that of the running trace."""
+        """The running trace's tape, which must be its own if it has one."""
         tape = current_tape()
-        if self.tape is not tape:
+        if self.tape is not tape and self.tape is not None:
             refuse_stale()
         return tape
 

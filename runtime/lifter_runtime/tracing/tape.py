@@ -90,6 +90,8 @@ class Tape:
         self.outcomes: list[Any] = []
         # Whether the path may also depend on something that guards can't see: a caught exception.
         self.volatile = False
+        # Whether truth values must be real ones, each with a guard, as `is True` needs.
+        self.decides_at_once = False
         # Kept so that the user's own `except` can't turn a refusal into a wrong derivative.
         self.failure: TraceError | None = None
         self._next_address = FIRST_ARRAY_ADDRESS

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.nodes import SHORT_SUM
 from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, assemble
 from lifter_runtime.tracing.dispatch import any_depends, current_tape
@@ -87,9 +88,11 @@ def _real_contraction(a: Factor, b: Factor, labels: Labels, inner: Labels) -> An
     if not batch and len(inner) == 1 and is_small_product(left, right.T):
         result = small_product(left, right.T)
         return result if [*rows, *columns] == list(labels) else result.T.copy()
-    in_left = _entries(left) if rows else None
-    in_right = _entries(right) if columns else None
-    is_constant_map = bool(rows) and not batch and not left._depends()
+    in_left = _entries(left, range(len(batch))) if rows else None
+    in_right = _entries(right, range(len(columns), len(columns) + len(batch))) if columns else None
+    depth = prod(left.shape[-len(inner) :])
+    is_thin = min(depth, left.size // (depth or 1)) <= SHORT_SUM
+    is_constant_map = bool(rows) and not batch and not is_thin and not left._depends()
     if not (left.size and right.size) or (
         in_left is None and in_right is None and not is_constant_map
     ):
@@ -97,20 +100,23 @@ def _real_contraction(a: Factor, b: Factor, labels: Labels, inner: Labels) -> An
         terms = a.arranged(every) * b.arranged(every)
         return summed(terms, tuple(range(len(labels), len(every))))
     shape = right.shape[: len(columns)] + left.shape[: len(batch) + len(rows)]
-    batches, depth = prod(left.shape[: len(batch)]), prod(left.shape[-len(inner) :])
+    batches = prod(left.shape[: len(batch)])
     flat = _sparse_product(left.reshape(batches, -1, depth), right.ravel(), in_left, in_right)
     order = [[*columns, *batch, *rows].index(label) for label in labels]
     result = transposed(flat.reshape(shape), order)
     return unboxed(result if result.flags.c_contiguous else result.copy())
 
 
-def _entries(matrix: TracedArray) -> Array | None:
+def _entries(matrix: TracedArray, batch_axes: range) -> Array | None:
     """Which entries of a matrix make terms, in C order, or None if all do."""
     storage = matrix.storage
     if storage.tape is not None and storage.listed is None and storage.pending is None:
         return None
     present = nonzeros(matrix)
-    return None if present.all() else present.ravel()
+    if batch_axes and not present.all():
+        # In a stack, each matrix is the coefficient of one element. Only shared zeros count.
+        present = present.any(tuple(batch_axes), keepdims=True)
+    return None if present.all() else np.broadcast_to(present, matrix.shape).ravel()
 
 
 def _sparse_product(
