@@ -46,8 +46,7 @@ def number_entries(
             sorters[k].read(p) << shift | readers[k](p) for k, p in zip(members, picks, strict=True)
         ]
         keys = np.concatenate(parts)
-        order = keys.argsort(kind="stable" if is_ordered else None)  # "stable" merges sorted runs
-        ordered = keys.take(order)
+        ordered, order = _sorted(keys, (high << shift).bit_length(), is_ordered)
         is_new = np.empty(keys.size, dtype=bool)
         is_new[0] = ordered[0] != ABSENT
         np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
@@ -61,6 +60,17 @@ def number_entries(
         counts[low:high] = np.bincount((distinct >> shift) - low, minlength=high - low)
         found[done : (done := done + distinct.size)] = distinct & ((1 << shift) - 1)
     return counts, found[:done], [Index.of(array) for array in places]
+
+
+def _sorted(keys: Array, bits: int, in_runs: bool) -> tuple[Array, Array]:
+    """Keys of at most this many bits, in order, and where each came from."""
+    spare = keys.size.bit_length()
+    if in_runs or bits + spare > 62:
+        order = keys.argsort(kind="stable")  # which merges sorted runs
+        return keys.take(order), order
+    packed = keys << spare | np.arange(keys.size)  # NumPy's `sort` is far quicker than `argsort`
+    packed.sort()
+    return packed >> spare, packed & ((1 << spare) - 1)
 
 
 def _reader(index: Index) -> Callable[[Any], Array]:
@@ -83,8 +93,8 @@ class _ByRow:
         else:
             listed = self.read(slice(0, rows.size))
             if (listed[1:] < listed[:-1]).any():
-                self.order = listed.argsort()
-            self.bounds = listed.searchsorted(edges, sorter=self.order)
+                listed, self.order = _sorted(listed, rows.bounds[1].bit_length(), False)
+            self.bounds = listed.searchsorted(edges)
 
     def pick(self, chunk: int) -> Any:
         span = slice(self.bounds.item(chunk), self.bounds.item(chunk + 1))

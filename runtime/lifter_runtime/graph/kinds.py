@@ -85,14 +85,29 @@ class Scatter(Kind):
             index.put(written, np.ones(1, dtype=bool))
         return bool(written[:-1].all())
 
+    @cached_property
+    def _at_the_end(self) -> list[Array]:
+        """For each operand, which of its values go to the last position."""
+        last, none = self.size - 1, np.empty(0, np.intp)
+        return [
+            np.flatnonzero(i.array == last) if i.bounds[1] == last else none for i in self.indices
+        ]
+
     def evaluate(self, *operands: Array) -> Array:
-        total = np.empty(self.size + 1) if self.is_tiling else np.zeros(self.size + 1)
+        return self.fill(np.empty(self.size), *operands)
+
+    def fill(self, out: Array, *operands: Array) -> Array:
+        if not self.is_tiling:
+            out.fill(0.0)
         for index, values in zip(self.indices, operands, strict=True):
             if self.is_tiling:
-                index.put(total, values)
+                index.put(out, values)
             else:
-                _add_at(total, index, values)
-        return total[:-1]
+                _add_at(out, index, values)
+        if any(index.has_absent for index in self.indices):  # their values landed on the last one
+            ends = zip(operands, self._at_the_end, strict=True)
+            out[-1] = sum(values.take(at, mode="clip").sum() for values, at in ends)
+        return out
 
 
 def _add_at(total: Array, index: Index, values: Array) -> None:

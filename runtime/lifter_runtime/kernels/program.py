@@ -39,7 +39,11 @@ class Program:
         self._parameter_slots = [node.kind.slot for node in parameters]  # type: ignore[attr-defined]
         self._input_slots = [node.kind.slot for node in self.inputs]  # type: ignore[attr-defined]
         self._fold = Interpreter(parameters, fixed, self.constants)
-        self._interpreter = Interpreter([*self.inputs, *self.constants], self.varying, [output])
+        # A final scatter, as a Jacobian's is, goes straight into the caller's array.
+        is_scatter = type(output.kind) is Scatter and output.varies and output.size == size
+        self._fill = output.kind.fill if is_scatter else np.copyto  # type: ignore[attr-defined]
+        steps = (self.varying[:-1], output.operands) if is_scatter else (self.varying, [output])
+        self._interpreter = Interpreter([*self.inputs, *self.constants], *steps)
 
         self.compiled: Compiled | None = None
         self._lock = threading.Lock()
@@ -74,8 +78,8 @@ class Program:
             return out
         self._budget -= self._run_cost
         with np.errstate(all="ignore"):
-            (values,) = self._interpreter.run([*[inputs[s] for s in self._input_slots], *constants])
-        out[:] = values
+            given = [*[inputs[slot] for slot in self._input_slots], *constants]
+            self._fill(out, *self._interpreter.run(given))
         return out
 
     def _compile(self) -> None:
