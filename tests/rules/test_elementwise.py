@@ -109,3 +109,18 @@ def test_a_hessian_needs_a_partial_that_can_be_differentiated():
     f = lifter.elementwise(np.sin, lambda a: np.cos(opaque(a)))
     with pytest.raises(lifter.TraceError, match="second derivative"):
         lifter.hessian(lambda x: f(x).sum())(X)
+
+
+@pytest.mark.parametrize("coefficient", [lambda x: x[0], lambda x: 3.0])
+def test_a_variable_that_the_call_assigns_is_refused(coefficient):
+    class Model:
+        def __init__(self):
+            self.k = 1.0
+            self.law = lifter.elementwise(lambda a: self.k * a * a, lambda a: 2 * self.k * a)
+
+        def __call__(self, x):
+            self.k = coefficient(x)
+            return self.law(x)
+
+    with pytest.raises(lifter.TraceError, match="this call has changed"):
+        lifter.jacobian(Model())(X)

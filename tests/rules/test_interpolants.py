@@ -92,6 +92,17 @@ def test_interp1d(kind, fill):
     check_derivatives(f, np.r_[INSIDE, VALUES], elsewhere=np.r_[BEYOND, 2 * VALUES])
 
 
+def test_a_selection_is_looked_up_under_any_mask():
+    spline = ip.CubicSpline(SITES, VALUES)
+
+    def f(x):
+        r, mask = x.copy(), x > 1
+        r[mask] = spline(x[mask])
+        return r
+
+    check_derivatives(f, INSIDE, elsewhere=INSIDE[::-1].copy())
+
+
 def test_outside_the_range():
     system = lifter.freeze(ip.interp1d(SITES, VALUES), INSIDE)
     with pytest.raises(ValueError, match="range"):

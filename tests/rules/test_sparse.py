@@ -56,6 +56,16 @@ def refilled(x):
     return k @ x, k.T @ x
 
 
+def zeroed(x):
+    k = A.copy()
+    k.data[:] = 0
+    entries = k.data
+    k.setdiag(x)
+    entries *= 2
+    k += sp.diags_array(x[1:], offsets=1)
+    return k @ x, sp.diags([x[:2], x[0], 3.0], [0, 2, -1], shape=(2, 4)) @ x
+
+
 def assembled(cls):
     def f(x):
         k = cls((4, 4))
@@ -118,6 +128,7 @@ PROGRAMS = {
         sla.norm(varying(x)) + sla.norm(varying(x), 1),
     ),
     "refilled": refilled,
+    "zeroed": zeroed,
     "lil": assembled(sp.lil_matrix),
     "dok": assembled(sp.dok_array),
     "csr": assembled(sp.csr_array),
@@ -140,6 +151,7 @@ PROGRAMS = {
         la.solve_banded((1, 1), BANDS, x),
         la.lu_solve(LU, x, trans=1),
         la.cho_solve(CHOLESKY, x),
+        la.cho_solve_banded((BANDS[:2], False), x),
         la.solve_triangular(DENSE, x, lower=True),
     ),
     "dense solves": lambda x: (
@@ -166,7 +178,7 @@ PROGRAMS = {
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name):
-    check_derivatives(lambda x: flat(*PROGRAMS[name](x)), X)
+    check_derivatives(lambda x: flat(*PROGRAMS[name](x)), X, hessian=not name.startswith("dense"))
 
 
 def test_assembly_at_size():

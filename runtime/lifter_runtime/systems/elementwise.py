@@ -15,7 +15,15 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.systems.functions import jacobian
 from lifter_runtime.tracing.array import asarray
-from lifter_runtime.tracing.dispatch import any_depends, depends, method_rule, real, refuse, scope
+from lifter_runtime.tracing.dispatch import (
+    adopt,
+    any_depends,
+    depends,
+    method_rule,
+    real,
+    refuse,
+    scope,
+)
 from lifter_runtime.tracing.primitives import apply
 from lifter_runtime.tracing.rules.vectorized import shifted
 from lifter_runtime.tracing.scalar import is_scalar, value_of
@@ -39,6 +47,8 @@ def elementwise(function: Function, *partials: Function | None) -> Elementwise:
 
 class Elementwise:
     """Calls the function as it is, except on values that depend on x."""
+
+    calls_back = True  # its rule must see every call, as the function might read x on its own
 
     def __init__(self, function: Function, partials: tuple[Function | None, ...]) -> None:
         update_wrapper(self, function, updated=())
@@ -188,11 +198,32 @@ def _type_of(value: Any) -> Any:
     if is_scalar(value):
         return int if isinstance(value_of(value), int | np.integer) else float
     if isinstance(real(value), list | tuple | np.ndarray | complex):
-        kind = asarray(value).dtype.kind
-        if kind == "c":
-            refuse("elementwise functions take real values only", "Pass the two parts separately")
-        return {"f": float, "i": int, "u": int, "b": bool}.get(kind)
+        kinds = {"f": float, "i": int, "u": int, "b": bool, "c": complex}
+        return kinds.get(asarray(value).dtype.kind)
     return None
+
+
+def _require_no_hidden_input(wrapped: Elementwise, args: Any, types: Any, kwargs: Any) -> None:
+    """The function runs outside the trace, so it can't see what the traced call has assigned.
+
+    One element, computed both ways, shows whether it reads any such thing.
+    """
+    try:
+        sample = [
+            np.asarray(real(argument)).flat[0].astype(kind) if kind else argument
+            for argument, kind in zip(args, types, strict=True)
+        ]
+        inside = adopt(wrapped.function)(*sample, **kwargs)
+        outside = wrapped.function(*real(sample), **real(kwargs))
+    except TraceError:
+        raise
+    except Exception:  # there is no element, or compiled code won't take a constant's stand-in
+        return
+    if depends(inside) or not np.allclose(real(inside), outside, 1e-6, 0, equal_nan=True):
+        refuse(
+            f"{wrapped!r} reads a variable that this call has changed",
+            "Pass that value as a further argument",
+        )
 
 
 @method_rule(Elementwise, "__call__")
@@ -206,7 +237,13 @@ def _record(wrapped: Elementwise, /, *args: Any, **kwargs: Any) -> Any:
                 "Give elementwise one for it, and pass the argument by position",
             )
     types = list(map(_type_of, args))
+    if complex in types and any_depends(args):
+        refuse("elementwise functions take real values only", "Pass the two parts separately")
     operands = [argument for argument, kind in zip(args, types, strict=True) if kind]
+
+    _require_no_hidden_input(wrapped, args, types, kwargs)
+    if not any_depends(args):
+        return adopt(wrapped.function(*real(args), **real(kwargs)))
 
     def applied(masked: bool, *values: Any) -> Any:
         signature = _Signature(

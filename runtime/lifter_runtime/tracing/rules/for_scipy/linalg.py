@@ -1,8 +1,9 @@
 """`scipy.linalg`, by way of the rules for `np.linalg`."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from math import factorial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from lifter_runtime.tracing.rules.substitutes import Substitute
 
 INVERSE = "solving with a matrix"
 # Enough terms of the exponential's series for a matrix of norm 1.
-_TAYLOR_TERMS = 19
+_TAYLOR_TERMS = 20
 
 
 def _ignoring_hints(traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -109,6 +110,12 @@ def _solveh_banded(ab: Any, b: Any, *, lower: bool = False) -> Any:
     return solve_dense(_mirrored(_from_bands(ab, 0 if lower else len(ab) - 1), lower), b)
 
 
+@_rule(linalg.cho_solve_banded)
+def _cho_solve_banded(cb_and_lower: Any, b: Any) -> Any:
+    bands, lower = cb_and_lower
+    return _cho_solve((_from_bands(bands, 0 if lower else len(bands) - 1), lower), b)
+
+
 @_rule(linalg.lu_factor)
 def _lu_factor(a: Any) -> Any:
     factors = linalg.lu_factor(asarray(a).values)
@@ -153,13 +160,16 @@ def _expm(A: Any) -> Any:
     size = np.maximum(abs(a).sum(-1).max(), 1.0)
     squarings = 2 * int(np.ceil(np.log2(size) / 2))
     a, identity = a / 2.0**squarings, adopt(np.eye(a.shape[-1]))
-    # Without its leading identity, the series keeps its digits through the squarings.
-    rest = a / factorial(_TAYLOR_TERMS)
-    for k in range(_TAYLOR_TERMS - 1, 0, -1):
-        rest = a @ (identity / factorial(k) + rest)
+    # Horner's rule in a**4, on blocks of four terms, takes the fewest products.
+    square = a @ a
+    powers, fourth = [identity, a, square, square @ a], square @ square
+    result: Any = None
+    for first in range(_TAYLOR_TERMS - 4, -1, -4):
+        block = reduce(add, [power / float(factorial(first + k)) for k, power in enumerate(powers)])
+        result = block if result is None else block + fourth @ result
     for _ in range(squarings):
-        rest = rest @ rest + 2 * rest
-    return identity + rest
+        result = result @ result
+    return result
 
 
 @_rule(linalg.lstsq)

@@ -14,6 +14,7 @@ from lifter_runtime.tracing.dispatch import RULES, real, rule, store
 from lifter_runtime.tracing.primitives import move
 from lifter_runtime.tracing.rules.for_scipy.stencils import correlate_valid, extend
 from lifter_runtime.tracing.rules.linear_maps import require_constant
+from lifter_runtime.tracing.rules.operands import along
 
 _PAD_MODES = {
     **dict.fromkeys(("reflect", "grid-mirror"), "symmetric"),
@@ -209,7 +210,10 @@ def _edge_filter(
 ) -> Any:
     array = asarray(input)
     edges = dict(_each_axis(array, None, mode))
-    array = _correlate1d(array, [-1.0, 0.0, 1.0], axis, None, edges.pop(axis % array.ndim), cval)
+    axis %= array.ndim
+    widths = [(1, 1) if i == axis else (0, 0) for i in range(array.ndim)]
+    padded = extend(array, widths, _PAD_MODES[edges.pop(axis)], cval)
+    array = padded[along(axis, slice(2, None))] - padded[along(axis, slice(-2))]
     for other, edge in edges.items():
         array = _correlate1d(array, smoothing, other, None, edge, cval)
     return _deliver(output, array)

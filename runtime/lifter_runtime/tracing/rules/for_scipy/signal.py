@@ -16,7 +16,6 @@ from lifter_runtime.tracing.rules.operands import (
     concatenated,
     inexact,
     moved_axis,
-    nonzeros,
     spread,
 )
 
@@ -118,12 +117,13 @@ def _filtered(b: Any, a: Any, samples: TracedArray, state: Any) -> tuple[Any, An
     """The output along the first axis, and the final state. Feedback is a recorded recurrence."""
     b, a = move(np.atleast_1d, inexact(b), inexact(a))
     n, order = len(samples), max(len(a), len(b)) - 1
-    b, a = (concatenated([c / a[0], np.zeros(order + 1 - len(c))]) for c in (b, a))
-    driven = _convolved(samples, b)
+    b, a = b / a[0], a / a[0]
+    tail = np.zeros((order + 1 - len(b), *samples.shape[1:]))
+    driven = concatenated([_convolved(samples, b), tail])
     if state is not None:
         rest = np.zeros((n, *samples.shape[1:]))
         driven = driven + concatenated([spread(state, (order, *samples.shape[1:])), rest])
-    feedback = [(lag, a[lag]) for lag in np.flatnonzero(nonzeros(a)).tolist() if lag]
+    feedback = list(enumerate(a))[1:]
     if feedback:
         rows = list(driven)
         for i in range(n):

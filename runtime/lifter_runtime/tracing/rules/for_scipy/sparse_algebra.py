@@ -36,6 +36,7 @@ from lifter_runtime.tracing.rules.for_scipy.sparse_entries import (
     summed,
     write,
 )
+from lifter_runtime.tracing.rules.for_scipy.stencils import MAX_SLICES
 from lifter_runtime.tracing.rules.linear_maps import along
 
 
@@ -65,9 +66,23 @@ def _transposed(entries: Entries) -> Entries:
     return Entries(numbers, pick(entries.data, numbers.data))
 
 
+def _by_diagonals(matrix: Any, vector: Any) -> Any:
+    """A banded product as a sum of shifted slices, which needs no index arrays."""
+    target, data = real(matrix), matrix.data
+    result = adopt(np.zeros(target.shape[0], np.result_type(data.dtype, vector.dtype, float)))
+    for offset, diagonal in zip(target.offsets.tolist(), data, strict=True):
+        start, stop = max(offset, 0), min(target.shape[0] + offset, len(vector), len(diagonal))
+        if start < stop and (depends(band := diagonal[start:stop]) or band.values.any()):
+            result[start - offset : stop - offset] += band * vector[start:stop]
+    return result
+
+
 def times_dense(matrix: Any, dense: Any, *, from_left: bool = False) -> Any:
     """`matrix @ dense`, or `dense @ matrix` if that is `from_left`."""
     target, axis = real(matrix), -1 if from_left else 0
+    is_banded = target.format == "dia" and len(target.offsets) <= MAX_SLICES and not from_left
+    if is_banded and depends(matrix) and asarray(dense).shape == target.shape[1:]:
+        return _by_diagonals(matrix, asarray(dense))
     flip = from_left and target.ndim == 2
     if depends(matrix):
         entries = _transposed(read(matrix)) if flip else read(matrix)
@@ -174,8 +189,9 @@ def _sum(name: str, combine: Callable[[Any, Any], Any], matrix: Any, other: Any)
         return dense_result(matrix, combine(to_dense(matrix), asarray(other)))
     like, a, b = getattr(blank(matrix), name)(blank(other)), read(matrix), read(other)
     # One sum finds the union of the patterns, and each side's place in it.
-    union = a.numbered() + 1j * b.numbered()
-    data = combine(pick(a.data, union.data.real), pick(b.data, union.data.imag))
+    left, right = (np.arange(1, side.data.size + 1, dtype=np.int64) for side in (a, b))
+    union = a.holding(left) + b.holding(right << 32)
+    data = combine(pick(a.data, union.data & 0xFFFFFFFF), pick(b.data, union.data >> 32))
     return write(Entries(union, data), like)
 
 

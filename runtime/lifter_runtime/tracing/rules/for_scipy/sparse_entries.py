@@ -126,7 +126,11 @@ def summed(rows: Array, columns: Array, data: Any, shape: tuple[int, ...]) -> En
 def blank(matrix: Any) -> Any:
     """An empty matrix of the same class and shape, from which SciPy tells a result's class."""
     target = real(matrix)
-    return type(target)(target.shape) if is_sparse(matrix) else target
+    if not is_sparse(matrix):
+        return target
+    if target.format == "dia":  # SciPy's product fails on one that has no diagonal
+        return type(target)((np.zeros((1, target.shape[1])), [0]), target.shape)
+    return type(target)(target.shape)
 
 
 def converted(matrix: csr_array, like: Any) -> Any:

@@ -30,9 +30,13 @@ def extend(array: TracedArray, widths: list[tuple[int, int]], mode: Any, fill: A
 
 
 def correlate_valid(array: TracedArray, weights: Any) -> Any:
-    """The weighted sum of each window that fits. Constant zero weights leave no entries."""
+    """The weighted sum of each window that fits.
+
+    The constant zeros of a matrix of weights leave no entries. Those of a vector are coefficients.
+    """
     weights = asarray(weights)
-    taps: Any = np.nonzero(nonzeros(weights))
+    is_vector = weights.size == max(weights.shape)
+    taps: Any = np.nonzero(nonzeros(weights) | is_vector)
     shape = tuple(n - k + 1 for n, k in zip(array.shape, weights.shape, strict=True))
     if taps[0].size > MAX_SLICES:
         windows = move(lambda a: sliding_window_view(a, weights.shape)[(..., *taps)], array)
