@@ -25,6 +25,10 @@ NAMESPACES = (
 )
 
 
+def is_public(library: str) -> bool:
+    return library.startswith(("numpy", "scipy"))
+
+
 def resolve(namespace: str) -> Any:
     try:
         return import_module(namespace)
@@ -39,7 +43,7 @@ def functions() -> dict[str, list[str]]:
     known = {id(function) for function in (*RULES, *rules.python.REPLACEMENTS)}
     found = {}
     with warnings.catch_warnings(action="ignore"):
-        for namespace in dict.fromkeys((*NAMESPACES, *sorted(RULE_MODULES))):
+        for namespace in dict.fromkeys((*NAMESPACES, *sorted(filter(is_public, RULE_MODULES)))):
             owner = resolve(namespace)
             public = [name for name in dir(owner) if not name.startswith("_")]
             found[namespace] = [name for name in public if id(getattr(owner, name, None)) in known]
@@ -50,7 +54,7 @@ def methods() -> dict[str, list[str]]:
     """The methods that have a rule, for each library class."""
     found: dict[str, set[str]] = {}
     for name, owners in METHOD_RULES.items():
-        for owner, _ in owners:
+        for owner in [owner for owner, _ in owners if is_public(owner.__module__)]:
             public = [part for part in owner.__module__.split(".") if not part.startswith("_")]
             label = {type(np.r_): "numpy.r_", type(np.c_): "numpy.c_"}.get(owner)
             found.setdefault(label or ".".join([*public, owner.__name__]), set()).add(name)

@@ -87,6 +87,11 @@ def counts_and_positions(x):
 
 
 @case
+def library_classmethod(x):
+    return np.polynomial.Legendre.basis(3)(x)
+
+
+@case
 def matches(x):
     match float(x[0]) > 0.3, math.isfinite(x[1]):
         case True, True:

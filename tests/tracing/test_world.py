@@ -106,6 +106,14 @@ def test_new_numbers_reuse_the_plan():
     assert plans.builds - builds <= 1
 
 
+def test_large_parameters_are_followed_one_by_one():
+    a, b, x = np.ones((3, 5000))
+    jacobian = lifter.jacobian(lambda x, rate: np.sqrt(a)[::-1] * (rate * (b * x)))
+    for changed, rate in ((a, 1), (a, 1), (x, 2), (b, 2), (a, 3), (x, 3)):
+        changed[7] += 1
+        assert_close(jacobian(x, rate).data, np.sqrt(a)[::-1] * rate * b)
+
+
 def test_loop_constants_that_were_equal_may_come_apart():
     jacobian = lifter.jacobian(lambda x, k: [k[i] * x[i] ** 2 for i in range(20)])
     for k in (np.ones(20), np.arange(20.0), np.full(20, 2.0)):

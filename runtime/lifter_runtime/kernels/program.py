@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Input, Parameter, Scatter
+from lifter_runtime.graph.kinds import Input, Scatter
 from lifter_runtime.graph.nodes import Node, ancestry
+from lifter_runtime.kernels.folding import Folding
 from lifter_runtime.kernels.interpreter import Interpreter
 
 if TYPE_CHECKING:
@@ -31,14 +32,10 @@ class Program:
         nodes = ancestry([output])
         self.inputs = [node for node in nodes if type(node.kind) is Input]
         self.varying = [node for node in nodes if node.varies and node not in self.inputs]
-        # What doesn't depend on z is computed once for each set of parameters.
         read = [operand for node in self.varying for operand in node.operands]
         self.constants = [node for node in dict.fromkeys([*read, output]) if not node.varies]
-        parameters = [node for node in nodes if type(node.kind) is Parameter]
-        fixed = [node for node in nodes if not node.varies and type(node.kind) is not Parameter]
-        self._parameter_slots = [node.kind.slot for node in parameters]  # type: ignore[attr-defined]
         self._input_slots = [node.kind.slot for node in self.inputs]  # type: ignore[attr-defined]
-        self._fold = Interpreter(parameters, fixed, self.constants)
+        self._folding = Folding(self.constants)
         # A final scatter, as a Jacobian's is, goes straight into the caller's array.
         is_scatter = type(output.kind) is Scatter and output.varies and output.size == size
         self._fill = output.kind.fill if is_scatter else np.copyto  # type: ignore[attr-defined]
@@ -59,9 +56,7 @@ class Program:
 
     def bind(self, numbers: Sequence[Array]) -> list[Array]:
         """The constants that `run` needs, for these parameters."""
-        with np.errstate(all="ignore"):
-            folded = self._fold.run([numbers[slot] for slot in self._parameter_slots])
-        return [np.ascontiguousarray(values) for values in folded]
+        return self._folding.run(numbers)
 
     def run(
         self,

@@ -226,7 +226,8 @@ class ForeignObject(StandIn):
         return value
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        calls_back = type(self._target) is np.vectorize and name == "__call__"
+        kind = type(self._target)  # these call the user's function, which may read x by itself
+        calls_back = name == "__call__" and (kind is np.vectorize or hasattr(kind, "calls_back"))
         if calls_back or self._depends() or any_depends(args) or any_depends(kwargs.values()):
             return self._call_rule(name, *args, **kwargs)
         result = getattr(self._target, name)(*real(args), **real(kwargs))

@@ -125,6 +125,12 @@ class Membrane:
         kind: Any = type(value)
         if isinstance(value, Lifted):
             return LiftedStandIn(value, self.adopt(value.marked))
+        if (
+            kind is MethodType
+            and isinstance(cls := value.__self__, type)
+            and is_foreign(cls.__module__)
+        ):
+            return _shared_function(value)
         if kind is MethodType or (kind is BuiltinFunctionType and _is_bound(value)):
             owner = self.adopt(value.__self__)
             if kind is MethodType and isinstance(owner, (UserObject, UserClass)):
