@@ -15,7 +15,7 @@ from lifter.analysis.sharing import Fate, follow_storage
 from lifter.analysis.sites import choose_sites
 from lifter.analysis.steps import Place, Step, flattened, read_body
 from lifter.analysis.syntax import descendants, dotted, is_name, normalized
-from lifter.analysis.values import Kind, is_taken_apart
+from lifter.analysis.values import Kind, is_used_as_number
 from lifter.analysis.variable import Variable
 
 
@@ -154,8 +154,8 @@ def _lift(key: str, variable: Variable, sites: dict[Site, Fate], body: list[Step
             and (fate.is_shared or fate.kind is not Kind.NUMERIC)
         ):
             site.running_sum = None  # storing the sum may have overwritten its terms
-        if fate.kind is Kind.UNKNOWN and is_taken_apart(name, definition.function):
-            fate.kind = Kind.SEQUENCE
+        if fate.kind is Kind.UNKNOWN and not is_used_as_number(name, definition.function):
+            fate.kind = Kind.OPAQUE
 
     counter = SiteCounter({site.place for site in sites})
     counts = counter.block(body, {0}) | counter.at_returns

@@ -18,6 +18,7 @@ class Kind(Enum):
     TUPLE = auto()
     SEQUENCE = auto()  # a list, a tuple or an array
     UNKNOWN = auto()
+    OPAQUE = auto()  # unknown, and never used as a number, so the rewritten code must look
     OTHER = auto()  # nothing that can be subtracted: a string, a dict, a function, a mask
 
     def join(self, other: "Kind") -> "Kind":
@@ -171,17 +172,24 @@ class Evaluator:
         return Value(Kind.UNKNOWN, self.made | {s._replace(guessed=True) for s in shared})
 
 
-def is_taken_apart(name: str, function: cst.FunctionDef) -> bool:
-    """Whether the name is indexed or unpacked and never in arithmetic, so may hold a tuple."""
+def is_used_as_number(name: str, function: cst.FunctionDef) -> bool:
+    """Whether the name is in arithmetic, or starts as a number and is never taken apart."""
     apart: list[cst.CSTNode] = []
     operands: list[cst.CSTNode] = []
+    numbers: list[cst.CSTNode] = []
     for node in descendants(function.body):
         match node:
             case cst.BinaryOperation():
                 operands += [node.left, node.right]
             case cst.AugAssign():
                 operands += [node.target, node.value]
-            case cst.Subscript() | cst.StarredElement() | cst.Arg(star="*"):
+            case cst.UnaryOperation(operator=cst.Minus()):
+                operands.append(node.expression)
+            case cst.Call(cst.Attribute(owner, method)):
+                operands += [owner] if method.value in library.COMPUTING_METHODS else []
+            case cst.Assign(value=cst.BaseNumber()):
+                numbers += [target.target for target in node.targets]
+            case cst.Subscript() | cst.Attribute() | cst.StarredElement() | cst.Arg(star="*"):
                 apart.append(node.value)
             case cst.Assign(targets=[cst.AssignTarget(cst.Tuple() | cst.List())]):
                 apart.append(node.value)
@@ -191,4 +199,4 @@ def is_taken_apart(name: str, function: cst.FunctionDef) -> bool:
     def includes(nodes: list[cst.CSTNode]) -> bool:
         return any(is_name(node, name) for node in nodes)
 
-    return includes(apart) and not includes(operands)
+    return includes(operands) or (includes(numbers) and not includes(apart))

@@ -73,20 +73,33 @@ class Mode(ABC):
 
     def copy(self, value: str, fate: Fate) -> str:
         """Multiplying by one copies a number, a list or any library's array, with no import."""
-        if fate.kind not in (Kind.LIST, Kind.TUPLE):
+        if fate.kind not in (Kind.LIST, Kind.TUPLE, Kind.OPAQUE):
             return f"1 * {value}"
         item = self.names("item")
         items = f"[1 * {item} for {item} in {value}]"
+        if fate.kind is Kind.OPAQUE:  # a named tuple must keep its fields
+            builtin = self.names.builtin
+            remake = f'{builtin("getattr")}({value}, "_make", {builtin("type")}({value}))'
+            return self.by_type(value, f"{remake}({items})", f"1 * {value}")
         return items if fate.kind is Kind.LIST else f"{self.names.builtin('tuple')}({items})"
 
     def difference(self, unknown: str, value: str, fate: Fate) -> str:
-        if fate.kind is Kind.SEQUENCE and (np := self.names.existing_numpy()):
+        plain, np = f"{unknown} - {value}", self.names.existing_numpy()
+        if fate.kind is Kind.SEQUENCE and np:
             return f"{np}.subtract({unknown}, {value})"
-        if fate.kind in (Kind.LIST, Kind.TUPLE, Kind.SEQUENCE):
-            new, old = self.names("given"), self.names("computed")
-            pairs = f"{self.names.builtin('zip')}({unknown}, {value})"
-            return f"[{new} - {old} for {new}, {old} in {pairs}]"
-        return f"{unknown} - {value}"
+        if fate.kind not in (Kind.LIST, Kind.TUPLE, Kind.SEQUENCE, Kind.OPAQUE):
+            return plain
+        new, old = self.names("given"), self.names("computed")
+        pairs = f"{self.names.builtin('zip')}({unknown}, {value})"
+        may_nest = fate.kind is Kind.OPAQUE and np
+        each = f"{np}.subtract({new}, {old})" if may_nest else f"{new} - {old}"
+        items = f"[{each} for {new}, {old} in {pairs}]"
+        return self.by_type(value, items, plain) if fate.kind is Kind.OPAQUE else items
+
+    def by_type(self, value: str, for_sequence: str, otherwise: str) -> str:
+        builtin = self.names.builtin
+        test = f"{builtin('isinstance')}({value}, ({builtin('list')}, {builtin('tuple')}))"
+        return f"(\n\t{for_sequence}\n\tif {test}\n\telse {otherwise}\n)"
 
     def equation(self, spot: Spot, unknown: str) -> str:
         found = spot.site.running_sum
@@ -121,7 +134,8 @@ class Lifted(Mode):
     takes_unknowns = True
 
     def fuses(self, lift: Lift) -> bool:
-        return lift.is_direct and not self.is_wrapped
+        is_read_once = all(fate.kind is not Kind.OPAQUE for fate in lift.sites.values())
+        return lift.is_direct and is_read_once and not self.is_wrapped
 
     def collector(self, lift: Lift) -> str:
         return self.names.of(lift, "equation")

@@ -25,7 +25,8 @@ def flat(value: Any) -> np.ndarray:
 
 def shaped_like(template: Any, numbers: Iterator[float]) -> Any:
     if isinstance(template, list | tuple):
-        return type(template)(shaped_like(item, numbers) for item in template)
+        remake = getattr(template, "_make", type(template))
+        return remake(shaped_like(item, numbers) for item in template)
     if np.ndim(template) == 0:
         return np.float64(next(numbers))
     return np.array([next(numbers) for _ in range(template.size)]).reshape(template.shape)
