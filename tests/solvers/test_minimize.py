@@ -397,3 +397,19 @@ def test_options_reach_uno():
 def test_mistakes_are_explained(change, kind, words):
     with pytest.raises(kind, match=words):
         lifter.minimize(**{"fun": rosenbrock, "x0": [0.6, 0], **change})
+
+
+@pytest.mark.parametrize(
+    ("make_bounds", "expected"),
+    [
+        (lambda: zip([0, 0], [2, 2], strict=True), [1, 2]),
+        (lambda: ((None, top) for top in (0.5, None)), [0.5, 3]),
+        (lambda: [(np.zeros(1), np.full(1, 2.0))] * 2, [1, 2]),
+        (lambda: [(None, np.full(1, 2.0))] * 2, [1, 2]),
+        (list, [1, 3]),
+    ],
+)
+def test_bounds_in_the_looser_forms_that_scipy_takes(make_bounds, expected):
+    result = lifter.minimize(lambda x: np.sum((x - [1, 3]) ** 2), [0, 0], bounds=make_bounds())
+    assert result.success
+    assert_close(result.x, expected, 1e-6)

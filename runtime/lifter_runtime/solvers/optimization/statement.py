@@ -117,7 +117,11 @@ def _bounds(given: Any, shape: tuple[int, ...]) -> Range:
         if len(shape) > 1:
             sides = [s if s.size == size else np.broadcast_to(s, shape) for s in sides]
         return _range(sides[0], sides[1], size, "bounds")
-    pairs = np.array(given, dtype=object)
+    pairs = np.array(list(given) if isinstance(given, Iterable) else given, dtype=object)
+    if pairs.size == 0:
+        return _bounds(None, shape)
+    if pairs.shape == (size, 2, 1):  # SciPy takes an array of one value for a limit
+        pairs = pairs[..., 0]
     if pairs.ndim < 2 or pairs.shape[-1] != 2:
         raise ValueError("bounds must be a Bounds, or a (lower, upper) pair for each value of x")
     return _range(pairs[..., 0], pairs[..., 1], size, "bounds")
@@ -128,7 +132,7 @@ def _range(lower: Any, upper: Any, size: int, name: str) -> Range:
     for given, missing in ((lower, -np.inf), (upper, np.inf)):
         side = np.ravel(given)
         if side.dtype == object:
-            side = np.where(np.equal(side, np.array(None)), missing, side)
+            side = np.array([missing if v is None else np.asarray(v).item() for v in side])
         if side.size not in (1, size):
             raise ValueError(f"{name}: there are {side.size:,} limits for {size:,} values")
         sides.append(np.broadcast_to(side, size).astype(float))
