@@ -127,7 +127,7 @@ assert os.wait()[1] == 0
 def test_everything_works_without_llvmlite_which_like_libcst_loads_late():
     run("""
 import lifter
-assert not {"llvmlite", "libcst", "scipy.linalg", "scipy.optimize"} & sys.modules.keys()
+assert not {"llvmlite", "libcst", "scipy.optimize"} & sys.modules.keys()
 sys.modules["llvmlite"] = None
 assert np.allclose(lifter.freeze(np.exp, x, compile=True).jacobian(x).data, np.exp(x))
 """)

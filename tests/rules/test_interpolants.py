@@ -1,5 +1,6 @@
 """Splines, polynomial objects and vectorised functions."""
 
+import functools
 import math
 
 import numpy as np
@@ -37,7 +38,7 @@ BUILDERS = {
     "splev": lambda y: lambda x, nu=0: ip.splev(x, ip.splrep(SITES, y), nu),
 }
 CONSTANT_ONLY = {
-    "akima": lambda y: ip.Akima1DInterpolator(SITES, y, extrapolate=True),
+    "akima": lambda y: functools.partial(ip.Akima1DInterpolator(SITES, y), extrapolate=True),
     "smoothing": lambda y: ip.UnivariateSpline(SITES, y, s=0.5),
     "bernstein": lambda y: ip.BPoly(y[:6].reshape(3, 2), [0.0, 2.0, 4.0]),
 }

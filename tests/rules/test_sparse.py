@@ -125,7 +125,7 @@ PROGRAMS = {
         varying(x).reshape(2, 8),
         varying(x).astype(complex),
         sp.csr_matrix(varying(x)).sum(1).A1,
-        sla.norm(varying(x)) + sla.norm(varying(x), 1),
+        sla.norm(varying(x)) + sla.norm(sp.csr_matrix(varying(x)), 1),
     ),
     "refilled": refilled,
     "zeroed": zeroed,

@@ -123,3 +123,8 @@ def test_an_infinite_entry_is_named():
 
 def test_singularity_is_named():
     assert "singular" in lifter.solve(*ROOTLESS["parallel lines"]).message
+
+
+@pytest.mark.parametrize("gap", [1e-7, 1e-10])
+def test_a_kink_just_above_zero_is_no_root(gap):
+    assert not lifter.solve(lambda x: abs(x) + gap, [3.0]).success

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy
 import numpy as np
 import pytest
+import scipy.optimize
 from numpy import exp, zeros
 
 from oracles import check_derivatives
@@ -345,6 +346,8 @@ CASES += [
     Model().flux,
     functools.partial(lambda x, work: np.multiply(x, x, out=work), work=np.zeros(5)),
     np.sin,
+    scipy.optimize.rosen,
+    scipy.optimize.rosen_der,
 ]
 
 

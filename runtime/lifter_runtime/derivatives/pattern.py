@@ -9,7 +9,6 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import ABSENT, Array, Index
 
-
 # Entries are sorted a few rows at a time, as fresh memory for all would cost more than the sort.
 CHUNK = 1 << 14
 

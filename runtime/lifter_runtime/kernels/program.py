@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Program:
         self._folding = Folding(self.constants)
         # A final scatter, as a Jacobian's is, goes straight into the caller's array.
         is_scatter = type(output.kind) is Scatter and output.varies and output.size == size
-        self._fill = output.kind.fill if is_scatter else np.copyto  # type: ignore[attr-defined]
+        self._fill: Any = output.kind.fill if is_scatter else np.copyto  # type: ignore[attr-defined]
         steps = (self.varying[:-1], output.operands) if is_scatter else (self.varying, [output])
         self._interpreter = Interpreter([*self.inputs, *self.constants], *steps)
 

@@ -95,7 +95,8 @@ class RootTest:
         """Whether each unproven row is dwarfed by its own change over a short distance.
 
         That fails at a pole, and at an x so large that rounding explains any residual. A row above
-        the floor, as when f adds and subtracts a constant, must also change as its slope predicts.
+        the floor, as when f adds and subtracts a constant, must also pass through zero, as its
+        slope predicts.
         """
         random, x = np.random.default_rng(0), np.abs(point.x)
         for scales in (np.maximum(x, 1.0), x):
@@ -110,7 +111,8 @@ class RootTest:
                 response, trusted = nearby.F - point.F, rounded
                 if (unproven & ~rounded).any():
                     ratio = response / local.reduced.times(move)
-                    trusted = rounded | ((ratio > 0.5) & (ratio < 2.0))
+                    crosses = np.sign(nearby.F) != np.sign(point.F)
+                    trusted = rounded | ((ratio > 0.5) & (ratio < 2.0) & crosses)
                 unproven = unproven & ~(trusted & (np.abs(response) >= 4 * np.abs(point.F)))
                 if not unproven.any():
                     return True

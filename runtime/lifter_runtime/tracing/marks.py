@@ -15,9 +15,12 @@ from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.tracing import scalar
 from lifter_runtime.tracing.array import TracedArray, asarray, locate
 from lifter_runtime.tracing.dispatch import adopt, current_tape, depends, real, refuse
+from lifter_runtime.tracing.foreign import real_type
 from lifter_runtime.tracing.scalar import Scalar, is_scalar
 from lifter_runtime.tracing.storage import Storage
 from lifter_runtime.tracing.tape import CONSTANT, NO_OPERAND, UNKNOWN, Lift
+
+_NUMERIC = (int, float, complex, np.generic, np.ndarray, list, tuple)
 
 
 @dataclass
@@ -84,6 +87,11 @@ class _Recorder:
             return _same_kind(value, [self.unknown(name, item) for item in value])
         if isinstance(value, (Scalar, TracedArray)) and depends(value) and _is_whole(value):
             refuse(f"the lifted name '{name}' holds integers, which have no slope", "Don't lift it")
+        if not issubclass(held := real_type(value), _NUMERIC):
+            refuse(
+                f"the lifted name '{name}' holds a {held.__name__}",
+                "Lift the numbers or arrays that it is made from",
+            )
         if is_scalar(value):
             unknown = self._scalar(lift, value)
             lift.shapes.append(())

@@ -30,7 +30,7 @@ from lifter_runtime.tracing.rules import (  # noqa: F401
 # These import parts of SciPy that are slow to load, so each waits for its first use.
 _SCIPY_PARTS = (
     *("fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
-    *("special", "stats"),
+    *("optimize", "special", "stats"),
 )
 RULE_MODULES.update(
     {

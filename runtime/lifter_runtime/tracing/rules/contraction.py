@@ -115,7 +115,7 @@ def _entries(matrix: TracedArray, batch_axes: range) -> Array | None:
     present = nonzeros(matrix)
     if batch_axes and not present.all():
         # In a stack, each matrix is the coefficient of one element. Only shared zeros count.
-        present = present.any(tuple(batch_axes), keepdims=True)
+        present = np.logical_or.reduce(present, tuple(batch_axes), keepdims=True)
     return None if present.all() else np.broadcast_to(present, matrix.shape).ravel()
 
 
