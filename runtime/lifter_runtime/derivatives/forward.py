@@ -55,7 +55,7 @@ class Forward:
         if type(kind) is Product:
             entries, vector = node.operands
             if kind.diagonals:
-                # The terms are garbage where a diagonal has no entry, but their tangents are absent.
+                # Where a diagonal has no entry its term is garbage, but the tangent is absent.
                 products = [
                     graph.node(Take(a), (entries,), a.size) * graph.node(Take(b), (vector,), b.size)
                     for a, b in kind.diagonals

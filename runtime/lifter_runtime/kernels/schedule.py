@@ -15,6 +15,7 @@ from lifter_runtime.kernels.vector_code import is_native
 Value = tuple[Node, Index]
 _ONLY = Index.range(1)
 
+_SLOW = ("divide", "sqrt", "root", "exp", "sin", "cos", "power", "log", "log10")
 MAX_COPIES = 9  # of the code of one node, for the edges of a grid or the terms of a short sum
 CHEAP = 3  # operations, which are quicker to repeat than to store and load
 
@@ -68,7 +69,7 @@ class Schedule:
                 self._numpy_step(node, whole + 1)
         elif _is_loopable_scatter(node):
             self._scatter(node, after)
-        elif not is_native(node.kind):
+        elif not is_native(node):
             self._numpy_step(node, after)
         elif whole is None and self._is_worth_repeating(node, [at for _, at in readers]):
             for loop, at in readers:
@@ -135,7 +136,7 @@ def _costs(nodes: Sequence[Node]) -> dict[Node, int]:
         below = sum(costs.get(operand, 0) for operand in node.operands if operand.size > 1)
         if type(node.kind) is Take:
             costs[node] = below
-        elif is_native(node.kind):
-            slow = getattr(node.kind, "name", "") in ("exp", "sqrt", "divide")
+        elif is_native(node):
+            slow = getattr(node.kind, "name", "") in _SLOW
             costs[node] = min(below + (CHEAP + 1 if slow else 1), CHEAP + 1)
     return costs

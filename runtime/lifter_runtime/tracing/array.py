@@ -14,7 +14,6 @@ from lifter_runtime.tracing.deferred import MAX_TOUCHES, deferred_assignment
 from lifter_runtime.tracing.dispatch import (
     ATOMS,
     NUMBERS,
-    StandIn,
     adopt,
     any_depends,
     call,
@@ -25,6 +24,7 @@ from lifter_runtime.tracing.dispatch import (
     refuse_stale,
     scope,
 )
+from lifter_runtime.tracing.flat import Flat
 from lifter_runtime.tracing.operators import ArrayOperators
 from lifter_runtime.tracing.scalar import SCALARS, Scalar, refuse_escape
 from lifter_runtime.tracing.storage import LARGE, Storage
@@ -215,7 +215,7 @@ class TracedArray(ArrayOperators):
         if name in ("T", "mT", "real") or (name == "imag" and self.dtype.kind == "c"):
             return TracedArray(getattr(self.values, name), self.storage)
         if name == "flat":
-            return _Flat(self)
+            return Flat(self)
         if name != "imag" and self._depends():
             refuse_escape(f"raw memory by `.{name}`")
         return adopt(getattr(self.values, name))
@@ -287,37 +287,6 @@ class ComplexScalar(TracedArray):
 
     real = property(lambda self: TracedArray(self.values.real, self.storage)[()])
     imag = property(lambda self: TracedArray(self.values.imag, self.storage)[()])
-
-
-class _Flat(StandIn):
-    """`array.flat`."""
-
-    def __init__(self, array: TracedArray) -> None:
-        self.array = array
-
-    def _depends(self) -> bool:
-        return self.array._depends()
-
-    def _real(self) -> Any:
-        return self.array._real().flat
-
-    def _key(self, key: Any) -> Any:
-        flat = key % self.array.size if type(key) is int else np.arange(len(self))[plain_key(key)]
-        return np.unravel_index(flat, self.array.shape)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.array[self._key(key)]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        key = self._key(key)
-        cycled = np.ndim(real(value)) and np.shape(real(value)) != np.shape(key[0])
-        self.array[key] = call(np.resize, value, np.shape(key[0])) if cycled else value
-
-    def __len__(self) -> int:
-        return self.array.size
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
 
 
 def _set_shape(array: TracedArray, shape: Any) -> None:
@@ -409,7 +378,7 @@ def asarray(value: Any) -> TracedArray:
         return value
     if isinstance(value, (np.matrix, np.ma.MaskedArray)):
         refuse(f"{type(value).__name__} isn't supported", "Convert it with np.asarray first")
-    if isinstance(value, _Flat):
+    if isinstance(value, Flat):
         value = list(value)
     if not depends(value):
         plain = np.asarray(real(value))

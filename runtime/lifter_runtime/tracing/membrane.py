@@ -36,9 +36,9 @@ from lifter_runtime.tracing.foreign import (
     foreign_class,
     foreign_function,
     foreign_module,
-    foreign_object,
     real_type,
 )
+from lifter_runtime.tracing.foreign_objects import foreign_object
 from lifter_runtime.tracing.marks import LiftedStandIn
 from lifter_runtime.tracing.objects import (
     MISSING,

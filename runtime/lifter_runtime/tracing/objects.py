@@ -14,7 +14,8 @@ from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any, cast
 
 from lifter_runtime.tracing.dispatch import StandIn, adopt, real
-from lifter_runtime.tracing.foreign import OPERATORS, ClassStandIn, defines
+from lifter_runtime.tracing.foreign import ClassStandIn
+from lifter_runtime.tracing.foreign_objects import OPERATORS, defines
 
 MISSING: Any = object()
 

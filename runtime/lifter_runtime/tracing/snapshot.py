@@ -11,7 +11,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.dispatch import scope
-from lifter_runtime.tracing.foreign import arrays_in
+from lifter_runtime.tracing.foreign_objects import arrays_in
 from lifter_runtime.tracing.membrane import Membrane
 from lifter_runtime.tracing.objects import Shadow, UserModule
 from lifter_runtime.tracing.storage import pointer, root_of
