@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class PlanCache:
     def plan(self, trace: Trace, mode: Mode, locate: Callable[[], Trace]) -> Plan:
         """A plan for this trace. `locate` gives the same trace with its sites, on demand."""
         samples = trace.numbers[-2][np.newaxis]
+        mode = replace(mode, named=True)  # the structure already says which names are lifted
         with self._lock:
             candidates = list(reversed(self._plans.items()))
         for key, (structure, its_mode, plan) in candidates:
