@@ -94,7 +94,7 @@ def _outliving_trace(function: Any) -> Any:
             f"elementwise was given {_name(function)}, which reads local variables of a function",
             "Wrap it once, outside the function, and pass those values as further arguments",
         )
-    return running._restorer.restore(function)
+    return running.restorer.restore(function)
 
 
 class _Identity:

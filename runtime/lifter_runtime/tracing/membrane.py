@@ -77,7 +77,7 @@ class Membrane:
         self._storages: MutableMapping[int, Storage] = weakref.WeakValueDictionary()
         self._namespaces: dict[int, Shadow] = {}
         self._write_backs: list[Callable[[], None]] = []
-        self._restorer = Restorer(self._originals, self._namespaces)
+        self.restorer = Restorer(self._originals, self._namespaces)
 
     def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
         """`read(holder)`. Everything that could change between calls is read through here."""
@@ -262,7 +262,7 @@ class Membrane:
 
         def write_back() -> None:
             if (now := cell_contents(twin)) is not held and now is not MISSING:
-                cell.cell_contents = self._restorer.restore(now)
+                cell.cell_contents = self.restorer.restore(now)
 
         self._write_backs.append(write_back)
 
@@ -276,7 +276,7 @@ class Membrane:
 
     def _shadow(self, holder: Any, read: Callable[[Any], Any], write: Any) -> Shadow:
         shadow = Shadow(self.contents(holder, read), partial(write, holder))
-        self._write_backs.append(partial(shadow.write_back, self._restorer.restore))
+        self._write_backs.append(partial(shadow.write_back, self.restorer.restore))
         return shadow
 
     def _adopt_container(self, container: Any) -> Any:
@@ -291,7 +291,7 @@ class Membrane:
         if type(twin) not in (list, dict) and is_users(type(twin).__module__):
             object.__setattr__(twin, "__class__", self.adopt(type(twin)))
         before = dict(twin) if isinstance(twin, dict) else list(twin)
-        self._write_backs.append(partial(self._restorer.write_container, container, twin, before))
+        self._write_backs.append(partial(self.restorer.write_container, container, twin, before))
         return twin
 
     def _adopt_objects(self, array: np.ndarray[Any, Any]) -> Any:
@@ -299,7 +299,7 @@ class Membrane:
         replace_items(twin.reshape(-1), self.adopt)
 
         def write_back() -> None:
-            replace_items(twin.reshape(-1), self._restorer.restore)
+            replace_items(twin.reshape(-1), self.restorer.restore)
             array[...] = twin
 
         self._write_backs.append(write_back)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.tracing.array import asarray
-from lifter_runtime.tracing.trace import Call, _as_output
+from lifter_runtime.tracing.trace import Call, as_output
 
 
 def stacked(x: Any, calls: Sequence[tuple[Any, ...]], sizes: list[int]) -> Any:
@@ -20,7 +20,7 @@ def stacked(x: Any, calls: Sequence[tuple[Any, ...]], sizes: list[int]) -> Any:
     parts = []
     for fields in calls:
         call = Call(*fields)
-        parts.append(np.ravel(_as_output(call.run(x.copy() if np.ndim(x) else x), call)))
+        parts.append(np.ravel(as_output(call.run(x.copy() if np.ndim(x) else x), call)))
     found = [part.size for part in parts]
     if not sizes:
         sizes.extend(found)

@@ -115,7 +115,7 @@ def trace(
         result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
         if tape.failure is not None:
             raise tape.failure
-        return _finish(tape, x, _as_output(result, call))
+        return _finish(tape, x, as_output(result, call))
     except Exception as error:
         # NumPy reports a failed conversion in its own words, which hides the cause.
         if tape.failure is not None and error is not tape.failure:
@@ -129,7 +129,7 @@ def trace(
             lifting.reset(tokens[1])
 
 
-def _as_output(result: Any, call: Call) -> TracedArray:
+def as_output(result: Any, call: Call) -> TracedArray:
     try:
         output = asarray(result) if result is not None else None
     except ValueError:
