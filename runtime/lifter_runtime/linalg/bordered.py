@@ -46,7 +46,11 @@ class BorderedSolver:
         size = pattern.shape[0]
         if pattern.shape != (size, size):
             raise ValueError(f"the matrix must be square, but has shape {pattern.shape}")
-        self._positions = numbered(pattern).copy()
+        self._positions = numbered(pattern)
+        self._positions.indices, self._positions.indptr = (
+            pattern.indices.copy(),
+            pattern.indptr.copy(),
+        )
         self._is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
 
     def factor(self, data: np.ndarray) -> "Factorization":

@@ -151,7 +151,9 @@ class _Newton:
         trial, share = found
         self._progress.advance(trial, "Newton" if share == 1 else f"Newton, damped to {share:.3g}")
         reusable = share == 1 and self._linear.solves_quickly
-        return _ROOT if reusable and self._finish_with(factors, local, size) else None
+        closing = self._closing_step(factors, local, size) if reusable else None
+        del factors  # the test of a root would otherwise set the peak of memory
+        return _ROOT if closing and self._finish(local, *closing) else None
 
     def _finish(self, local: Linearization, step: np.ndarray, size: float) -> bool:
         """Take a step that is within the tolerance, if F agrees that it ends at a root."""
@@ -168,18 +170,20 @@ class _Newton:
         progress.advance(end, "Newton")
         return True
 
-    def _finish_with(self, factors: Factors, local: Linearization, last_size: float) -> bool:
+    def _closing_step(
+        self, factors: Factors, local: Linearization, last_size: float
+    ) -> tuple[np.ndarray, float] | None:
         """The last step needs no new Jacobian if the old one's error in it is below rounding."""
         point = self._progress.point
         if last_size > 1e-3 or point.system is not local.point.system or not point.norm:
-            return False
+            return None
         try:
             step = factors.solve(-point.G)
         except np.linalg.LinAlgError:
-            return False
+            return None
         size = self._test.step_size(point.x, step)
         accurate = size <= self._tol and size * last_size <= max(10 * EPSILON, self._tol**2)
-        return accurate and self._finish(local, step, size)
+        return (step, size) if accurate else None
 
     def _fall_back(
         self, local: Linearization, step: np.ndarray | None, failure: str | None
