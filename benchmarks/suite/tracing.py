@@ -1,5 +1,7 @@
 """What it costs to take code as it stands: scalar loops, and tracing again on every call."""
 
+import sys
+from importlib import import_module
 from itertools import count
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 import lifter
 from suite import models
 from suite.counts import counting
+from suite.interfaces import PROBLEMS
 from suite.isolation import Result, megabytes
 from suite.session import Report, Session
 from suite.tables import (
@@ -80,6 +83,39 @@ def measure_memory(calls: int) -> Result:
     return {"early": readings[len(readings) // 5], "late": readings[-1]}
 
 
+def measure_program(name: str, scale: int) -> Result:
+    """What a repeated `jacobian` or `.lifted_jacobian` adds to the `System`'s time."""
+    sys.path.insert(0, str(PROBLEMS.parent))
+    module = import_module(f"problems.{name}")
+    x, args = module.problem(scale // 10 if module.LOOPS else scale)
+    f = lifter.lift(*module.LIFT)(module.residual) if module.LIFT else module.residual
+    derivative = f.lifted_jacobian if module.LIFT else lifter.jacobian(f)
+    system = lifter.freeze(f, x, args, compile=True)
+    z = system.expand(x)
+    system.jacobian(z)
+    extra = least(lambda _: derivative(x, *args)) - least(lambda _: system.jacobian(z), 0.1)
+    return {"calls": extra / least(lambda _: module.residual(x, *args), 0.1), "loops": module.LOOPS}
+
+
+def _programs_table(session: Session, n: int) -> str:
+    names = sorted(path.stem for path in PROBLEMS.glob("[!_]*.py"))
+    results = {
+        name: session.measure(("tracing", name, "lifter", size_label(n)), measure_program, name, n)
+        for name in names
+    }
+    rows = []
+    for kind, size, target in (("vectorised", n, 5), ("scalar loops", n // 10, 20)):
+        loops = kind != "vectorised"
+        calls = {name: r["calls"] for name, r in results.items() if r.get("loops") is loops}
+        over = [f"{name} {value:.1f}" for name, value in calls.items() if value > target]
+        what = f"{len(calls)} in `tests/problems/`, {kind}, n = {size_label(size)}"
+        median = f"{np.median(list(calls.values())):.1f}"
+        rows.append([what, median, f"≤ {target}", ", ".join(over), verdict(not over)])
+    return table(
+        ["Extra plain calls of a repeated call", "Median", "Target", "Over it", "Met"], rows
+    )
+
+
 def _figure(result: Result, name: str) -> Result:
     return result if "failed" in result else {"seconds": result[name]}
 
@@ -135,4 +171,4 @@ def run(session: Session) -> Report:
         growth = used["late"] / used["early"]
         figures = memory(used["late"]), memory(used["early"]), f"{growth:.2f}x"
         rows.append([what, *figures, f"≤ {FLAT_MEMORY}x", verdict(growth <= FLAT_MEMORY)])
-    return Report(table(TARGET_COLUMNS, rows))
+    return Report(f"{table(TARGET_COLUMNS, rows)}\n\n{_programs_table(session, n)}")

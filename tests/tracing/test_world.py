@@ -145,6 +145,27 @@ def test_threads_trace_and_evaluate_at_once():
         assert len(list(pool.map(work, range(40)))) == 40
 
 
+@pytest.mark.parametrize(
+    "is_same", [lambda a, b: np.linalg.norm(a - b) < 1e-12, lambda a, b: list(a) == list(b)]
+)
+def test_a_cached_result_is_not_taken_for_a_constant(is_same):
+    last = {"x": np.ones(2)}
+
+    def f(x):
+        if not is_same(x, last["x"]):
+            last.update(x=x.copy(), value=x**2)
+        return last["value"]
+
+    x = np.array([0.3, 0.7])
+    assert_close(lifter.jacobian(f)(x), np.diag(2 * x))
+    with pytest.raises(lifter.TraceError, match="cache"):
+        lifter.jacobian(f)(x)
+
+
+def test_a_penalty_at_a_bound_is_a_constant():
+    assert lifter.jacobian(lambda x: [1e6] if x[0] <= 0 else np.log(x))([0.0]).nnz == 0
+
+
 def swallows(x):
     try:
         return np.linalg.eigvals(np.diag(x))

@@ -13,7 +13,7 @@ from lifter_runtime import lifts
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.tracing import scalar
-from lifter_runtime.tracing.array import TracedArray, asarray, locate
+from lifter_runtime.tracing.array import TracedArray, asarray, assemble, locate
 from lifter_runtime.tracing.dispatch import adopt, current_tape, depends, real, refuse
 from lifter_runtime.tracing.foreign import real_type
 from lifter_runtime.tracing.scalar import Scalar, is_scalar
@@ -85,33 +85,23 @@ class _Recorder:
         lift.repeated |= bool(lift.shapes)  # a decorator may call the function twice
         if isinstance(value, (list, tuple)) and len({np.shape(real(v)) for v in value}) > 1:
             return _same_kind(value, [self.unknown(name, item) for item in value])
-        if isinstance(value, (Scalar, TracedArray)) and depends(value) and _is_whole(value):
-            refuse(f"the lifted name '{name}' holds integers, which have no slope", "Don't lift it")
-        if not issubclass(held := real_type(value), _NUMERIC):
-            refuse(
-                f"the lifted name '{name}' holds a {held.__name__}",
-                "Lift the numbers or arrays that it is made from",
-            )
+        if type(value) is not Scalar or not isinstance(value.value, float):
+            _require_real(name, value)
         if is_scalar(value):
             unknown = self._scalar(lift, value)
             lift.shapes.append(())
             lift.equations.append((unknown - value).address)
             return unknown
         array = asarray(value)
-        if array.dtype.kind not in "biuf":
-            refuse(
-                f"the lifted name '{name}' holds {array.dtype} values", "Lift real parts instead"
-            )
+        lift.shapes.append(array.shape)
         if array.size == 0:
-            lift.shapes.append(array.shape)
             lift.equations.append(Index.range(0))
             return value
         if self.tape.is_small(array.size):
-            fresh = asarray([self._scalar(lift, v) for v in array.ravel()]).reshape(array.shape)
+            fresh = self._small_array(lift, array)
         else:
             fresh = self._array(lift, array)
-        lift.shapes.append(array.shape)
-        lift.equations.append(self._capture(fresh - array))
+            lift.equations.append(self._capture(fresh - array))
         if array.flags.fnc:
             fresh = fresh.copy("F")
         return _same_kind(value, fresh) if isinstance(value, (list, tuple)) else fresh
@@ -129,6 +119,15 @@ class _Recorder:
         lift.values.append(number)
         lift.size += 1
         return scalar.make(number, len(code), tape)
+
+    def _small_array(self, lift: Lift, array: TracedArray) -> TracedArray:
+        items = list(array if array.ndim == 1 else array.ravel())
+        unknowns = [self._scalar(lift, item) for item in items]
+        equations = [(u - item).address for u, item in zip(unknowns, items, strict=True)]
+        lift.equations.append(np.array(equations))
+        values = np.array([u.value for u in unknowns]).reshape(array.shape)
+        addresses = np.array([u.address for u in unknowns], float).reshape(array.shape)
+        return assemble(values, addresses, self.tape)
 
     def _array(self, lift: Lift, array: TracedArray) -> TracedArray:
         first = self.tape.record(UNKNOWN, (locate(array, array.shape),), array.size)
@@ -161,9 +160,15 @@ class _Recorder:
                 self.unknown(name, 0.0)
 
 
-def _is_whole(value: Scalar | TracedArray) -> bool:
-    held = value.value if isinstance(value, Scalar) else value.values
-    return not isinstance(held, float) and np.result_type(held).kind in "iu"
+def _require_real(name: str, value: Any) -> None:
+    if not issubclass(held := real_type(value), _NUMERIC):
+        remedy = "Lift the numbers or arrays that it is made from"
+        refuse(f"the lifted name '{name}' holds a {held.__name__}", remedy)
+    dtype = asarray(value).dtype
+    if dtype.kind not in "biuf":
+        refuse(f"the lifted name '{name}' holds {dtype} values", "Lift real parts instead")
+    if dtype.kind in "iu" and depends(value):
+        refuse(f"the lifted name '{name}' holds integers, which have no slope", "Don't lift it")
 
 
 def _same_kind(sequence: Any, items: Any) -> Any:

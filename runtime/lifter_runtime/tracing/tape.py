@@ -7,7 +7,7 @@ millions, are flat triples `(operation, address, address)` in `Tape.code`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ class Lift:
     repeated: bool
     shapes: list[tuple[int, ...]] = field(default_factory=list)
     unknowns: list[Index | int] = field(default_factory=list)
-    equations: list[Index | int] = field(default_factory=list)
+    equations: list[Index | Array | int] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)
     size: int = 0
 
@@ -125,7 +125,7 @@ class Tape:
         self.outcomes.append(outcome)
 
 
-def join(pieces: list[Index | int]) -> Index:
+def join(pieces: Sequence[Index | Array | int]) -> Index:
     """The addresses of scalars and arrays, end to end."""
     if len(pieces) == 1 and isinstance(pieces[0], Index):
         return pieces[0]

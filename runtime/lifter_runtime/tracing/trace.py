@@ -14,7 +14,7 @@ from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.tracing import sites
 from lifter_runtime.tracing.array import TracedArray, asarray, locate
-from lifter_runtime.tracing.dispatch import refuse, scope
+from lifter_runtime.tracing.dispatch import depends, refuse, scope
 from lifter_runtime.tracing.marks import Lifting, lifting
 from lifter_runtime.tracing.membrane import Membrane
 from lifter_runtime.tracing.sites import Site
@@ -115,7 +115,15 @@ def trace(
         result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
         if tape.failure is not None:
             raise tape.failure
-        return _finish(tape, x, as_output(result, call))
+        output = as_output(result, call)
+        if tape.guards and not depends(output) and _has_read_a_copy(tape, x):
+            refuse(
+                "the function compared x with a stored copy, and returned a constant. If that is a "
+                "cache, its result has no derivative",
+                "Call the function without its cache, or test with np.array_equal(x, stored)",
+                _place_of(call),
+            )
+        return _finish(tape, x, output)
     except Exception as error:
         # NumPy reports a failed conversion in its own words, which hides the cause.
         if tape.failure is not None and error is not tape.failure:
@@ -138,13 +146,26 @@ def as_output(result: Any, call: Call) -> TracedArray:
         output = asarray(np.concatenate([asarray(part).ravel() for part in result]))
     if output is None or output.dtype.kind not in "biuf":
         held = "None" if output is None else f"{output.dtype} values"
-        code = getattr(inspect.unwrap(call.function), "__code__", None)
         refuse(
             f"the function returned {held}",
             "Return real numbers; for a complex r, np.concatenate([r.real, r.imag])",
-            (code.co_filename, code.co_firstlineno) if code else None,
+            _place_of(call),
         )
     return output
+
+
+def _place_of(call: Call) -> tuple[str, int] | None:
+    function: Any = inspect.unwrap(call.function)
+    code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code else None
+
+
+def _has_read_a_copy(tape: Tape, x: Array) -> bool:
+    """Whether the constants include all of x, other than as a plain bound such as 0."""
+    values = x.ravel()
+    if x.size > 1 and any(np.array_equal(values, stored) for stored in tape.parameters):
+        return True
+    return bool(np.isin(values, tape.constants).all() and (values % 1).any())
 
 
 def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
