@@ -94,6 +94,14 @@ def test_other_containers_are_frozen_too(holder, key):
     assert_close(system.residual([-1]), [-2])
 
 
+def test_a_snapshot_stays_out_of_other_packages():
+    def f(x):
+        assert x[0] > 0  # pytest rewrites this to call into its own modules
+        return x
+
+    assert len(lifter.freeze(f, [1.0])._snapshot.copies) < 30
+
+
 def test_a_branch_that_changes_the_size_raises():
     system = lifter.freeze(lambda x: x[x > 0], [1, 2])
     with pytest.raises(lifter.SizeChanged, match="1 outputs"):

@@ -57,6 +57,9 @@ class Compiled:
         self._steps = self._link(work)
         self._idle: list[_Workspace] = []
 
+    def __deepcopy__(self, memo: Any) -> "Compiled":
+        return self  # a second owner of the machine code would free it twice
+
     def _slot(self, item: Any) -> int:
         """The place among a workspace's arrays of a node, or of a table."""
         if id(item) not in self._slots:

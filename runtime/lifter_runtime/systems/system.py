@@ -53,7 +53,7 @@ class System:
         plan = self._plan = branch.plan
         self._branches = [branch]
         # Only a function with branches is ever run again.
-        roots = call.function, call.args, tuple(call.kwargs.values())
+        roots = call.function, *call.args, *call.kwargs.values()
         self._snapshot = Snapshot(roots) if branch.is_guarded else None
         self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
         self._hessians: Union | None = None

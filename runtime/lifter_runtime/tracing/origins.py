@@ -34,6 +34,7 @@ _FOREIGN = frozenset(
         "mpmath",
         "networkx",
         "tqdm",
+        "llvmlite",
         "IPython",
     ]
 )

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import sys
 import threading
-from collections.abc import Callable, MappingView
+from collections.abc import Callable, Mapping, MappingView, MutableSequence, MutableSet
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, cast
 
@@ -14,14 +15,19 @@ from lifter_runtime.tracing.dispatch import scope
 from lifter_runtime.tracing.foreign_objects import arrays_in
 from lifter_runtime.tracing.membrane import Membrane
 from lifter_runtime.tracing.objects import Shadow, UserModule
+from lifter_runtime.tracing.origins import package_of
 from lifter_runtime.tracing.storage import pointer, root_of
 from lifter_runtime.tracing.tape import Tape
+
+# Objects that hold data. Any other, such as a figure or a thread pool, is no parameter.
+_CONTAINERS = (Mapping, MutableSequence, MutableSet, SimpleNamespace, np.ndarray)
+_DATA_PACKAGES = ("numpy", "scipy", "pandas", "xarray", "polars", "networkx", "torch")
 
 
 class Snapshot:
     """Copies of the mutable things that `roots` lead to, for traces that must not see changes."""
 
-    def __init__(self, roots: Any) -> None:
+    def __init__(self, roots: tuple[Any, ...]) -> None:
         self.copies: dict[tuple[int, Any], tuple[Any, Any]] = {}
         explorer = _Explorer(Tape(0, locate=False), self)
         token = scope.set(explorer)
@@ -77,6 +83,7 @@ class _Explorer(FrozenMembrane):
     def __init__(self, tape: Tape, snapshot: Snapshot) -> None:
         super().__init__(tape, snapshot)
         self._shadows: list[Shadow] = []
+        self._packages: set[str] = set()
 
     def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
         def take() -> Any:
@@ -99,12 +106,20 @@ class _Explorer(FrozenMembrane):
 
     def _shadow(self, holder: Any, read: Callable[[Any], Any], write: Any) -> Shadow:
         shadow = super()._shadow(holder, read, write)
-        if not isinstance(holder, dict):
+        is_class = isinstance(holder, type)
+        if not isinstance(holder, dict) and (not is_class or self._is_own(holder.__module__)):
             self._shadows.append(shadow)
-            self.adopt(holder.__mro__[1:] if isinstance(holder, type) else type(holder))
+            self.adopt(holder.__mro__[1:] if is_class else type(holder))
         return shadow
 
-    def explore(self, roots: Any) -> None:
+    def _is_own(self, module: str) -> bool:
+        """Whether a module may hold parameters. Following every package would reach everything."""
+        filename = getattr(sys.modules.get(module), "__file__", None) or ""
+        return "-packages" not in filename or package_of(module) in self._packages
+
+    def explore(self, roots: tuple[Any, ...]) -> None:
+        functions = [getattr(root, "func", root) for root in roots]  # a partial's own
+        self._packages = {package_of(getattr(f, "__module__", None)) for f in functions}
         self.adopt(roots)
         explored = -1
         while explored != len(self._adopted):
@@ -114,7 +129,7 @@ class _Explorer(FrozenMembrane):
                     self._explore_member(member)
             # A module's attributes are read by name, so only those that some code mentions count.
             for _, stand_in in list(self._adopted.values()):
-                if type(stand_in) is UserModule:
+                if type(stand_in) is UserModule and self._is_own(stand_in._real().__name__):
                     for name in list(self.mentioned):
                         stand_in._shadow.get(name)
 
@@ -132,6 +147,7 @@ def _deep_copy(target: Any, arrays: dict[int, Any]) -> Any:
         target = dict(target) if isinstance(target, MappingProxyType) else list(cast(Any, target))
     if isinstance(target, threading.local):
         target = SimpleNamespace(**vars(target))
-    with contextlib.suppress(Exception):  # a handle to compiled code can't be copied
-        return copy.deepcopy(target, arrays)
+    if isinstance(target, _CONTAINERS) or package_of(type(target).__module__) in _DATA_PACKAGES:
+        with contextlib.suppress(Exception):  # a handle to compiled code can't be copied
+            return copy.deepcopy(target, arrays)
     return target
