@@ -1,7 +1,9 @@
 """What a trace reads from the user's objects, what it leaves in them, and what it refuses."""
 
+import collections
 import math
 import sys
+import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,6 +58,20 @@ def test_a_trace_leaves_what_a_plain_call_would(fail):
     assert scalars == [1, 6, 4, 3] and set(map(type, scalars)) == {np.float64}
     assert type(whole) is type(LAST) is np.ndarray and LAST.tolist() == [3, 6, 9]
     assert sys.modules[__name__].np is np and x.tolist() == [1, 2, 3]
+
+
+def test_thread_locals_and_wrapped_dicts_hold_buffers_too():
+    local, table = threading.local(), collections.UserDict(work=np.zeros(2))
+    local.work, layers = np.zeros(2), collections.ChainMap({}, table)
+
+    def f(x):
+        local.work[:] = x**2
+        table["work"][:] = local.work * x
+        local.last = layers["last"] = x + 1
+        return dict(layers)["work"]
+
+    assert_close(lifter.jacobian(f)([1, 2]), np.diag([3, 12]))
+    assert type(local.last) is type(layers["last"]) is np.ndarray
 
 
 def test_a_function_that_a_library_kept_still_works():

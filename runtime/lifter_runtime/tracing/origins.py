@@ -2,7 +2,9 @@
 
 import dis
 import sys
+import threading
 from argparse import Namespace
+from collections import ChainMap, UserDict, UserList
 from enum import Enum
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -38,6 +40,8 @@ _FOREIGN = frozenset(
         "IPython",
     ]
 )
+# Python's own classes that only hold what users put in them.
+_BAGS = (SimpleNamespace, Namespace, threading.local, UserDict, UserList, ChainMap)
 
 
 def package_of(module: Any) -> str:
@@ -65,12 +69,12 @@ def is_users(module: Any) -> bool:
 @lru_cache(maxsize=1024)
 def is_plain_python(cls: Any) -> bool:
     """Whether a class is the user's, and its objects are no more than their attributes."""
-    if cls in (SimpleNamespace, Namespace):
+    if cls in _BAGS:
         return True
     if not is_users(cls.__module__) or issubclass(cls, Enum):
         return False
     return all(
-        base is SimpleNamespace or isinstance(vars(base).get("__new__"), (staticmethod, type(None)))
+        base in _BAGS or isinstance(vars(base).get("__new__"), (staticmethod, type(None)))
         for base in cls.__mro__[:-1]
     )
 

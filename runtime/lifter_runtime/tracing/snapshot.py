@@ -3,9 +3,8 @@
 import contextlib
 import copy
 import sys
-import threading
 from collections.abc import Callable, Mapping, MappingView, MutableSequence, MutableSet
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
@@ -20,7 +19,7 @@ from lifter_runtime.tracing.storage import pointer, root_of
 from lifter_runtime.tracing.tape import Tape
 
 # Objects that hold data. Any other, such as a figure or a thread pool, is no parameter.
-_CONTAINERS = (Mapping, MutableSequence, MutableSet, SimpleNamespace, np.ndarray)
+_CONTAINERS = (Mapping, MutableSequence, MutableSet, np.ndarray)
 _DATA_PACKAGES = ("numpy", "scipy", "pandas", "xarray", "polars", "networkx", "torch")
 
 
@@ -145,8 +144,6 @@ class _Explorer(FrozenMembrane):
 def _deep_copy(target: Any, arrays: dict[int, Any]) -> Any:
     if isinstance(target, (MappingProxyType, MappingView)):
         target = dict(target) if isinstance(target, MappingProxyType) else list(cast(Any, target))
-    if isinstance(target, threading.local):
-        target = SimpleNamespace(**vars(target))
     if isinstance(target, _CONTAINERS) or package_of(type(target).__module__) in _DATA_PACKAGES:
         with contextlib.suppress(Exception):  # a handle to compiled code can't be copied
             return copy.deepcopy(target, arrays)
