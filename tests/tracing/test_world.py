@@ -162,7 +162,12 @@ def test_threads_trace_and_evaluate_at_once():
 
 
 @pytest.mark.parametrize(
-    "is_same", [lambda a, b: np.linalg.norm(a - b) < 1e-12, lambda a, b: list(a) == list(b)]
+    "is_same",
+    [
+        lambda a, b: np.linalg.norm(a - b) < 1e-12,
+        lambda a, b: list(a) == list(b),
+        lambda a, b: a[0] == b[0],
+    ],
 )
 def test_a_cached_result_is_not_taken_for_a_constant(is_same):
     last = {"x": np.ones(2)}
@@ -170,12 +175,24 @@ def test_a_cached_result_is_not_taken_for_a_constant(is_same):
     def f(x):
         if not is_same(x, last["x"]):
             last.update(x=x.copy(), value=x**2)
-        return last["value"]
+        return last["value"] * x
 
     x = np.array([0.3, 0.7])
-    assert_close(lifter.jacobian(f)(x), np.diag(2 * x))
+    assert_close(lifter.jacobian(f)(x), np.diag(3 * x**2))
     with pytest.raises(lifter.TraceError, match="cache"):
         lifter.jacobian(f)(x)
+
+
+def test_a_start_at_the_previous_state_is_no_cache():
+    holder = types.SimpleNamespace(old=np.array([0.3, 0.7]), calls=0)
+
+    def f(x):
+        holder.calls += 1
+        holder.change = x - holder.old
+        return x if abs(holder.change).max() < 1e-9 else x**2
+
+    assert_close(lifter.jacobian(f)(holder.old), np.eye(2))
+    assert holder.calls == 1
 
 
 def test_a_penalty_at_a_bound_is_a_constant():

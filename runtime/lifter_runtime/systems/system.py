@@ -15,7 +15,6 @@ from lifter_runtime.systems.branch import Branch, record, with_values
 from lifter_runtime.systems.cutting import Mode
 from lifter_runtime.systems.patterns import Union
 from lifter_runtime.systems.plan import Plan
-from lifter_runtime.tracing.snapshot import Snapshot
 from lifter_runtime.tracing.trace import Call, LiftLayout
 
 MAX_BRANCHES = 4
@@ -53,8 +52,7 @@ class System:
         plan = self._plan = branch.plan
         self._branches = [branch]
         # Only a function with branches is ever run again.
-        roots = call.function, *call.args, *call.kwargs.values()
-        self._snapshot = Snapshot(roots) if branch.is_guarded else None
+        self._snapshot = call.snapshot() if branch.is_guarded else None
         self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
         self._hessians: Union | None = None
         self._lock = threading.RLock()

@@ -29,7 +29,7 @@ from lifter_runtime import lifts
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.array import TracedArray
 from lifter_runtime.tracing.builtin_names import BUILTINS
-from lifter_runtime.tracing.dispatch import ATOMS, StandIn
+from lifter_runtime.tracing.dispatch import ATOMS, StandIn, depends
 from lifter_runtime.tracing.foreign import (
     ClassStandIn,
     class_stand_in,
@@ -76,6 +76,7 @@ class Membrane:
         self._originals: dict[int, Any] = {}  # id of a copy: the real value
         self._storages: MutableMapping[int, Storage] = weakref.WeakValueDictionary()
         self._namespaces: dict[int, Shadow] = {}
+        self._shadows: list[Shadow] = []
         self._write_backs: list[Callable[[], None]] = []
         self.restorer = Restorer(self._originals, self._namespaces)
 
@@ -276,6 +277,7 @@ class Membrane:
 
     def _shadow(self, holder: Any, read: Callable[[Any], Any], write: Any) -> Shadow:
         shadow = Shadow(self.contents(holder, read), partial(write, holder))
+        self._shadows.append(shadow)
         self._write_backs.append(partial(shadow.write_back, self.restorer.restore))
         return shadow
 
@@ -305,6 +307,17 @@ class Membrane:
         self._write_backs.append(write_back)
         return twin
 
+    def count_traced(self) -> int:
+        """How many attributes, globals, closure variables and items now hold something traced."""
+        held = [value for shadow in self._shadows for value in shadow.values.values()]
+        for _, twin in self._adopted.values():
+            if type(twin) is CellType:
+                held.append(cell_contents(twin))
+            elif issubclass(type(twin), (dict, list)):
+                held += twin.values() if isinstance(twin, dict) else twin
+        # Containers that were there before are counted by their items, and may hold themselves.
+        return sum(id(value) not in self._originals and depends(value) for value in held)
+
     def close(self, keep_changes: bool) -> None:
         """End the trace, and perhaps leave the user's world as a plain call would have."""
         if keep_changes:
@@ -316,6 +329,7 @@ class Membrane:
             for name in shadow.as_read:
                 shadow.values[name] = shadow.source.get(name)
             shadow.as_read.clear()
+        self._shadows.clear()
         for collection in (self._write_backs, self._adopted, self._originals, self._namespaces):
             collection.clear()
 

@@ -81,7 +81,7 @@ class _Explorer(FrozenMembrane):
 
     def __init__(self, tape: Tape, snapshot: Snapshot) -> None:
         super().__init__(tape, snapshot)
-        self._shadows: list[Shadow] = []
+        self._unread: list[Shadow] = []
         self._packages: set[str] = set()
 
     def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
@@ -107,7 +107,7 @@ class _Explorer(FrozenMembrane):
         shadow = super()._shadow(holder, read, write)
         is_class = isinstance(holder, type)
         if not isinstance(holder, dict) and (not is_class or self._is_own(holder.__module__)):
-            self._shadows.append(shadow)
+            self._unread.append(shadow)
             self.adopt(holder.__mro__[1:] if is_class else type(holder))
         return shadow
 
@@ -123,8 +123,8 @@ class _Explorer(FrozenMembrane):
         explored = -1
         while explored != len(self._adopted):
             explored = len(self._adopted)
-            while self._shadows:
-                for member in list(self._shadows.pop().read_all().values()):
+            while self._unread:
+                for member in list(self._unread.pop().read_all().values()):
                     self._explore_member(member)
             # A module's attributes are read by name, so only those that some code mentions count.
             for _, stand_in in list(self._adopted.values()):

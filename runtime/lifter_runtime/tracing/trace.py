@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,16 +12,18 @@ import numpy as np
 
 import lifter_runtime.tracing.rules  # noqa: F401
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.tracing import sites
 from lifter_runtime.tracing.array import TracedArray, asarray, locate
-from lifter_runtime.tracing.dispatch import depends, refuse, scope
+from lifter_runtime.tracing.dispatch import refuse, scope
 from lifter_runtime.tracing.marks import Lifting, lifting
 from lifter_runtime.tracing.membrane import Membrane
 from lifter_runtime.tracing.sites import Site
 from lifter_runtime.tracing.snapshot import FrozenMembrane, Snapshot
 from lifter_runtime.tracing.storage import Storage
 from lifter_runtime.tracing.tape import INPUT, Instruction, Tape, flatten, join
+
+_EQUALITY = frozenset({OPERATIONS[np.equal], OPERATIONS[np.not_equal]})
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Call:
         else:
             args.insert(self.place, x)
         return function(*args, **kwargs)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot((self.function, *self.args, *self.kwargs.values()))
 
 
 sites.entry_points.add(id(Call.run.__code__))
@@ -106,24 +112,36 @@ def trace(
     """Record `call` at x. With `locate`, note where in the source each operation is."""
     tape = Tape(x.size, locate)
     membrane = Membrane(tape) if snapshot is None else FrozenMembrane(tape, snapshot)
-    tokens = scope.set(membrane), lifting.set(Lifting(lifts, given))
+    with _running(membrane, Lifting(lifts, given), keep_changes and snapshot is None):
+        recorded = _finish(tape, x, _output(call, x, membrane))
+        may_be_cached = snapshot is None and _has_compared_with_a_copy(tape, x)
+        stored = membrane.count_traced() if may_be_cached else None
+    if stored is not None and _stored_nearby(call, x) > stored:
+        refuse(
+            "the function compared x with a stored copy, and reused what it had stored for it, "
+            "which has no derivative",
+            "Call the function without its cache, or test with np.array_equal(x, stored)",
+            _place_of(call),
+        )
+    return recorded
+
+
+def _output(call: Call, x: Array, membrane: Membrane) -> TracedArray:
+    tape, values = membrane.tape, x.copy()
+    unknowns = TracedArray(values, Storage(values, tape, tape.record(INPUT, (), x.size)))
+    if not x.flags.c_contiguous:
+        unknowns = unknowns.copy("F")  # as `ravel` and `reshape` can tell
+    result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
+    if tape.failure is not None:
+        raise tape.failure
+    return as_output(result, call)
+
+
+@contextmanager
+def _running(membrane: Membrane, lifts: Lifting, keep_changes: bool) -> Iterator[None]:
+    tape, tokens = membrane.tape, (scope.set(membrane), lifting.set(lifts))
     try:
-        values = x.copy()
-        unknowns = TracedArray(values, Storage(values, tape, tape.record(INPUT, (), x.size)))
-        if not x.flags.c_contiguous:
-            unknowns = unknowns.copy("F")  # as `ravel` and `reshape` can tell
-        result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
-        if tape.failure is not None:
-            raise tape.failure
-        output = as_output(result, call)
-        if tape.guards and not depends(output) and _has_read_a_copy(tape, x):
-            refuse(
-                "the function compared x with a stored copy, and returned a constant. If that is a "
-                "cache, its result has no derivative",
-                "Call the function without its cache, or test with np.array_equal(x, stored)",
-                _place_of(call),
-            )
-        return _finish(tape, x, output)
+        yield
     except Exception as error:
         # NumPy reports a failed conversion in its own words, which hides the cause.
         if tape.failure is not None and error is not tape.failure:
@@ -131,7 +149,7 @@ def trace(
         raise
     finally:
         try:
-            membrane.close(keep_changes and snapshot is None)
+            membrane.close(keep_changes)
         finally:
             scope.reset(tokens[0])
             lifting.reset(tokens[1])
@@ -160,12 +178,24 @@ def _place_of(call: Call) -> tuple[str, int] | None:
     return (code.co_filename, code.co_firstlineno) if code else None
 
 
-def _has_read_a_copy(tape: Tape, x: Array) -> bool:
-    """Whether the constants include all of x, other than as a plain bound such as 0."""
+def _has_compared_with_a_copy(tape: Tape, x: Array) -> bool:
+    """Whether the function may have found this very x in a cache of its own."""
+    if not tape.guards:
+        return False
     values = x.ravel()
     if x.size > 1 and any(np.array_equal(values, stored) for stored in tape.parameters):
         return True
-    return bool(np.isin(values, tape.constants).all() and (values % 1).any())
+    first = values.item(0)
+    return first in tape.constants and (bool(first % 1) or not _EQUALITY.isdisjoint(tape.code[::3]))
+
+
+def _stored_nearby(call: Call, x: Array) -> int:
+    """How many traced values the function would store at a point close by. A cache misses there."""
+    membrane = FrozenMembrane(Tape(x.size, locate=False), call.snapshot())
+    with suppress(Exception), np.errstate(all="ignore"), _running(membrane, Lifting(False), False):
+        _output(call, np.asarray(x + 1e-6 * (1 + abs(x))), membrane)
+        return membrane.count_traced()
+    return 0
 
 
 def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
