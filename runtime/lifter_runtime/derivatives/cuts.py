@@ -74,7 +74,7 @@ class Differentiated:
 def differentiate(
     rows: Rows,
     num_columns: int,
-    policy: Policy | None,
+    policy: Policy,
     sites: Sequence[Site] = (),
     cuts: Sequence[Node] = (),
 ) -> Differentiated:
@@ -98,7 +98,7 @@ class _Cutting(Forward):
     """A sweep that notes where fill would start, and goes on as if an unknown stood there."""
 
     def __init__(
-        self, policy: Policy | None, sites: Sequence[Site], origins: dict[Node, Node], spare: int
+        self, policy: Policy, sites: Sequence[Site], origins: dict[Node, Node], spare: int
     ) -> None:
         super().__init__()
         self.policy, self.sites, self.origins, self.spare = policy, sites, origins, spare
@@ -109,7 +109,7 @@ class _Cutting(Forward):
         if node in self._stand_ins:
             return self._stand_ins[node].take(index)
         tangent, policy = self.tangents[node], self.policy
-        if policy is not None and node in self.origins and tangent.blocks:
+        if node in self.origins and tangent.blocks:
             if (
                 tangent.spreads >= LONG_RECURRENCE
                 and tangent.entries >= RECURRENCE_WIDTH * node.size
@@ -126,7 +126,7 @@ class _Cutting(Forward):
 
     def through(self, node: Node, operand: Node, partial: Node) -> Tangent:
         tangent, policy = self.tangents[operand], self.policy
-        if policy and policy.curvature and partial.varies and operand in self.origins:
+        if policy.curvature and partial.varies and operand in self.origins:
             is_wide = operand not in self._stand_ins and tangent.is_wide(policy.width)
             widths = tangent.widths[tangent.widths >= policy.width] if is_wide else np.zeros(1)
             if np.square(widths, dtype=float).sum() > max(policy.entries, 4 * operand.size):
@@ -162,7 +162,7 @@ class _Cutting(Forward):
         return [node] if self._name(node) else []
 
     def _wide_operands(self, node: Node) -> list[Node]:
-        if not isinstance(node.kind, Operation) or self.policy is None:
+        if not isinstance(node.kind, Operation):
             return []
         return [
             operand

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import ABSENT, Array, Index
+from lifter_runtime.linalg.patterns import index_type
 
 # Entries are sorted a few rows at a time, as fresh memory for all would cost more than the sort.
 CHUNK = 1 << 14
@@ -102,7 +103,7 @@ class _ByRow:
 
 def csr_pattern(row_counts: Array, columns: Array, shape: tuple[int, int]) -> csr_array:
     """A matrix of ones, given sorted and distinct entries."""
-    kind = np.int32 if max(columns.size, *shape) < 2**31 else np.int64
+    kind = index_type(max(columns.size, *shape))
     indptr = np.zeros(shape[0] + 1, kind)
     np.cumsum(row_counts, out=indptr[1:])
     ones = np.broadcast_to(1.0, columns.shape)

@@ -92,11 +92,12 @@ class Cutting:
             (located.sites[n], int(c)) for n, c in zip(numbers, counts, strict=True)
         ]
 
-    def _differentiate(self, policy: Policy | None, cuts: Sequence[Node]) -> None:
+    def _differentiate(self, policy: Policy, cuts: Sequence[Node]) -> None:
         found = differentiate(self.equations.rows, self.num_traced, policy, self.sites, cuts)
         self.cuts, self.num_colors = found.cuts, found.colours
         self.num_all = self.num_traced + sum(cut.size for cut in found.cuts)
-        self._jacobian = SparseMatrix(self.graph, found.tangents, self.num_all)
+        # In all the unknowns, so it is sparse even where the Jacobian that users see is not.
+        self.whole_jacobian = SparseMatrix(self.graph, found.tangents, self.num_all)
 
     def _lift_automatically(self, trace: Trace, mode: Mode) -> None:
         policy = Policy(min(12, max(4, self.num_inputs // 2)), 0, mode.curvature)
@@ -126,7 +127,7 @@ class Cutting:
 
     def _saves_at(self, columns: Array) -> bool:
         """Whether the Jacobian would have more entries if these unknowns were eliminated."""
-        whole = self._jacobian.whole
+        whole = self.whole_jacobian.whole
         rows = columns + (self.num_outputs - self.num_inputs)
         reads = np.bincount(whole.indices, minlength=whole.shape[1])[columns] - 1.0
         if ((np.diff(whole.indptr)[rows] - 1) * reads).max() > whole.nnz:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from lifter_runtime.derivatives.pattern import csr_pattern
 from lifter_runtime.errors import PatternChanged
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.patterns import entry_keys
 from lifter_runtime.systems.branch import with_values
 from lifter_runtime.systems.matrix import SparseMatrix
 
@@ -26,7 +27,7 @@ class Union:
     def including(self, matrix: SparseMatrix) -> "Union":
         if matrix.pattern is self.pattern or matrix in self._places:
             return self
-        mine, its = _keys(self.pattern), _keys(matrix.pattern)
+        mine, its = entry_keys(self.pattern), entry_keys(matrix.pattern)
         places = np.searchsorted(mine, its)
         if (np.append(mine, -1)[places] == its).all():
             self._places[matrix] = places
@@ -78,8 +79,3 @@ class Union:
         if not self._fits(out):
             raise TypeError("out must hold writeable, contiguous float64 values")
         self._checked = ref(out.indices)
-
-
-def _keys(pattern: csr_array) -> Array:
-    rows = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
-    return rows * pattern.shape[1] + pattern.indices

@@ -37,12 +37,7 @@ class Plan(Cutting):
 
     @cached_property
     def jacobian(self) -> SparseMatrix:
-        return self._jacobian.hide(self.num_all - self.num_unknowns)
-
-    @property
-    def whole_jacobian(self) -> SparseMatrix:
-        """The Jacobian in all the unknowns, which is sparse even where `jacobian` is not."""
-        return self._jacobian
+        return self.whole_jacobian.hide(self.num_all - self.num_unknowns)
 
     def _program(self, rows: Rows) -> Program:
         return Program(self.graph.concatenate(rows), sum(size for size, _ in rows))

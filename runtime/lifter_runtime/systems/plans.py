@@ -9,7 +9,7 @@ import numpy as np
 
 from lifter_runtime.systems.cutting import Mode
 from lifter_runtime.systems.plan import Plan
-from lifter_runtime.tracing.trace import Structure, Trace
+from lifter_runtime.tracing.trace import Trace
 
 # The newest plan is always kept. Older ones go when there are too many, or they are too large.
 MAX_PLANS, MAX_ELEMENTS = 32, 20_000_000
@@ -17,7 +17,7 @@ MAX_PLANS, MAX_ELEMENTS = 32, 20_000_000
 
 class PlanCache:
     def __init__(self) -> None:
-        self._plans: OrderedDict[int, tuple[Structure, Mode, Plan]] = OrderedDict()
+        self._plans: OrderedDict[int, tuple[Mode, Plan]] = OrderedDict()
         self._lock = threading.Lock()
         self.builds = 0
 
@@ -27,19 +27,19 @@ class PlanCache:
         mode = replace(mode, named=True)  # the structure already says which names are lifted
         with self._lock:
             candidates = list(reversed(self._plans.items()))
-        for key, (structure, its_mode, plan) in candidates:
-            if its_mode == mode and structure == trace.structure and _same_sites(plan, trace, mode):
+        for key, (its_mode, plan) in candidates:
+            if its_mode == mode and _is_for(plan, trace, mode):
                 with self._lock:
-                    entry = self._plans.pop(key, None)
+                    self._plans.pop(key, None)
                     if plan.accepts(trace):
-                        self._plans[key] = entry or (structure, mode, plan)
+                        self._plans[key] = mode, plan
                         return plan
                 samples = np.vstack([plan.samples[-3:], samples])
                 break
         plan = Plan(trace, mode, locate, samples)
         with self._lock:
             self.builds += 1
-            self._plans[self.builds] = trace.structure, mode, plan
+            self._plans[self.builds] = mode, plan
             while len(self._plans) > MAX_PLANS or (
                 len(self._plans) > 1 and self._elements() > MAX_ELEMENTS
             ):
@@ -51,13 +51,13 @@ class PlanCache:
             plan.whole_jacobian.whole.nnz
             + plan.whole_jacobian.pattern.nnz
             + 2 * plan.listing.num_scalars
-            for _, _, plan in self._plans.values()
+            for _, plan in self._plans.values()
         )
 
 
-def _same_sites(plan: Plan, trace: Trace, mode: Mode) -> bool:
-    """Automatic lifts are named after the source, which two equal structures needn't share."""
-    return not mode.auto or plan.sites == trace.sites
+def _is_for(plan: Plan, trace: Trace, mode: Mode) -> bool:
+    # Automatic lifts are named after the source, which two equal structures needn't share.
+    return plan.structure == trace.structure and (not mode.auto or plan.sites == trace.sites)
 
 
 plans = PlanCache()

@@ -82,9 +82,6 @@ class Structure:
             for (name, mine), theirs in zip(vars(self).items(), vars(other).values(), strict=True)
         )
 
-    def __hash__(self) -> int:
-        return hash((self.input_shape, len(self.instructions), len(self.operations)))
-
 
 @dataclass
 class Trace:
