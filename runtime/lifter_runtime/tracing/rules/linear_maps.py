@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.patterns import nonzeros as without_zeros
 from lifter_runtime.tracing.array import asarray
 from lifter_runtime.tracing.dispatch import any_depends, refuse
 from lifter_runtime.tracing.primitives import move, product
@@ -21,14 +22,6 @@ MAX_DENSE_ENTRIES = 2**24
 def require_constant(what: str, *values: Any, remedy: str = "Keep it independent of x") -> None:
     if any_depends(values):
         refuse(f"there is no derivative rule for {what}, which depends on x here", remedy)
-
-
-def without_zeros(matrix: csr_array) -> csr_array:
-    if matrix.data.all():
-        return matrix
-    matrix = matrix.copy()
-    matrix.eliminate_zeros()
-    return matrix
 
 
 def along(matrix: Any, operand: Any, axis: int = 0, entries: Any = None) -> Any:

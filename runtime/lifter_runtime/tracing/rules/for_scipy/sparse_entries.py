@@ -13,11 +13,11 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.patterns import nonzeros as without_zeros
 from lifter_runtime.tracing.array import TracedArray, asarray
 from lifter_runtime.tracing.dispatch import adopt, depends, real, scope
 from lifter_runtime.tracing.primitives import move, sum_into
 from lifter_runtime.tracing.rules.complex_numbers import by_parts
-from lifter_runtime.tracing.rules.linear_maps import without_zeros
 from lifter_runtime.tracing.rules.operands import nonzeros
 
 BY_POSITION, COMPRESSED = ("lil", "dok"), ("csr", "csc")
