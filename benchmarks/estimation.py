@@ -20,7 +20,7 @@ import unopy
 from scipy.optimize import Bounds
 
 import lifter
-from lifter_runtime.systems.plans import plans
+from lifter_runtime.planning.cache import plans
 
 EXAMPLE_FILE = str(Path(__file__).parents[1] / "examples" / "estimation.py")
 EXAMPLE = runpy.run_path(EXAMPLE_FILE)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from lifter_runtime.tracing import rules
-from lifter_runtime.tracing.dispatch import METHOD_RULES, RULE_MODULES, RULES
+import lifter  # noqa: F401 (it registers the rules)
+from lifter_runtime.tracing.values.dispatch import METHOD_RULES, REPLACEMENTS, RULE_MODULES, RULES
 
 PAGE = Path(__file__).with_name("supported.md")
 MARK = "<!-- What follows is written by list_supported.py. -->\n"
@@ -40,7 +40,7 @@ def functions() -> dict[str, list[str]]:
     """The public names that have a rule, in each namespace."""
     for module in RULE_MODULES.values():
         import_module(module)
-    known = {id(function) for function in (*RULES, *rules.python.REPLACEMENTS)}
+    known = {id(function) for function in (*RULES, *REPLACEMENTS)}
     found = {}
     with warnings.catch_warnings(action="ignore"):
         for namespace in dict.fromkeys((*NAMESPACES, *sorted(filter(is_public, RULE_MODULES)))):

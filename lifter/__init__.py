@@ -4,21 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lifter.decorator import lift
+from lifter_runtime.api.functions import gradient, hessian, jacobian
+from lifter_runtime.api.system import System, freeze
 from lifter_runtime.derivatives.coloring import color_columns
 from lifter_runtime.errors import LiftError, PatternChanged, SizeChanged, TraceError
-from lifter_runtime.systems.elementwise import elementwise
-from lifter_runtime.systems.functions import gradient, hessian, jacobian
-from lifter_runtime.systems.report import rewriter as _rewriter
-from lifter_runtime.systems.system import System, freeze
+from lifter_runtime.rules.elementwise import elementwise
 
 if TYPE_CHECKING:
-    from lifter_runtime.solvers.least_squares import least_squares
-    from lifter_runtime.solvers.newton import solve
-    from lifter_runtime.solvers.ode import BDF, Radau
+    from lifter.explanation.report import explain
+    from lifter_runtime.api.factors import factors
+    from lifter_runtime.api.linearization import linearize
+    from lifter_runtime.solvers.fitting.least_squares import least_squares
     from lifter_runtime.solvers.optimization.minimize import minimize
-    from lifter_runtime.systems.explanation import explain
-    from lifter_runtime.systems.factors import factors
-    from lifter_runtime.systems.linearization import linearize
+    from lifter_runtime.solvers.roots.newton import solve
+    from lifter_runtime.solvers.time.ode import BDF, Radau
 
 __all__ = [
     "BDF",
@@ -43,25 +42,23 @@ __all__ = [
     "solve",
 ]
 
-_rewriter.lift = lift  # explain tries the names that it suggests
-
 # These need parts of SciPy that are slow to import, so each waits for its first use.
 _LAZY = {
-    "explain": "systems.explanation",
-    "factors": "systems.factors",
-    "linearize": "systems.linearization",
-    "BDF": "solvers.ode",
-    "Radau": "solvers.ode",
-    "least_squares": "solvers.least_squares",
-    "minimize": "solvers.optimization.minimize",
-    "solve": "solvers.newton",
+    "explain": "lifter.explanation.report",
+    "factors": "lifter_runtime.api.factors",
+    "linearize": "lifter_runtime.api.linearization",
+    "BDF": "lifter_runtime.solvers.time.ode",
+    "Radau": "lifter_runtime.solvers.time.ode",
+    "least_squares": "lifter_runtime.solvers.fitting.least_squares",
+    "minimize": "lifter_runtime.solvers.optimization.minimize",
+    "solve": "lifter_runtime.solvers.roots.newton",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'lifter' has no attribute '{name}'")
-    globals()[name] = getattr(import_module(f"lifter_runtime.{_LAZY[name]}"), name)
+    globals()[name] = getattr(import_module(_LAZY[name]), name)
     return globals()[name]
 
 

@@ -73,7 +73,7 @@ class LiftedCallable(Lifted):
 
     def lifted_jacobian(self, /, *args: Any, **kwargs: Any) -> "csr_array":
         """The sparse Jacobian of the lifted system at (x, u(x))."""
-        from lifter_runtime.systems.functions import lifted_jacobian
+        from lifter_runtime.api.functions import lifted_jacobian
 
         return lifted_jacobian(self, args, kwargs)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from unittest import mock
 
 from lifter_runtime.kernels.compiled import Compiled
-from lifter_runtime.systems.plans import plans
+from lifter_runtime.planning.cache import plans
 
 
 @contextlib.contextmanager

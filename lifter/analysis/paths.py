@@ -10,7 +10,7 @@ from lifter.analysis.steps import Place
 
 
 @dataclass(eq=False)
-class Site:
+class LiftPoint:
     """A place where a value becomes an unknown."""
 
     place: Place
@@ -24,11 +24,11 @@ class Site:
 class Pending:
     """The latest write, which becomes a site unless another replaces it."""
 
-    site: Site
+    site: LiftPoint
     inherited: bool = False  # stands, at the start of a branch, for a write made before it
     used: bool = False
     # Sites on paths that leave early with this value. They are needed only if it is replaced.
-    departures: list[Site] = field(default_factory=list)
+    departures: list[LiftPoint] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ class Path:
     idle: bool = False  # this pass of a loop has not yet written the name
     start: Pending | None = None
     pending: Pending | None = None
-    sites: list[Site] = field(default_factory=list)
-    departed: list[Site] = field(default_factory=list)  # on paths that left this one for good
+    sites: list[LiftPoint] = field(default_factory=list)
+    departed: list[LiftPoint] = field(default_factory=list)  # on paths that left this one for good
     used_start: bool = False
     wrote: bool = False
     ended: bool = False
 
-    def fork(self, start: Site) -> "Path":
+    def fork(self, start: LiftPoint) -> "Path":
         pending = Pending(start, inherited=True) if self.pending else None
         return Path(self.bound, self.idle, start=pending, pending=pending)
 
@@ -66,7 +66,7 @@ class Path:
         self.pending.departures.clear()
         self.pending = None
 
-    def write(self, site: Site | None) -> None:
+    def write(self, site: LiftPoint | None) -> None:
         if self.pending:
             self.departed += self.pending.departures
             self.pending.departures.clear()
@@ -79,7 +79,7 @@ class Path:
         else:
             self.settle()
 
-    def all_sites(self) -> list[Site]:
+    def all_sites(self) -> list[LiftPoint]:
         """Every site of a path that ends here."""
         self.settle()
         return self.sites + self.departed

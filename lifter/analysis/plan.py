@@ -10,12 +10,12 @@ from lifter.analysis.counts import SiteCounter
 from lifter.analysis.definition import Definition
 from lifter.analysis.dependence import varying_names
 from lifter.analysis.effects import How, Scanner, Write
-from lifter.analysis.paths import Site
+from lifter.analysis.paths import LiftPoint
 from lifter.analysis.sharing import Fate, follow_storage
 from lifter.analysis.sites import choose_sites
 from lifter.analysis.steps import Place, Step, flattened, read_body
 from lifter.analysis.syntax import descendants, dotted, is_name, normalized
-from lifter.analysis.values import Kind, is_used_as_number
+from lifter.analysis.values import ValueKind, is_used_as_number
 from lifter.analysis.variable import Variable
 
 
@@ -25,7 +25,7 @@ class Lift:
 
     key: str  # as given to `lift`
     name: str  # as spelled in the source
-    sites: dict[Site, Fate]
+    sites: dict[LiftPoint, Fate]
     repeated: bool
     always_reached: bool
     is_parameter: bool
@@ -35,7 +35,7 @@ class Lift:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LiftingPlan:
     definition: Definition
     lifts: list[Lift]
     x: str
@@ -43,7 +43,7 @@ class Plan:
     falls_off_end: bool
 
 
-def make_plan(definition: Definition, names: Sequence[str], wrt: str | int | None) -> Plan:
+def make_plan(definition: Definition, names: Sequence[str], wrt: str | int | None) -> LiftingPlan:
     if definition.function.asynchronous:
         raise definition.error(
             f"{definition.name} is a coroutine; lift a plain function that does its arithmetic"
@@ -59,7 +59,7 @@ def make_plan(definition: Definition, names: Sequence[str], wrt: str | int | Non
     named_sites = [(variables[key].name, site) for key in names for site in sites[key]]
     fates = follow_storage(definition, body, named_sites, x)
     lifts = [_lift(k, variables[k], {s: fates[s] for s in sites[k]}, body) for k in names]
-    return Plan(definition, lifts, x, has_receiver, bool(SiteCounter(()).block(body, {0})))
+    return LiftingPlan(definition, lifts, x, has_receiver, bool(SiteCounter(()).block(body, {0})))
 
 
 def _has_receiver(definition: Definition) -> bool:
@@ -132,10 +132,10 @@ def _unknown_name(variable: Variable, body: list[Step]) -> str:
     return f"{message}. Did you mean {lowered[closest[0]]!r}?" if closest else message
 
 
-def _lift(key: str, variable: Variable, sites: dict[Site, Fate], body: list[Step]) -> Lift:
+def _lift(key: str, variable: Variable, sites: dict[LiftPoint, Fate], body: list[Step]) -> Lift:
     name, definition = variable.name, variable.definition
     first = variable.own_writes[0].target
-    if all(fate.kind is Kind.OTHER for fate in sites.values()):
+    if all(fate.kind is ValueKind.OTHER for fate in sites.values()):
         raise definition.error(
             f"{name} never holds a number or an array of numbers that is used;"
             " lift one of the numeric quantities that it is made from",
@@ -151,11 +151,11 @@ def _lift(key: str, variable: Variable, sites: dict[Site, Fate], body: list[Step
         if (
             site.running_sum
             and site.running_sum.stored
-            and (fate.is_shared or fate.kind is not Kind.NUMERIC)
+            and (fate.is_shared or fate.kind is not ValueKind.NUMERIC)
         ):
             site.running_sum = None  # storing the sum may have overwritten its terms
-        if fate.kind is Kind.UNKNOWN and not is_used_as_number(name, definition.function):
-            fate.kind = Kind.OPAQUE
+        if fate.kind is ValueKind.UNKNOWN and not is_used_as_number(name, definition.function):
+            fate.kind = ValueKind.OPAQUE
 
     counter = SiteCounter({site.place for site in sites})
     counts = counter.block(body, {0}) | counter.at_returns

@@ -55,7 +55,7 @@ class RunningSum:
 
 def find_running_sum(variable: Variable, steps: list[Step], position: int) -> RunningSum | None:
     """The running sum that the name holds after `steps[position]`, built in one step or more."""
-    name, reader = variable.name, _Reader(variable.definition)
+    name, reader = variable.name, _SumReader(variable.definition)
     layers: tuple[Layer, ...] = ()
     rebound = {name}
     for step in reversed(steps[: position + 1]):
@@ -88,7 +88,7 @@ def _is_repeatable(node: Expression, rebound: set[str]) -> bool:
     return number(node) is not None or (name is not None and name.split(".")[0] not in rebound)
 
 
-class _Reader:
+class _SumReader:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
 

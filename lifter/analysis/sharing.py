@@ -13,16 +13,16 @@ import libcst as cst
 
 from lifter.analysis.definition import Definition
 from lifter.analysis.effects import How, Write
-from lifter.analysis.paths import Site
+from lifter.analysis.paths import LiftPoint
 from lifter.analysis.steps import Flow, Place, Step
-from lifter.analysis.values import Evaluator, Kind, Storage, Value, outside
+from lifter.analysis.values import Buffer, Evaluator, Value, ValueKind, outside
 
 
 @dataclass
 class Fate:
     """What is known of the value at one site."""
 
-    kind: Kind = Kind.OTHER
+    kind: ValueKind = ValueKind.OTHER
     may_change: bool = False
     changes_shared: bool = False  # it shares storage with another name, and that is changed
     changes_shared_item: bool = False  # likewise for an item of a list or tuple
@@ -34,7 +34,7 @@ class Fate:
 class _Watch:
     """Holds on to a site's storage like a variable would, and sets `flag` when that changes."""
 
-    site: Site
+    site: LiftPoint
     flag: str
 
 
@@ -42,10 +42,10 @@ Names = dict[object, Value]
 
 
 def follow_storage(
-    definition: Definition, body: list[Step], sites: Iterable[tuple[str, Site]], x: str
-) -> dict[Site, Fate]:
+    definition: Definition, body: list[Step], sites: Iterable[tuple[str, LiftPoint]], x: str
+) -> dict[LiftPoint, Fate]:
     follower = _Follower(definition, sites, x)
-    follower.block(body, {x: outside(x, Kind.NUMERIC)})
+    follower.block(body, {x: outside(x, ValueKind.NUMERIC)})
     return follower.fates
 
 
@@ -57,17 +57,19 @@ def _joined(first: Names, *others: Names) -> Names:
     return result
 
 
-def _certain(storages: Iterable[Storage]) -> frozenset[Storage]:
+def _certain(storages: Iterable[Buffer]) -> frozenset[Buffer]:
     """Take guesses at their word, but for the caller's arrays, which are not ours to write."""
     kept = (s for s in storages if not (s.guessed and isinstance(s.origin, str)))
     return frozenset(storage._replace(guessed=False) for storage in kept)
 
 
 class _Follower:
-    def __init__(self, definition: Definition, sites: Iterable[tuple[str, Site]], x: str) -> None:
+    def __init__(
+        self, definition: Definition, sites: Iterable[tuple[str, LiftPoint]], x: str
+    ) -> None:
         self.definition, self.x = definition, x
-        self.sites: dict[Place, list[tuple[str, Site]]] = defaultdict(list)
-        self.fates: dict[Site, Fate] = {}
+        self.sites: dict[Place, list[tuple[str, LiftPoint]]] = defaultdict(list)
+        self.fates: dict[LiftPoint, Fate] = {}
         for name, site in sites:
             self.sites[site.place].append((name, site))
             self.fates[site] = Fate()
@@ -127,7 +129,7 @@ class _Follower:
             value = value.item() if write.unpacked else value
             if write.how is How.BIND:
                 names[write.name] = replace(
-                    value, own=value.own or frozenset([Storage(write.target)])
+                    value, own=value.own or frozenset([Buffer(write.target)])
                 )
             elif write.how is not How.DELETE:
                 self.change(write, value, names)
@@ -141,7 +143,7 @@ class _Follower:
             self.made.add(origin)
             return
 
-        def aged(storages: frozenset[Storage]) -> frozenset[Storage]:
+        def aged(storages: frozenset[Buffer]) -> frozenset[Buffer]:
             return frozenset(
                 s._replace(earlier=True) if s.origin is origin else s for s in storages
             )
@@ -155,7 +157,7 @@ class _Follower:
         target = write.target
         if write.how is How.STORE and isinstance(target, cst.Subscript | cst.Attribute):
             changed = self.evaluate(target.value, names).own
-            if isinstance(target, cst.Attribute) and whole.kind is not Kind.NUMERIC:
+            if isinstance(target, cst.Attribute) and whole.kind is not ValueKind.NUMERIC:
                 changed = frozenset()  # `self.a = ...` changes no array
             if write.operator:
                 changed |= self.evaluate(target, names).own
@@ -164,10 +166,14 @@ class _Follower:
             changed = reached.reachable if write.how is How.PASS else reached.own
         self.raise_flags(changed, names, "may_change", "changes_shared", "changes_shared_item")
 
-        if whole.kind is not Kind.NUMERIC and (write.how is not How.STORE or not write.operator):
+        if whole.kind is not ValueKind.NUMERIC and (
+            write.how is not How.STORE or not write.operator
+        ):
             items = [self.evaluate(node, names) for node in _arguments(write)]
-            if write.how is How.STORE or whole.kind in (Kind.LIST, Kind.TUPLE):
-                items.append(value if write.how is How.STORE else Value(Kind.OTHER, value.held))
+            if write.how is How.STORE or whole.kind in (ValueKind.LIST, ValueKind.TUPLE):
+                items.append(
+                    value if write.how is How.STORE else Value(ValueKind.OTHER, value.held)
+                )
             held = whole.held.union(*(item.reachable for item in items))
             kind = whole.kind.holding(item.kind for item in items)
             names[write.name] = Value(kind, whole.own, held)
@@ -178,7 +184,7 @@ class _Follower:
         reached = [self.evaluate(node, names).reachable for node in given]
         self.raise_flags(frozenset().union(*reached), names, "may_change")
 
-    def raise_flags(self, storages: frozenset[Storage], names: Names, *flags: str) -> None:
+    def raise_flags(self, storages: frozenset[Buffer], names: Names, *flags: str) -> None:
         changed = _certain(storages)
         for watch, value in names.items():
             if isinstance(watch, _Watch) and watch.flag in flags and changed & value.own:
@@ -189,8 +195,8 @@ class _Follower:
             name = site.item.name if site.item else name
             value = names.get(name) or outside(name)
             if site.item:
-                is_array = value.kind is Kind.NUMERIC
-                kind = Kind.NUMERIC if is_array else self.stored_kind(site.item, names)
+                is_array = value.kind is ValueKind.NUMERIC
+                kind = ValueKind.NUMERIC if is_array else self.stored_kind(site.item, names)
                 value = Value(kind, value.held)
             others = (v for key, v in names.items() if isinstance(key, str) and key != name)
             shared = _certain(storage for other in others for storage in other.reachable)
@@ -198,7 +204,7 @@ class _Follower:
             fate = self.fates[site]
             fate.kind = fate.kind.join(value.kind)
             fate.is_shared |= bool(_certain(value.own) & shared)
-            fate.views_x |= Storage(self.x) in value.own and name != self.x
+            fate.views_x |= Buffer(self.x) in value.own and name != self.x
             for flag, storages in [
                 ("may_change", _certain(value.reachable)),
                 ("changes_shared", _certain(value.own) & shared),
@@ -206,11 +212,11 @@ class _Follower:
             ]:
                 watch = _Watch(site, flag)
                 earlier = names[watch].own if watch in names else frozenset()
-                names[watch] = Value(Kind.OTHER, storages | earlier)
+                names[watch] = Value(ValueKind.OTHER, storages | earlier)
 
-    def stored_kind(self, write: Write, names: Names) -> Kind:
+    def stored_kind(self, write: Write, names: Names) -> ValueKind:
         if write.unpacked or write.value is None:
-            return Kind.UNKNOWN
+            return ValueKind.UNKNOWN
         stored = _arguments(write)[0] if write.how is How.APPEND else write.value
         return self.evaluate(stored, names).kind
 

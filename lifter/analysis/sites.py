@@ -10,13 +10,13 @@ from dataclasses import replace
 import libcst as cst
 
 from lifter.analysis.effects import How
-from lifter.analysis.paths import Outlook, Path, Site
+from lifter.analysis.paths import LiftPoint, Outlook, Path
 from lifter.analysis.running_sums import find_running_sum
 from lifter.analysis.steps import Flow, Place, Step, flattened
-from lifter.analysis.variable import Loop, Variable, clears
+from lifter.analysis.variable import LoopRole, Variable, clears
 
 
-def choose_sites(variable: Variable, body: list[Step]) -> list[Site]:
+def choose_sites(variable: Variable, body: list[Step]) -> list[LiftPoint]:
     path = Path(bound=variable.name in variable.definition.parameters)
     _Walk(variable).block(body, path, Outlook())
     sites = path.all_sites()
@@ -61,7 +61,7 @@ class _Walk:
             if variable.writes(inner):
                 return variable.writes(inner)[0].looped
             if inner.flow is Flow.LOOP and variable.is_written_by(inner):
-                return variable.loop(inner) is not Loop.BUILDS and variable.is_carried(inner)
+                return variable.loop(inner) is not LoopRole.BUILDS and variable.is_carried(inner)
         return False
 
     def statement(self, steps: list[Step], position: int, path: Path, outlook: Outlook) -> None:
@@ -82,19 +82,19 @@ class _Walk:
                 path.bound, path.wrote = False, True
             elif write.walrus:
                 looped = outlook.looped or write.looped
-                path.write(Site(Place(write.walrus, "walrus"), looped=looped))
+                path.write(LiftPoint(Place(write.walrus, "walrus"), looped=looped))
                 path.bound |= not write.optional
                 if write.optional or not decides_own_value:
                     path.settle()
             elif path.bound or write.name == variable.name:
                 found = find_running_sum(variable, steps, position)
-                path.write(Site(step.after, running_sum=found, looped=outlook.looped))
+                path.write(LiftPoint(step.after, running_sum=found, looped=outlook.looped))
                 path.bound = True
 
     def jump(self, step: Step, path: Path) -> None:
         pending = path.pending
         if step.flow is Flow.CONTINUE and path.idle and path.bound:
-            path.sites.append(Site(step.before, looped=True))  # every pass leaves a value
+            path.sites.append(LiftPoint(step.before, looped=True))  # every pass leaves a value
         elif pending and (not pending.inherited or pending.used or pending.site.looped):
             path.settle()
         path.pending, path.ended = None, True
@@ -105,15 +105,15 @@ class _Walk:
         if not any(write.how is not How.PASS or path.pending for write in writes):
             if any(variable.read_count(inner) for inner in body):
                 path.use(outlook)
-        elif (kind := variable.loop(step)) is Loop.BUILDS and path.bound:
-            path.write(Site(step.after, looped=outlook.looped))
+        elif (kind := variable.loop(step)) is LoopRole.BUILDS and path.bound:
+            path.write(LiftPoint(step.after, looped=outlook.looped))
             if not any(map(variable.writes_within, step.tail)):
                 return
-        elif kind is Loop.FILLS_AND_READS:
+        elif kind is LoopRole.FILLS_AND_READS:
             path.write(None)
             items = [(inner, write) for inner in body for write in variable.writes(inner)]
             path.sites += [
-                Site(inner.after, item=write, looped=True)
+                LiftPoint(inner.after, item=write, looped=True)
                 for inner, write in items
                 if variable.stores_item(write) and inner.flow is Flow.PLAIN
             ]
@@ -152,11 +152,11 @@ class _Walk:
             _rejoin(step, path, rejoining, outlook)
         elif departed and path.pending:
             # The paths that left have sites of their own, so they must not pass this one too.
-            path.write(Site(step.after, outlook.looped))
+            path.write(LiftPoint(step.after, outlook.looped))
         self.finally_block(step, path, outlook)
 
     def sides(self, step: Step, path: Path, outlook: Outlook) -> list[Path]:
-        sides = [path.fork(Site(block[0].before, outlook.looped)) for block in step.blocks]
+        sides = [path.fork(LiftPoint(block[0].before, outlook.looped)) for block in step.blocks]
         for block, side in zip(step.blocks, sides, strict=True):
             self.block(block, side, outlook)
         return sides
@@ -216,7 +216,7 @@ def _rejoin(step: Step, path: Path, sides: list[Path], outlook: Outlook) -> None
         path.pending = sides[0].pending
     elif outlook.unfinished or (path.bound and not inner and not has_sums):
         path.departed += [site for p in pendings if not p.inherited for site in p.departures]
-        path.write(Site(step.after, outlook.looped) if path.bound else None)
+        path.write(LiftPoint(step.after, outlook.looped) if path.bound else None)
     else:
         # A side that only kept the earlier value lifts it too, to keep the count the same.
         balances = step.flow is Flow.BRANCH and all(s.looped == outlook.looped for s in inner)

@@ -59,7 +59,7 @@ def read_body(definition: Definition) -> tuple[list[Step], Scanner]:
     """The steps of the function. Also tells `definition` which names the body binds."""
     _learn_names(definition)
     scanner = Scanner(definition)
-    return _Reader(scanner).block(definition.function.body), scanner
+    return _StepReader(scanner).block(definition.function.body), scanner
 
 
 def _own_nodes(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
@@ -126,7 +126,7 @@ _JUMPS = {
 }
 
 
-class _Reader:
+class _StepReader:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
 

@@ -12,7 +12,7 @@ from lifter.analysis.steps import Step, flattened
 from lifter.analysis.syntax import descendants, is_name, root
 
 
-class Loop(Enum):
+class LoopRole(Enum):
     """The rows of the table of lifts that concern a loop which writes the name."""
 
     BUILDS = auto()  # a total, or an array that it fills without reading
@@ -64,17 +64,17 @@ class Variable:
             return 0
         return sum(step.effects.reads[name] for name in self.names)
 
-    def loop(self, step: Step) -> Loop:
+    def loop(self, step: Step) -> LoopRole:
         inside = list(flattened(step.blocks[0]))
         if isinstance(step.node, cst.While):
             inside.append(step)
         if all(self._only_builds(inner) for inner in inside):
-            return Loop.BUILDS
+            return LoopRole.BUILDS
         writes = [write for inner in inside for write in self._writes[inner]]
         in_place = all(write.how not in (How.BIND, How.UPDATE, How.DELETE) for write in writes)
         if in_place and any(self.stores_item(write) for write in writes):
-            return Loop.FILLS_AND_READS
-        return Loop.REASSIGNS
+            return LoopRole.FILLS_AND_READS
+        return LoopRole.REASSIGNS
 
     def is_carried(self, loop: Step) -> bool:
         """Whether the loop starts from the value that the name had before it."""

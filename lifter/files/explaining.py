@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from lifter.decorator import lift
+from lifter.explanation.report import explain
 from lifter.files.text import SourceFile, write_atomically
 from lifter.request import Request
+from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.errors import LiftError, LocatedError
-from lifter_runtime.systems.arguments import Unknown
-from lifter_runtime.systems.explanation import explain
 
 
 def explain_call(

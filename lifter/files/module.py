@@ -12,17 +12,17 @@ from lifter.files.survey import Def, Function, Survey
 from lifter.files.text import Edit, SourceFile, applied
 from lifter.nesting import check_depth, room_to_recurse
 from lifter.request import Request
+from lifter.rewriting.forms import Intermediates, LiftedForm
 from lifter.rewriting.functions import rewrite, wrappers_among
-from lifter.rewriting.modes import Intermediates, Lifted
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Conversion:
     content: bytes
     lifted: int  # the number of lifted functions, whether or not they needed any writing
 
 
-def rewrite_file(file: SourceFile, requests: Mapping[str, Request]) -> Outcome:
+def rewrite_file(file: SourceFile, requests: Mapping[str, Request]) -> Conversion:
     with room_to_recurse(file.filename, 1):
         survey = Survey(file)
         survey.add_requests(requests)
@@ -34,7 +34,7 @@ def rewrite_file(file: SourceFile, requests: Mapping[str, Request]) -> Outcome:
         # Inner functions first, so that the copies of an outer one hold what they gained.
         for function in reversed(targets):
             edits += _additions(survey, function, edits)
-    return Outcome(file.edited(edits) if edits else file.content, len(targets))
+    return Conversion(file.edited(edits) if edits else file.content, len(targets))
 
 
 def _span(file: SourceFile, node: Def) -> range:
@@ -86,7 +86,7 @@ def _generate(survey: Survey, function: Function, text: str) -> dict[str, str]:
     below = max((function.node.decorator_list.index(d) + 1 for d in function.lift_lines), default=0)
     wrappers = wrappers_among(definition.function.decorators[below:])
     generated = {}
-    for kind in (Lifted, Intermediates):
+    for kind in (LiftedForm, Intermediates):
         code = rewrite(kind(plan, is_wrapped=bool(wrappers)), wrappers).in_place().code
         name = function.node.name + kind.suffix
         generated[name] = code.partition("\n")[2] if excerpt.is_indented else code

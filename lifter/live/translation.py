@@ -16,8 +16,8 @@ from lifter.live.source import check_excerpt, read_excerpt
 from lifter.live.wrappers import Function, rewrap
 from lifter.nesting import room_to_recurse
 from lifter.request import Request
+from lifter.rewriting.forms import Form, Intermediates, LiftedForm, Marked
 from lifter.rewriting.functions import Rewritten, rewrite, wrappers_among
-from lifter.rewriting.modes import Intermediates, Lifted, Marked, Mode
 from lifter_runtime import lifts
 
 
@@ -26,7 +26,7 @@ class Translation:
 
     def __init__(self, code: CodeType, excerpt: Excerpt, request: Request) -> None:
         self._code = code
-        self._compiled: dict[tuple[type[Mode], bool], tuple[CodeType, Mode]] = {}
+        self._compiled: dict[tuple[type[Form], bool], tuple[CodeType, Form]] = {}
         with self._room():
             check_excerpt(excerpt, code)
             self.definition = Definition(excerpt)
@@ -59,10 +59,10 @@ class Translation:
     def source(self, is_wrapped: bool) -> str:
         wrappers = self._decorators[1] if is_wrapped else []
         with self._room():
-            return rewrite(Lifted(self.plan, bool(wrappers)), wrappers).source
+            return rewrite(LiftedForm(self.plan, bool(wrappers)), wrappers).source
 
     def lifted(self, outer: Function, inner: FunctionType) -> Function:
-        return self._standalone(Lifted, outer, inner)
+        return self._standalone(LiftedForm, outer, inner)
 
     def intermediates(self, outer: Function, inner: FunctionType) -> Function:
         return self._standalone(Intermediates, outer, inner)
@@ -74,7 +74,7 @@ class Translation:
             return marked
         return lambda *args, **kwargs: marked(*args, **kwargs)  # the tracer copies functions only
 
-    def _standalone(self, kind: type[Mode], outer: Function, inner: FunctionType) -> Function:
+    def _standalone(self, kind: type[Form], outer: Function, inner: FunctionType) -> Function:
         helpers = {} if outer is inner else {"decorators": lambda body: rewrap(outer, inner, body)}
         function = self._function(kind, inner, helpers)
         function.__name__ = inner.__name__ + kind.suffix
@@ -83,18 +83,18 @@ class Translation:
         return function
 
     def _function(
-        self, kind: type[Mode], like: FunctionType, helpers: Mapping[str, object]
+        self, kind: type[Form], like: FunctionType, helpers: Mapping[str, object]
     ) -> FunctionType:
         """Helpers reach the function through closure cells, to keep the user's globals clean."""
         key = kind, "decorators" in helpers
         if key not in self._compiled:
-            mode = kind(self.plan, is_wrapped=key[1])
-            wrappers = [cst.Decorator(cst.Name(mode.names("decorators")))] * mode.is_wrapped
+            form = kind(self.plan, is_wrapped=key[1])
+            wrappers = [cst.Decorator(cst.Name(form.names("decorators")))] * form.is_wrapped
             with self._room():
-                tree = self._located(rewrite(mode, wrappers))
-                self._compiled[key] = compile_like(tree, self._code, map(mode.names, helpers)), mode
-        code, mode = self._compiled[key]
-        return instantiate(code, like, {mode.names(name): value for name, value in helpers.items()})
+                tree = self._located(rewrite(form, wrappers))
+                self._compiled[key] = compile_like(tree, self._code, map(form.names, helpers)), form
+        code, form = self._compiled[key]
+        return instantiate(code, like, {form.names(name): value for name, value in helpers.items()})
 
     def _located(self, rewritten: Rewritten) -> ast.FunctionDef | ast.AsyncFunctionDef:
         excerpt, text = self.definition.excerpt, rewritten.in_place().code

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import libcst as cst
 
 from lifter.analysis.effects import How
-from lifter.analysis.paths import Site
+from lifter.analysis.paths import LiftPoint
 from lifter.analysis.plan import Lift
 from lifter.analysis.steps import Place
 from lifter.analysis.syntax import code, descendants, is_name, parenthesized
 from lifter.rewriting import templates
-from lifter.rewriting.modes import Line, Mode, Overwrite, Spot
+from lifter.rewriting.forms import Form, Line, Overwrite, Spot
 from lifter.rewriting.templates import Statement, Templates
 
 Node = TypeVar("Node", bound=cst.CSTNode)
@@ -24,28 +24,28 @@ _NO_SEMICOLON = cst.MaybeSentinel.DEFAULT
 
 
 class BodyRewriter(cst.CSTTransformer):
-    """Adds the mode's lines at each site, and changes what the function returns."""
+    """Adds the form's lines at each site, and changes what the function returns."""
 
-    def __init__(self, mode: Mode) -> None:
+    def __init__(self, form: Form) -> None:
         super().__init__()
-        self.mode, self.templates = mode, Templates(mode.plan.definition)
-        self.hole = mode.names("hole")
+        self.form, self.templates = form, Templates(form.plan.definition)
+        self.hole = form.names("hole")
         # The author's statement behind each written one, and whether its lines are unchanged.
         self.origins: dict[cst.CSTNode, tuple[cst.CSTNode, bool]] = {}
-        self.sites: dict[Place, list[tuple[Lift, Site]]] = defaultdict(list)
+        self.sites: dict[Place, list[tuple[Lift, LiftPoint]]] = defaultdict(list)
         self.saved: dict[cst.CSTNode, str] = {}
-        for lift in mode.plan.lifts:
+        for lift in form.plan.lifts:
             for site in lift.sites:
                 self.sites[site.place].append((lift, site))
                 for node, word in self.operands_to_save(site).items():
-                    self.saved[node] = mode.names.fresh(f"{lift.name}_{word}")
+                    self.saved[node] = form.names.fresh(f"{lift.name}_{word}")
         self._saving: list[cst.BaseSmallStatement] = []
         self._expanded: dict[cst.CSTNode, list[cst.BaseSmallStatement | Statement]] = {}
         self._around: list[cst.CSTNode] = []
 
-    def operands_to_save(self, site: Site) -> dict[cst.CSTNode, str]:
+    def operands_to_save(self, site: LiftPoint) -> dict[cst.CSTNode, str]:
         """Expressions that both the author's statement and the site need, to be evaluated once."""
-        if site.running_sum and self.mode.writes_equations:
+        if site.running_sum and self.form.writes_equations:
             return dict(site.running_sum.saved.items())
         if site.item is None or site.item.how is How.APPEND:
             return {}
@@ -70,8 +70,8 @@ class BodyRewriter(cst.CSTTransformer):
         self.origins[statement] = origin, False
         return statement
 
-    def lines_of(self, lift: Lift, site: Site) -> list[Line | Overwrite]:
-        return self.mode.at_site(Spot(lift, site, self.value_at(lift, site), self.saved))
+    def lines_of(self, lift: Lift, site: LiftPoint) -> list[Line | Overwrite]:
+        return self.form.at_site(Spot(lift, site, self.value_at(lift, site), self.saved))
 
     def lines_at(self, place: Place) -> list[Line | Overwrite]:
         return [line for pair in self.sites.get(place, ()) for line in self.lines_of(*pair)]
@@ -83,9 +83,9 @@ class BodyRewriter(cst.CSTTransformer):
             for line in self.lines_of(lift, site)
         ]
 
-    def value_at(self, lift: Lift, site: Site) -> str:
+    def value_at(self, lift: Lift, site: LiftPoint) -> str:
         if site.item is None:
-            return self.hole if self.mode.fuses(lift) else lift.name
+            return self.hole if self.form.fuses(lift) else lift.name
         if site.item.how is How.APPEND:
             return f"{code(site.item.target)}[-1]"
         return code(site.item.target.visit(_Replacer(self.saved)))  # type: ignore[arg-type]
@@ -130,18 +130,18 @@ class BodyRewriter(cst.CSTTransformer):
         saving, self._saving = self._saving, []
         after = self.lines_at(Place(original, "after"))
         lifts = [lift for lift, _ in self.sites.get(Place(original, "after"), ())]
-        if isinstance(node, cst.Assign | cst.AnnAssign) and any(map(self.mode.fuses, lifts)):
+        if isinstance(node, cst.Assign | cst.AnnAssign) and any(map(self.form.fuses, lifts)):
             equation = next(line for line in after if line.target in self.fused_equations(lifts))
             after.remove(equation)
             node = self.fused(node, equation)
-        elif isinstance(node, cst.Return) and not self.mode.is_wrapped:
+        elif isinstance(node, cst.Return) and not self.form.is_wrapped:
             node = self.returning(original, node)
         self.origins[node] = original, True
         before = self.statements_at(original, "before")
         return [*before, *saving, node, *(self.generated(line, original) for line in after)]
 
     def fused_equations(self, lifts: list[Lift]) -> list[str | None]:
-        return [self.mode.collector(lift) for lift in lifts if self.mode.fuses(lift)]
+        return [self.form.collector(lift) for lift in lifts if self.form.fuses(lift)]
 
     def fused(
         self, node: cst.Assign | cst.AnnAssign, equation: Line | Overwrite
@@ -161,7 +161,7 @@ class BodyRewriter(cst.CSTTransformer):
         return node.with_changes(targets=[node.targets[0].with_changes(target=target)], value=value)
 
     def returning(self, original: cst.CSTNode, node: cst.Return) -> cst.Return:
-        result = self.mode.result(self.hole)
+        result = self.form.result(self.hole)
         if result is None or any(isinstance(outer, cst.FunctionDef) for outer in self._around):
             return node
         # F is dropped where it isn't wanted, unless evaluating it can assign or be caught.

@@ -9,7 +9,7 @@ from libcst import metadata
 from lifter.analysis.definition import Definition
 from lifter.analysis.syntax import dotted
 from lifter.rewriting.body import BodyRewriter
-from lifter.rewriting.modes import Line, Mode
+from lifter.rewriting.forms import Form, Line
 from lifter.rewriting.signatures import forwarding, with_unknowns
 
 _BINDERS = ("staticmethod", "classmethod")
@@ -62,39 +62,39 @@ def wrappers_among(decorators: Sequence[cst.Decorator]) -> list[cst.Decorator]:
     return [d for d in decorators if _name(d) not in _BINDERS + _ACCELERATORS]
 
 
-def rewrite(mode: Mode, wrappers: Sequence[cst.Decorator] = ()) -> Rewritten:
-    """Write the mode's function. `wrappers` are the decorators that are part of F."""
-    plan, definition = mode.plan, mode.plan.definition
+def rewrite(form: Form, wrappers: Sequence[cst.Decorator] = ()) -> Rewritten:
+    """Write the form's function. `wrappers` are the decorators that are part of F."""
+    plan, definition = form.plan, form.plan.definition
     original = definition.function
-    rewriter = BodyRewriter(mode)
+    rewriter = BodyRewriter(form)
     suite = cst.ensure_type(original.body.visit(rewriter), cst.BaseSuite)  # type: ignore[type-abstract]
 
     def generated(text: str) -> cst.BaseStatement:
         return rewriter.generated(Line(None, text), original)
 
-    opening = [line for lift in plan.lifts for line in mode.opening(lift)]
+    opening = [line for lift in plan.lifts for line in form.opening(lift)]
     fates = [fate for lift in plan.lifts for fate in lift.sites.values()]
-    if mode.takes_unknowns and any(fate.views_x and fate.changes_shared for fate in fates):
+    if form.takes_unknowns and any(fate.views_x and fate.changes_shared for fate in fates):
         opening.append(Line(plan.x, f"1 * {plan.x}"))  # an unknown is written into a view of x
     closing = []
-    if plan.falls_off_end and not wrappers and (result := mode.result("None")):
+    if plan.falls_off_end and not wrappers and (result := form.result("None")):
         closing.append(generated(f"return {result}"))
     is_checked = wrappers and not all(lift.repeated for lift in plan.lifts)
-    once = _once_only(mode, rewriter) if is_checked else []
+    once = _once_only(form, rewriter) if is_checked else []
     imports = [
         generated(f"import {module}" if module == alias else f"import {module} as {alias}")
-        for module, alias in mode.names.imports.items()
+        for module, alias in form.names.imports.items()
     ]
     prologue = imports + [rewriter.generated(line, original) for line in opening]
 
     if wrappers:
-        suite = _wrapped(mode, rewriter, _extended(rewriter, suite, once, []), wrappers)
-        prologue += [generated(f"{mode.names('has_run')} = False")] if once else []
+        suite = _wrapped(form, rewriter, _extended(rewriter, suite, once, []), wrappers)
+        prologue += [generated(f"{form.names('has_run')} = False")] if once else []
     parameters = original.params
-    if mode.takes_unknowns:
-        parameters = with_unknowns(parameters, plan.x, [*map(mode.names.parameter, plan.lifts)])
+    if form.takes_unknowns:
+        parameters = with_unknowns(parameters, plan.x, [*map(form.names.parameter, plan.lifts)])
     function = original.with_changes(
-        name=cst.Name(definition.name + mode.suffix),
+        name=cst.Name(definition.name + form.suffix),
         decorators=[
             d.with_changes(leading_lines=[]) for d in original.decorators if _name(d) in _BINDERS
         ],
@@ -128,12 +128,12 @@ def _extended(
     return suite.with_changes(body=[*body[:start], *first, *body[start:], *last])
 
 
-def _once_only(mode: Mode, rewriter: BodyRewriter) -> list[cst.BaseStatement]:
+def _once_only(form: Form, rewriter: BodyRewriter) -> list[cst.BaseStatement]:
     """One unknown can't stand for the values of two calls."""
-    templates, has_run = rewriter.templates, mode.names("has_run")
-    collectors = [mode.collector(lift) or "" for lift in mode.plan.lifts if not lift.repeated]
-    message = f"a decorator calls {mode.plan.definition.name} twice; move @lift below it"
-    failure = templates.parse(f'raise {mode.names.builtin("RuntimeError")}("{message}")')
+    templates, has_run = rewriter.templates, form.names("has_run")
+    collectors = [form.collector(lift) or "" for lift in form.plan.lifts if not lift.repeated]
+    message = f"a decorator calls {form.plan.definition.name} twice; move @lift below it"
+    failure = templates.parse(f'raise {form.names.builtin("RuntimeError")}("{message}")')
     return [
         templates.parse(f"nonlocal {', '.join([has_run, *collectors])}"),
         cst.If(cst.Name(has_run), templates.block([failure])),
@@ -142,19 +142,19 @@ def _once_only(mode: Mode, rewriter: BodyRewriter) -> list[cst.BaseStatement]:
 
 
 def _wrapped(
-    mode: Mode, rewriter: BodyRewriter, suite: cst.BaseSuite, wrappers: Sequence[cst.Decorator]
+    form: Form, rewriter: BodyRewriter, suite: cst.BaseSuite, wrappers: Sequence[cst.Decorator]
 ) -> cst.BaseSuite:
     """Nest the body in a function with the author's signature, for the decorators to wrap.
 
     They then see the arguments and the result that they were written for, and F includes them.
     """
-    original = mode.plan.definition.function
-    name = mode.names(f"{mode.plan.definition.name}_body")
+    original = form.plan.definition.function
+    name = form.names(f"{form.plan.definition.name}_body")
     parameters, arguments = forwarding(original.params)
     inner = rewriter.templates.parse(f"def {name}({parameters}): pass").with_changes(
         body=suite, decorators=[d.with_changes(leading_lines=[]) for d in wrappers]
     )
-    value = mode.names("value")
+    value = form.names("value")
     call = rewriter.generated(Line(value, f"{name}({arguments})"), original)
-    result = rewriter.generated(Line(None, f"return {mode.result(value)}"), original)
+    result = rewriter.generated(Line(None, f"return {form.result(value)}"), original)
     return rewriter.templates.block([inner, call, result])

@@ -6,7 +6,7 @@ import libcst as cst
 
 from lifter.analysis.definition import Definition
 from lifter.analysis.syntax import code, descendants, is_name, parenthesized
-from lifter.rewriting.modes import Line, Overwrite
+from lifter.rewriting.forms import Line, Overwrite
 
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 

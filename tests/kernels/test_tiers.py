@@ -12,7 +12,7 @@ import lifter
 from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.kernels import machine, threads
 from lifter_runtime.kernels.vector_code import EMITTERS
-from lifter_runtime.systems.plans import plans
+from lifter_runtime.planning.cache import plans
 from oracles import assert_close
 
 AWKWARD = [0.0, -0.0, 0.5, -2.5, 1.0, 5e-324, 1e308, -745.0, 709.7, 709.8, np.inf, -np.inf, np.nan]

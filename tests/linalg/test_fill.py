@@ -6,9 +6,9 @@ from scipy.sparse import csr_array, diags_array, kronsum
 from scipy.sparse import linalg as superlu
 
 import lifter
-from lifter_runtime.linalg import sparse_lu
-from lifter_runtime.linalg.bordered import BorderedSolver
-from lifter_runtime.linalg.fill import least_fill
+from lifter_runtime.linalg.direct import superlu as sparse_lu
+from lifter_runtime.linalg.direct.bordered import BorderedSolver
+from lifter_runtime.linalg.direct.fill import least_fill
 
 
 def eliminated(pattern):

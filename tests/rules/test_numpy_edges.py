@@ -147,7 +147,7 @@ def masked(x):
 def test_no_new_trace_when_a_piece_changes(f, monkeypatch):
     x = np.random.default_rng(0).standard_normal(48)
     system = lifter.freeze(f, x, compile=False)
-    monkeypatch.delattr("lifter_runtime.systems.system.record")
+    monkeypatch.delattr("lifter_runtime.api.system.record")
     assert_close(system.jacobian(-x), differences(f, -x, 1e-6), 1e-6)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lifter
-from lifter_runtime.tracing.dispatch import RULES
+from lifter_runtime.tracing.values.dispatch import RULES
 from oracles import assert_close, check_derivatives, differences
 from rules.numpy_table import CONSTANTS, LINES, function_of
 

@@ -6,7 +6,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import lifter
-from lifter_runtime.systems.plans import plans
+from lifter_runtime.planning.cache import plans
 from oracles import assert_close, complex_steps
 
 TOLERANCES = {"rtol": 1e-6, "atol": 1e-9}

@@ -14,7 +14,7 @@ import scipy.interpolate
 import scipy.optimize
 
 import lifter
-from lifter_runtime.systems.plans import MAX_PLANS, plans
+from lifter_runtime.planning.cache import MAX_PLANS, plans
 from oracles import assert_close, differences
 
 GAIN = 1.0

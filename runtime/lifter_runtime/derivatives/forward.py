@@ -6,7 +6,7 @@ from typing import Any
 from lifter_runtime.derivatives.tangent import Block, Tangent
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Index
-from lifter_runtime.graph.kinds import Input, Product, Scatter, Stepwise, Take
+from lifter_runtime.graph.kinds import POINT, Input, Product, Scatter, Stepwise, Take
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.graph.operations import Operation
 
@@ -45,7 +45,7 @@ class Forward:
     def _rule(self, node: Node) -> Tangent:
         kind, graph = node.kind, node.graph
         if type(kind) is Take:
-            if node.operands[0].kind == Input(0):
+            if node.operands[0].kind is POINT:
                 return Tangent(node.size).add(
                     [(Index.range(node.size), kind.index, graph.literal(1))]
                 )

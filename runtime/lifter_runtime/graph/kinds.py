@@ -4,7 +4,7 @@ Every value is a flat float64 array. One of size 1 stands for that number at any
 an operand of `Product`, `Scan` or `Stepwise`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,18 +24,28 @@ class Kind:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Input(Kind):
-    """An array given at each evaluation: 0 holds the unknowns, 1 a Hessian's weights."""
+    """An array given at each evaluation."""
 
-    slot: int
+    name: str
+
+
+POINT = Input("z")  # the unknowns
+WEIGHTS = Input("weights")  # of the rows, in a Hessian
+Inputs = Mapping[Kind, Array]
 
 
 @dataclass(frozen=True)
 class Parameter(Kind):
     """Numbers that the user's function read. They may change while the structure stays."""
 
-    slot: int
+    key: int | str  # arrays are counted as they are read
+
+
+SCALAR_CONSTANTS = Parameter("scalar constants")
+GUARD_OUTCOMES = Parameter("guard outcomes")
+Numbers = Mapping[Parameter, Array]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Index, c_strides
-from lifter_runtime.graph.kinds import Input, Kind, Literal, Scatter, Take
+from lifter_runtime.graph.kinds import POINT, Input, Kind, Literal, Scatter, Take
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 
 # The size of an input: automatic lifts append unknowns while the graph is being read.
@@ -92,8 +92,8 @@ class Graph:
     def literal(self, value: float) -> Node:
         return self.node(Literal(float(value)), (), 1)
 
-    def input(self, index: Index, slot: int = 0) -> Node:
-        return self.take(self.node(Input(slot), (), UNBOUNDED), index)
+    def input(self, index: Index, source: Input = POINT) -> Node:
+        return self.take(self.node(source, (), UNBOUNDED), index)
 
     def take(self, source: Node, index: Index) -> Node:
         """`source[index]`, which has size 1 if that is one number throughout."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Input
-from lifter_runtime.graph.nodes import Node, ancestry
+from lifter_runtime.graph.kinds import Inputs
+from lifter_runtime.graph.nodes import Node
 from lifter_runtime.kernels import machine, threads
 from lifter_runtime.kernels.loop_code import LoopCode
 from lifter_runtime.kernels.runs import Layout
@@ -36,14 +36,18 @@ class _Workspace:
 
 class Compiled:
     def __init__(
-        self, output: Node, size: int, nodes: Sequence[Node], constants: Sequence[Node]
+        self,
+        output: Node,
+        size: int,
+        nodes: Sequence[Node],
+        inputs: Sequence[Node],
+        constants: Sequence[Node],
     ) -> None:
         schedule = Schedule(output, size, nodes)
         self._slots: dict[int, int] = {}
         self._fixed: list[Any] = []
         self._output = self._slot(schedule.result)
-        inputs = [node for node in ancestry([output]) if type(node.kind) is Input]
-        self._inputs = [(self._slot(node), node.kind.slot) for node in inputs]  # type: ignore[attr-defined]
+        self._inputs = [(self._slot(node), node.kind) for node in inputs]
         self._constants = list(map(self._slot, constants))
 
         stages: list[tuple[int, Layout | NumpyStep]] = [(s.stage, s) for s in schedule.numpy_steps]
@@ -105,7 +109,7 @@ class Compiled:
                     steps.append(partial(_run_numpy, item.node.kind.evaluate, *slots))
         return steps
 
-    def run(self, constants: list[Array], inputs: Sequence[Array], out: Array) -> None:
+    def run(self, constants: list[Array], inputs: Inputs, out: Array) -> None:
         try:
             workspace = self._idle.pop()
         except IndexError:

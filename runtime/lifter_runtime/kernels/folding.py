@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Parameter
+from lifter_runtime.graph.kinds import Numbers, Parameter
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.kernels.interpreter import Interpreter
 
@@ -16,29 +16,29 @@ REMEMBERED_SIZE = 4096
 class Folding:
     def __init__(self, results: Sequence[Node]) -> None:
         self._results, self._nodes = results, ancestry(results)
-        parameters = {n: n.kind.slot for n in self._nodes if type(n.kind) is Parameter}
+        parameters = {n: n.kind for n in self._nodes if type(n.kind) is Parameter}
         computed = [node for node in self._nodes if node not in parameters]
-        self._slots = parameters
+        self._parameters = parameters
         self._afresh = Interpreter(list(parameters), computed, results)
         self._is_large = any(node.size >= REMEMBERED_SIZE for node in computed)
         self._last: dict[Node, Array] | None = None
 
-    def run(self, numbers: Sequence[Array]) -> list[Array]:
+    def run(self, numbers: Numbers) -> list[Array]:
         with np.errstate(all="ignore"):
             if self._last is None:
                 # Most programs get one set of parameters, so the first keeps no intermediates.
-                values = self._afresh.run([numbers[slot] for slot in self._slots.values()])
+                values = self._afresh.run([numbers[kind] for kind in self._parameters.values()])
                 self._last = {} if self._is_large else None
             else:
                 values = self._updated(self._last, numbers)
         return [np.ascontiguousarray(array) for array in values]
 
-    def _updated(self, last: dict[Node, Array], numbers: Sequence[Array]) -> list[Array]:
+    def _updated(self, last: dict[Node, Array], numbers: Numbers) -> list[Array]:
         """Compute only what follows from a changed parameter: not a mesh, when a rate changes."""
         now: dict[Node, Array] = {}
         for node in self._nodes:
-            if node in self._slots:
-                given = numbers[self._slots[node]]
+            if node in self._parameters:
+                given = numbers[self._parameters[node]]
                 same = node in last and np.array_equal(
                     given.view(np.int64), last[node].view(np.int64)
                 )

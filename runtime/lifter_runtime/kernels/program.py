@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Input, Scatter
+from lifter_runtime.graph.kinds import Input, Inputs, Numbers, Scatter
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.kernels.folding import Folding
 from lifter_runtime.kernels.interpreter import Interpreter
@@ -34,7 +33,6 @@ class Program:
         self.varying = [node for node in nodes if node.varies and node not in self.inputs]
         read = [operand for node in self.varying for operand in node.operands]
         self.constants = [node for node in dict.fromkeys([*read, output]) if not node.varies]
-        self._input_slots = [node.kind.slot for node in self.inputs]  # type: ignore[attr-defined]
         self._folding = Folding(self.constants)
         # A final scatter, as a Jacobian's is, goes straight into the caller's array.
         is_scatter = type(output.kind) is Scatter and output.varies and output.size == size
@@ -54,14 +52,14 @@ class Program:
         self._budget += COMPILE_PER_NODE * code * (1 + code / 500)
         self._compilable = 0 < code <= MAX_COMPILED_NODES and size > 0 and output.varies
 
-    def bind(self, numbers: Sequence[Array]) -> list[Array]:
+    def bind(self, numbers: Numbers) -> list[Array]:
         """The constants that `run` needs, for these parameters."""
         return self._folding.run(numbers)
 
     def run(
         self,
         constants: list[Array],
-        inputs: Sequence[Array],
+        inputs: Inputs,
         out: Array,
         compile: bool | None = None,
     ) -> Array:
@@ -73,7 +71,7 @@ class Program:
             return out
         self._budget -= self._run_cost
         with np.errstate(all="ignore"):
-            given = [*[inputs[slot] for slot in self._input_slots], *constants]
+            given = [*[inputs[node.kind] for node in self.inputs], *constants]
             self._fill(out, *self._interpreter.run(given))
         return out
 
@@ -83,7 +81,9 @@ class Program:
                 try:
                     from lifter_runtime.kernels.compiled import Compiled
 
-                    self.compiled = Compiled(self.output, self.size, self.varying, self.constants)
+                    self.compiled = Compiled(
+                        self.output, self.size, self.varying, self.inputs, self.constants
+                    )
                 except (ImportError, OSError):
                     pass  # no llvmlite, or no executable memory: NumPy gives the same results
                 self._compilable = False

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.linalg.bordered import BorderedSolver
+from lifter_runtime.linalg.direct.bordered import BorderedSolver
 from lifter_runtime.linalg.patterns import compact_indices, entry_rows
 
 

@@ -38,7 +38,7 @@ class Elimination:
         blocks = Blocks.split(numbered(pattern), rows, columns)
         entries = blocks.estimate_entries()
         require_memory(entries)
-        self._product = _Product(blocks, entries)
+        self._product = _ThroughLifts(blocks, entries)
         product = ones_like(self._product.pattern(), np.int8)
         self._A_sources = blocks.A.data
         self._product_places: np.ndarray | None = None  # None if the product has every entry
@@ -89,7 +89,7 @@ class Elimination:
         return layout[2]
 
 
-class _Product:
+class _ThroughLifts:
     """-B D⁻¹ C, from whichever side is cheaper. Its blocks hold positions in the data."""
 
     def __init__(self, blocks: Blocks, entries: int) -> None:

@@ -15,6 +15,18 @@ def with_data(matrix: csr_array, data: np.ndarray) -> csr_array:
     return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def with_values(pattern: csr_array, values: np.ndarray) -> csr_array:
+    """A new matrix that shares nothing with the pattern. SciPy's constructor is far slower."""
+    matrix = object.__new__(csr_array)
+    vars(matrix).update(vars(pattern))
+    matrix.data, matrix.indices, matrix.indptr = (
+        values,
+        pattern.indices.copy(),
+        pattern.indptr.copy(),
+    )
+    return matrix
+
+
 def ones_like(matrix: csr_array, dtype: Any = float) -> csr_array:
     return with_data(matrix, np.ones(matrix.nnz, dtype))
 

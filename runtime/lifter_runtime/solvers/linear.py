@@ -1,7 +1,6 @@
 """The replaceable linear solver of the Newton loop, and the cache of structural analyses."""
 
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
 from threading import Lock
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
@@ -9,9 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.linalg.bordered import BorderedSolver
 from lifter_runtime.linalg.damped import DampedLeastSquares
-from lifter_runtime.solvers.points import Linearization, Point
+from lifter_runtime.linalg.direct.bordered import BorderedSolver
+from lifter_runtime.solvers.points import LocalModel, Point
 
 Analysis = TypeVar("Analysis")
 
@@ -46,10 +45,10 @@ class LinearSolver(Protocol):
     def begin(self, start: Point) -> None:
         """Called once, before any other method."""
 
-    def factor(self, local: Linearization) -> Factors:
+    def factor(self, local: LocalModel) -> Factors:
         """Prepare to solve with `local.matrix`, or raise `numpy.linalg.LinAlgError`."""
 
-    def damped(self, local: Linearization) -> DampedLeastSquares:
+    def damped(self, local: LocalModel) -> DampedLeastSquares:
         """What solves for Levenberg-Marquardt steps with `local.matrix`."""
 
     def anywhere(self, happened: bool) -> bool:
@@ -65,11 +64,11 @@ class DirectSolver:
     def begin(self, start: Point) -> None:
         pass
 
-    def factor(self, local: Linearization) -> Factors:
+    def factor(self, local: LocalModel) -> Factors:
         solver = analysis_for(local.structure, "square", lambda: BorderedSolver(local.matrix))
         return solver.factor(local.matrix.data)
 
-    def damped(self, local: Linearization) -> DampedLeastSquares:
+    def damped(self, local: LocalModel) -> DampedLeastSquares:
         sizes = local.rows, local.columns
         return analysis_for(
             local.structure, "damped", lambda: DampedLeastSquares(local.matrix, *sizes)
@@ -80,15 +79,3 @@ class DirectSolver:
 
     def finish(self, result: OptimizeResult) -> OptimizeResult:
         return result
-
-
-def _petsc() -> AbstractContextManager[LinearSolver]:
-    from lifter_runtime.solvers.petsc.solver import PetscSolver
-
-    return PetscSolver()
-
-
-LINEAR_SOLVERS: dict[str, Callable[[], AbstractContextManager[LinearSolver]]] = {
-    "direct": lambda: nullcontext(DirectSolver()),
-    "petsc": _petsc,
-}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.api.system import System
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.linalg.reduced import ReducedJacobian
-from lifter_runtime.systems.system import System
 
 EPSILON = float(np.finfo(float).eps)
 # How the math module words a domain error, before and since Python 3.14.
@@ -53,7 +53,7 @@ class Point:
         return norm(self.F)
 
 
-class Linearization:
+class LocalModel:
     """The lifted Jacobian at a point. It is valid until the problem is next linearised."""
 
     def __init__(self, point: Point, matrix: csr_array) -> None:
@@ -127,14 +127,14 @@ class Problem:
         point = _unless_undefined(lambda: Point(near.system, z, near.system.residual(z), False))
         return point if point is not None and np.isfinite(point.G).all() else None
 
-    def linearize(self, point: Point) -> Linearization:
+    def linearize(self, point: Point) -> LocalModel:
         system, last = point.system, self._matrix
         try:
             matrix = system.jacobian(point.z, out=last[1] if last and last[0] is system else None)
         except PatternChanged:
             matrix = system.jacobian(point.z)
         self._matrix = system, matrix
-        return Linearization(point, matrix)
+        return LocalModel(point, matrix)
 
 
 def _consistent_point(system: System, x: np.ndarray) -> Point:

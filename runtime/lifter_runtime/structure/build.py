@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Input, Parameter, Scatter
+from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS, Scatter
 from lifter_runtime.graph.nodes import UNBOUNDED, Graph, Node
 from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.record import Trace
+from lifter_runtime.graph.tape import UNKNOWN, Instruction
 from lifter_runtime.structure.chains import Sums
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.regroup import SUM, Groups
-from lifter_runtime.tracing.tape import UNKNOWN, Instruction
-from lifter_runtime.tracing.trace import Trace
 
 Rows = list[tuple[int, Node]]  # the parts of a vector, each with its size
 
@@ -23,11 +23,16 @@ class Equations:
     """A traced function as a graph on z: x, the named unknowns, and the carried scalars."""
 
     graph: Graph
-    rows: Rows  # F, an equation per lifted name, and one for the carried scalars
+    rows: Rows  # F, and the equations of each lifted name
+    carried_rows: Rows  # the equations of the carried scalars, if there are any
     definitions: Rows  # what each named unknown is when its equation holds
     mismatches: Node | None  # how many guards fail
     # Scalar constants that the graph takes to be equal: the two rows of this index into them.
     shared_constants: Array
+
+    @property
+    def all_rows(self) -> Rows:
+        return self.rows + self.carried_rows
 
 
 def build(
@@ -52,17 +57,18 @@ def build(
     graph, read = builder.graph, builder.read
     rows = [(index.size, read(index)) for index in (listing.outputs, *listing.equations)]
     carried = np.flatnonzero(columns >= listing.num_named)
+    carried_rows = []
     if carried.size:
         carried = carried[np.argsort(columns[carried])]
         computed = builder.gather(builder.group_of[carried], builder.rank[carried])
-        rows.append((carried.size, graph.input(Index.of(columns[carried])) - computed))
+        carried_rows.append((carried.size, graph.input(Index.of(columns[carried])) - computed))
     mismatches = None
     if size := listing.guards.size:
-        outcomes = graph.node(Parameter(listing.outcomes_slot), (), size)
+        outcomes = graph.node(GUARD_OUTCOMES, (), size)
         differs: Any = np.not_equal(read(listing.guards), outcomes)  # type: ignore[call-overload]
         mismatches = graph.scatter(1, [(Index.strided(0, (size,), (0,)), differs)])
     definitions = [(index.size, read(listing.definitions(index))) for index in listing.unknowns]
-    return Equations(graph, rows, definitions, mismatches, np.hstack(builder.shared))
+    return Equations(graph, rows, carried_rows, definitions, mismatches, np.hstack(builder.shared))
 
 
 class _Builder:
@@ -76,7 +82,7 @@ class _Builder:
         self.shared = [np.empty((2, 0), np.intp)]
         num_arrays = len(listing.instructions)
         self.sources: list[Any] = [None] * (num_arrays + len(groups.members))
-        self.sources.append(self.graph.node(Input(0), (), UNBOUNDED))
+        self.sources.append(self.graph.node(POINT, (), UNBOUNDED))
         self.group_of = np.zeros(listing.num_scalars, np.intp)
         self.rank = np.zeros(listing.num_scalars, np.intp)
         for number, members in enumerate(groups.members):
@@ -95,8 +101,8 @@ class _Builder:
     def instruction(self, instruction: Instruction) -> Node:
         kind, indices, start, size, _ = instruction
         graph = self.graph
-        if kind is UNKNOWN or type(kind) is Input:
-            return graph.input(Index.range(size, self.listing.named_columns[1].get(start, 0)))
+        if kind is UNKNOWN or kind is POINT:
+            return graph.input(Index.range(size, self.listing.array_columns.get(start, 0)))
         operands = [self.read(index) for index in indices]
         if isinstance(kind, Operation):
             return graph.apply(kind, *operands)
@@ -110,7 +116,7 @@ class _Builder:
     def group(self, number: int) -> Node:
         members, code = self.groups.members[number], self.groups.codes[number]
         if code != SUM:
-            operation = self.listing.coded_operations[0][code]
+            operation = self.listing.operations[code]
             operands = self.listing.operands[: len(operation.partials), members]
             return self.graph.apply(operation, *[self.read(Index.of(row)) for row in operands])
         sums, parts = self.sums, []
@@ -155,7 +161,7 @@ class _Builder:
         ]
 
     def _take(self, source: int, index: Index) -> Node:
-        if source == len(self.listing.instructions) - 1 and index.size > 1:
+        if self.sources[source].kind is SCALAR_CONSTANTS and index.size > 1:
             # A loop reads `h**2` anew on each pass. Keep it once, for as long as that is right.
             slots = index.array
             values = self.samples[:, slots]

@@ -2,13 +2,15 @@
 
 from bisect import bisect_right
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Parameter
+from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.operations import Operation, positive
-from lifter_runtime.tracing.tape import (
+from lifter_runtime.graph.record import Structure
+from lifter_runtime.graph.tape import (
     CONSTANT,
     FIRST_ARRAY_ADDRESS,
     NO_OPERAND,
@@ -16,7 +18,6 @@ from lifter_runtime.tracing.tape import (
     Instruction,
     Move,
 )
-from lifter_runtime.tracing.trace import Structure
 
 
 class Listing:
@@ -34,16 +35,16 @@ class Listing:
         self.first_scalar = self.first_constant + num_constants + 1
         self.num_scalars = len(structure.operations)
 
-        slot = sum(type(i.kind) is Parameter for i in structure.instructions)
-        self.outcomes_slot = slot + 1
-        self.instructions = [
+        recorded = [
             Instruction(kind, tuple(map(self._pack, reads)), start - FIRST_ARRAY_ADDRESS, *rest)
             for kind, reads, start, *rest in structure.instructions
         ]
-        self.instructions.append(
-            Instruction(Parameter(slot), (), self.first_constant, num_constants, 0)
+        self.scalar_constants = Instruction(
+            SCALAR_CONSTANTS, (), self.first_constant, num_constants, 0
         )
+        self.instructions = [*recorded, self.scalar_constants]
         self.starts = [instruction.start for instruction in self.instructions]
+        self._start_array = np.array(self.starts)  # `searchsorted` would convert the list each time
         self._resolve_moves()
 
         # The operands of the scalar operations. One that has a single operand lists it twice.
@@ -54,7 +55,7 @@ class Listing:
         self.outputs, self.guards = self._pack(structure.outputs), self._pack(structure.guards)
         self.unknowns = [self._pack(index) for index in structure.unknowns]
         self.equations = [self._pack(index) for index in structure.equations]
-        self.num_inputs = self.instructions[0].size
+        self.num_inputs = prod(structure.input_shape)
         self.num_named = self.num_inputs + sum(index.size for index in self.unknowns)
 
     def _pack_array(self, addresses: Array) -> Array:
@@ -112,29 +113,41 @@ class Listing:
         return reads
 
     @cached_property
-    def coded_operations(self) -> tuple[list[Operation], Array]:
-        """The distinct scalar operations, and which of them each scalar is."""
-        operations = self.structure.operations
-        numbers = {operation: i for i, operation in enumerate(dict.fromkeys(operations))}
-        return list(numbers), np.fromiter(map(numbers.get, operations), np.intp, len(operations))
+    def operations(self) -> list[Operation]:
+        """The distinct scalar operations."""
+        return list(dict.fromkeys(self.structure.operations))
+
+    @cached_property
+    def codes(self) -> Array:
+        """Which of `operations` each scalar is."""
+        numbers = {operation: i for i, operation in enumerate(self.operations)}
+        return np.fromiter(map(numbers.get, self.structure.operations), np.intp, self.num_scalars)
 
     def scalars_of(self, operation: Operation) -> Array:
         """Which scalars are this operation, as a mask."""
-        distinct, codes = self.coded_operations
+        distinct, codes = self.operations, self.codes
         return codes == (distinct.index(operation) if operation in distinct else -1)
 
+    def _named_addresses(self) -> Array:
+        return np.concatenate([np.empty(0, np.intp), *[u.array for u in self.unknowns]])
+
     @cached_property
-    def named_columns(self) -> tuple[Array, dict[int, int]]:
-        """The place in z of each lifted scalar (else -1), and of each lifted array by address."""
-        of_scalars = np.full(self.num_scalars, -1)
-        addresses = np.concatenate([np.empty(0, np.intp), *[u.array for u in self.unknowns]])
+    def scalar_columns(self) -> Array:
+        """The place in z of each scalar that is a named unknown, and -1 for any other."""
+        of_scalars, addresses = np.full(self.num_scalars, -1), self._named_addresses()
         is_scalar = addresses >= self.first_scalar
         of_scalars[addresses[is_scalar] - self.first_scalar] = (
             np.flatnonzero(is_scalar) + self.num_inputs
         )
+        return of_scalars
+
+    @cached_property
+    def array_columns(self) -> dict[int, int]:
+        """The place in z of each array that is a named unknown, by its address."""
+        addresses = self._named_addresses()
         starts = [i.start for i in self.instructions if i.kind is UNKNOWN]
         places = np.flatnonzero(np.isin(addresses, starts))
-        return of_scalars, dict(
+        return dict(
             zip(addresses[places].tolist(), (places + self.num_inputs).tolist(), strict=True)
         )
 
@@ -149,7 +162,7 @@ class Listing:
         return Index.of(addresses)
 
     def units(self, addresses: Array) -> Array:
-        arrays = np.searchsorted(self.starts, addresses, side="right") - 1
+        arrays = self._start_array.searchsorted(addresses, side="right") - 1
         if not self.num_scalars:
             return arrays
         scalars = addresses + (len(self.starts) - self.first_scalar)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.record import Trace
+from lifter_runtime.graph.sites import Site
 from lifter_runtime.structure.chains import Sums
 from lifter_runtime.structure.listing import Listing
-from lifter_runtime.tracing.sites import Site
-from lifter_runtime.tracing.trace import Trace
 
 
 def carried_scalars(listing: Listing, sums: Sums, located: Trace, longest: int) -> Array:
@@ -22,7 +22,7 @@ def carried_scalars(listing: Listing, sums: Sums, located: Trace, longest: int) 
     sites = np.array([*located.instruction_sites, 0, *located.scalar_sites])
     sources, targets = _edges(listing, sums)
     carried = np.zeros(sites.size, dtype=bool)
-    named = np.concatenate([np.zeros(num_arrays, dtype=bool), listing.named_columns[0] >= 0])
+    named = np.concatenate([np.zeros(num_arrays, dtype=bool), listing.scalar_columns >= 0])
     while True:
         kept = ~(carried | named)[sources]
         sources, targets = sources[kept], targets[kept]
@@ -59,16 +59,16 @@ def carried_scalars(listing: Listing, sums: Sums, located: Trace, longest: int) 
 
 def _loop_nesting(source: Site, target: Site) -> float:
     """How many calls deep the loop is that carries a value back; infinite if it flows on."""
-    for depth, (a, b) in enumerate(zip(source.steps, target.steps, strict=False)):
+    for depth, (a, b) in enumerate(zip(source.frames, target.frames, strict=False)):
         if a != b:
             return depth if a.offset >= b.offset else np.inf
-    return len(source.steps)
+    return len(source.frames)
 
 
 def _edges(listing: Listing, sums: Sums) -> tuple[Array, Array]:
     """Which unit reads which, in the order of the run."""
     num_arrays = len(listing.instructions)
-    plain = ~sums.absorbed & (listing.named_columns[0] < 0)
+    plain = ~sums.absorbed & (listing.scalar_columns < 0)
     plain[sums.roots] = False
     scalars = np.flatnonzero(plain)
     read = listing.reads

@@ -29,9 +29,9 @@ def regroup(listing: Listing, sums: Sums, columns: Array) -> Groups:
     A scalar with a column is an unknown to its readers, which ends their dependence on it.
     """
     count, num_arrays = listing.num_scalars, len(listing.instructions)
-    codes = listing.coded_operations[1].copy()
+    codes = listing.codes.copy()
     codes[sums.roots] = SUM
-    active = np.flatnonzero(~sums.absorbed & (listing.named_columns[0] < 0))
+    active = np.flatnonzero(~sums.absorbed & (listing.scalar_columns < 0))
     as_read = np.arange(num_arrays + count)
     as_read[num_arrays:][columns >= 0] = num_arrays + count
     left, right = as_read[listing.units(listing.operands[:, active])].tolist()

@@ -8,9 +8,9 @@ import numpy as np
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Input, Parameter
+from lifter_runtime.graph.kinds import Input, Numbers, Parameter
+from lifter_runtime.graph.tape import UNKNOWN
 from lifter_runtime.structure.listing import Listing
-from lifter_runtime.tracing.tape import UNKNOWN
 
 # On scalars, Python's operators are ten times as fast as ufuncs.
 _ON_SCALARS = {
@@ -23,12 +23,12 @@ _ON_SCALARS = {
 }
 
 
-def replay(listing: Listing, numbers: list[Array], z: Array) -> Array:
+def replay(listing: Listing, numbers: Numbers, z: Array) -> Array:
     """The listing's whole memory. Named unknowns come from z if it has them, else from x."""
     given = z.size > listing.num_inputs
-    scalar_columns, array_columns = listing.named_columns
+    scalar_columns, array_columns = listing.scalar_columns, listing.array_columns
     memory = np.empty(listing.first_scalar + listing.num_scalars)
-    distinct, codes = listing.coded_operations
+    distinct, codes = listing.operations, listing.codes
     functions = np.array([_on_scalars(operation) for operation in distinct], dtype=object)[codes]
     targets = np.arange(listing.first_scalar, memory.size)
     left, right = listing.operands
@@ -42,16 +42,14 @@ def replay(listing: Listing, numbers: list[Array], z: Array) -> Array:
         for target, function, a, b in islice(scalars, count):
             memory[target] = function(memory[a], memory[b])
 
-    done = 0
+    done, constants = 0, listing.scalar_constants
+    in_order = [constants, *[i for i in listing.instructions if i is not constants]]
     with np.errstate(all="ignore"):
-        for kind, reads, start, size, before in [
-            listing.instructions[-1],
-            *listing.instructions[:-1],
-        ]:
+        for kind, reads, start, size, before in in_order:
             run_scalars(before - done)
             done = before
             if type(kind) is Parameter:
-                values = numbers[kind.slot]
+                values = numbers[kind]
             elif type(kind) is Input or (kind is UNKNOWN and given):
                 values = z[array_columns.get(start, 0) :][:size]
             else:

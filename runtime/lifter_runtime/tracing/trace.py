@@ -5,23 +5,23 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-import lifter_runtime.tracing.rules  # noqa: F401
+from lifter_runtime.graph import sites
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.operations import OPERATIONS, Operation
-from lifter_runtime.tracing import sites
-from lifter_runtime.tracing.array import TracedArray, asarray, locate
-from lifter_runtime.tracing.dispatch import refuse, scope
-from lifter_runtime.tracing.marks import Lifting, lifting
-from lifter_runtime.tracing.membrane import Membrane
-from lifter_runtime.tracing.sites import Site
-from lifter_runtime.tracing.snapshot import FrozenMembrane, Snapshot
-from lifter_runtime.tracing.storage import Storage
-from lifter_runtime.tracing.tape import INPUT, Instruction, Tape, flatten, join
+from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS
+from lifter_runtime.graph.operations import OPERATIONS
+from lifter_runtime.graph.record import LiftLayout, Structure, Trace
+from lifter_runtime.graph.tape import Tape, flatten, join
+from lifter_runtime.tracing.values.array import TracedArray, asarray, locate
+from lifter_runtime.tracing.values.dispatch import refuse, scope
+from lifter_runtime.tracing.values.storage import Storage
+from lifter_runtime.tracing.world.marks import Lifting, lifting
+from lifter_runtime.tracing.world.membrane import Membrane
+from lifter_runtime.tracing.world.snapshot import FrozenMembrane, Snapshot
 
 _EQUALITY = frozenset({OPERATIONS[np.equal], OPERATIONS[np.not_equal]})
 
@@ -49,51 +49,6 @@ class Call:
 
 
 sites.entry_points.add(id(Call.run.__code__))
-
-
-@dataclass(frozen=True)
-class LiftLayout:
-    """How the values of one lifted name lie in z."""
-
-    key: str
-    repeated: bool
-    shapes: tuple[tuple[int, ...], ...]
-    size: int
-
-
-@dataclass(frozen=True, eq=False)
-class Structure:
-    """All of a tape but its numbers. Equal structures have the same derivative program."""
-
-    input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
-    layouts: tuple[LiftLayout, ...]
-    instructions: list[Instruction]
-    operations: list[Operation]
-    operands: Array  # two addresses for each scalar operation
-    outputs: Index
-    unknowns: tuple[Index, ...]  # for each lifted name
-    equations: tuple[Index, ...]
-    guards: Index
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Structure) and all(
-            np.array_equal(mine, theirs) if name == "operands" else mine == theirs
-            for (name, mine), theirs in zip(vars(self).items(), vars(other).values(), strict=True)
-        )
-
-
-@dataclass
-class Trace:
-    structure: Structure
-    # The tape's array parameters, then its scalar constants, then the outcomes of its guards.
-    numbers: list[Array]
-    point: list[Array]  # x, and the values of each lifted name
-    value: Array
-    volatile: bool
-    sites: list[Site] = field(default_factory=list)
-    instruction_sites: list[int] = field(default_factory=list)
-    scalar_sites: list[int] = field(default_factory=list)
 
 
 def trace(
@@ -125,7 +80,7 @@ def trace(
 
 def _output(call: Call, x: Array, membrane: Membrane) -> TracedArray:
     tape, values = membrane.tape, x.copy()
-    unknowns = TracedArray(values, Storage(values, tape, tape.record(INPUT, (), x.size)))
+    unknowns = TracedArray(values, Storage(values, tape, tape.record(POINT, (), x.size)))
     if not x.flags.c_contiguous:
         unknowns = unknowns.copy("F")  # as `ravel` and `reshape` can tell
     result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
@@ -180,7 +135,7 @@ def _has_compared_with_a_copy(tape: Tape, x: Array) -> bool:
     if not tape.guards:
         return False
     values = x.ravel()
-    if x.size > 1 and any(np.array_equal(values, stored) for stored in tape.parameters):
+    if x.size > 1 and any(np.array_equal(values, stored) for stored in tape.parameters.values()):
         return True
     first = values.item(0)
     return first in tape.constants and (bool(first % 1) or not _EQUALITY.isdisjoint(tape.code[::3]))
@@ -197,7 +152,7 @@ def _stored_nearby(call: Call, x: Array) -> int:
 
 def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
     outputs = locate(output, output.shape) if output.size else Index.range(0)
-    code = tape.code
+    code, lifted = tape.code, [flatten(lift.values) for lift in tape.lifts]
     structure = Structure(
         x.shape,
         output.shape,
@@ -212,8 +167,12 @@ def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
     )
     return Trace(
         structure,
-        [*tape.parameters, np.array(tape.constants, dtype=float), flatten(tape.outcomes)],
-        [x.ravel(), *[flatten(lift.values) for lift in tape.lifts]],
+        {
+            **tape.parameters,
+            SCALAR_CONSTANTS: np.array(tape.constants, dtype=float),
+            GUARD_OUTCOMES: flatten(tape.outcomes),
+        },
+        np.concatenate([x.ravel(), *lifted]) if lifted else x.ravel(),
         output.values,
         tape.volatile,
         tape.site_table.sites if tape.site_table else [],

@@ -9,29 +9,35 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
-from lifter_runtime.solvers.optimization.run import Outcome, Settings, Shield, Status, filling
+from lifter_runtime.solvers.optimization.run import (
+    RunOutcome,
+    SearchStatus,
+    Settings,
+    Shield,
+    filling,
+)
 
 # Ipopt's ApplicationReturnStatus.
 _ENDINGS = {
-    0: (Status.CONVERGED, "solved"),
-    1: (Status.CONVERGED, "solved to an acceptable level"),
-    2: (Status.INFEASIBLE, "infeasible problem detected"),
-    3: (Status.STALLED, "the search direction became too small"),
-    4: (Status.UNBOUNDED, "diverging iterates"),
-    5: (Status.STALLED, "stop requested"),
-    6: (Status.CONVERGED, "feasible point found"),
-    -1: (Status.LIMIT, "maximum iterations exceeded"),
-    -2: (Status.STALLED, "restoration failed"),
-    -3: (Status.STALLED, "error in step computation"),
-    -4: (Status.LIMIT, "maximum CPU time exceeded"),
-    -5: (Status.LIMIT, "maximum wall time exceeded"),
-    -10: (Status.STALLED, "fewer unknowns than equality constraints"),
-    -13: (Status.NOT_FINITE, "invalid number detected"),
+    0: (SearchStatus.CONVERGED, "solved"),
+    1: (SearchStatus.CONVERGED, "solved to an acceptable level"),
+    2: (SearchStatus.INFEASIBLE, "infeasible problem detected"),
+    3: (SearchStatus.STALLED, "the search direction became too small"),
+    4: (SearchStatus.UNBOUNDED, "diverging iterates"),
+    5: (SearchStatus.STALLED, "stop requested"),
+    6: (SearchStatus.CONVERGED, "feasible point found"),
+    -1: (SearchStatus.LIMIT, "maximum iterations exceeded"),
+    -2: (SearchStatus.STALLED, "restoration failed"),
+    -3: (SearchStatus.STALLED, "error in step computation"),
+    -4: (SearchStatus.LIMIT, "maximum CPU time exceeded"),
+    -5: (SearchStatus.LIMIT, "maximum wall time exceeded"),
+    -10: (SearchStatus.STALLED, "fewer unknowns than equality constraints"),
+    -13: (SearchStatus.NOT_FINITE, "invalid number detected"),
 }
 _INVALID_OPTION = -12
 
 
-def run(problem: LiftedProblem, settings: Settings) -> Outcome:
+def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
     options = {
         "print_level": 5 if settings.verbose else 0,
         "sb": "yes",
@@ -48,8 +54,8 @@ def run(problem: LiftedProblem, settings: Settings) -> Outcome:
     shield.release()
     if code == _INVALID_OPTION:
         raise ValueError(f"Ipopt can't use the options {dict(settings.options)}")
-    status, words = _ENDINGS.get(code, (Status.STALLED, f"status {code}"))
-    return Outcome(z, multipliers, status, f"Ipopt: {words}")
+    status, words = _ENDINGS.get(code, (SearchStatus.STALLED, f"status {code}"))
+    return RunOutcome(z, multipliers, status, f"Ipopt: {words}")
 
 
 def _callbacks(problem: LiftedProblem, shield: Shield) -> SimpleNamespace:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.solvers.optimization.run import MESSAGES, Progress, Settings, Status
+from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.solvers.optimization.run import MESSAGES, SearchStatus, Settings, Tally
 from lifter_runtime.solvers.optimization.search import Search
 from lifter_runtime.solvers.optimization.statement import Statement
 from lifter_runtime.solvers.progress import Result
-from lifter_runtime.systems.arguments import Unknown, as_point
 
 # In order of preference: the packages, of which any one will do, and how to get one.
 METHODS = {
@@ -50,11 +50,11 @@ def minimize(
     objective = Unknown(fun, wrt).with_others(args, kwargs)
     statement = Statement(objective, as_point(x0, "x0"), bounds, constraints, auto)
     solver = import_module(f"lifter_runtime.solvers.optimization.{method.replace('-', '_')}")
-    progress = Progress(callback, statement.shape)
+    progress = Tally(callback, statement.shape)
     with np.errstate(all="ignore"):  # a solver's trial points may overflow
         point, status, detail = Search(statement, solver.run, settings, progress).best()
     message = MESSAGES[status]
-    if status is not Status.CONVERGED:
+    if status is not SearchStatus.CONVERGED:
         message += (
             f" ({detail}; constraint violation {point.violation:.1e}, "
             f"optimality {point.optimality:.1e})"
@@ -64,7 +64,7 @@ def minimize(
         x=x,
         fun=point.objective,
         jac=point.gradient.reshape(x.shape),
-        success=status is Status.CONVERGED,
+        success=status is SearchStatus.CONVERGED,
         status=int(status),
         message=f"{message}.",
         constr=point.constraints,

@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.api.system import System
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.solvers.optimization.sensitivity import Sensitivity
 from lifter_runtime.solvers.optimization.statement import Statement
-from lifter_runtime.systems.system import System
 
 _ROUNDING = 100 * np.finfo(float).eps
 _FAR = 1e3  # times the size of the start

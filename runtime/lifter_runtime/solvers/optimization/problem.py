@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.api.system import System
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_rows
-from lifter_runtime.solvers.optimization.run import Progress, Restart
+from lifter_runtime.solvers.optimization.run import Restart, Tally
 from lifter_runtime.solvers.optimization.statement import Statement
-from lifter_runtime.systems.system import System
 
 
 class LiftedProblem:
     """Minimise G[0] subject to limits on G[1:], whose lifted rows must be zero."""
 
-    def __init__(self, statement: Statement, system: System, z: Array, progress: Progress) -> None:
+    def __init__(self, statement: Statement, system: System, z: Array, progress: Tally) -> None:
         self.statement, self.system, self.progress = statement, system, progress
         self.start, self.iterate = z, z.copy()
         num_lifted = z.size - system.num_inputs

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.api.system import System
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_rows
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
-from lifter_runtime.solvers.optimization.run import Progress
+from lifter_runtime.solvers.optimization.run import Tally
 from lifter_runtime.solvers.optimization.sensitivity import Sensitivity
 from lifter_runtime.solvers.optimization.statement import Statement
-from lifter_runtime.systems.system import System
 
 # A unit is kept until it is out by this factor, so that units settle as the solver converges.
 _UNIT_RANGE = 32.0
@@ -27,7 +27,7 @@ class ReducedProblem(LiftedProblem):
     does no harm.
     """
 
-    def __init__(self, statement: Statement, system: System, z: Array, progress: Progress) -> None:
+    def __init__(self, statement: Statement, system: System, z: Array, progress: Tally) -> None:
         super().__init__(statement, system, z, progress)
         self._inputs, self._outputs = system.num_inputs, system.num_outputs
         self._sensitivity = Sensitivity(self._jacobian, self._outputs, self._inputs)

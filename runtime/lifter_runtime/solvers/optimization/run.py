@@ -13,7 +13,7 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 
 
-class Status(IntEnum):
+class SearchStatus(IntEnum):
     CONVERGED = 0
     LIMIT = 1
     STALLED = 2
@@ -24,19 +24,19 @@ class Status(IntEnum):
 
 
 MESSAGES = {
-    Status.CONVERGED: "Converged to a point that meets the first-order conditions",
-    Status.LIMIT: "Not converged: the iteration limit or time limit was reached",
-    Status.INFEASIBLE: "No feasible point was found: the constraints may be infeasible",
-    Status.UNBOUNDED: "The problem appears unbounded: the objective or x diverges",
-    Status.STALLED: (
+    SearchStatus.CONVERGED: "Converged to a point that meets the first-order conditions",
+    SearchStatus.LIMIT: "Not converged: the iteration limit or time limit was reached",
+    SearchStatus.INFEASIBLE: "No feasible point was found: the constraints may be infeasible",
+    SearchStatus.UNBOUNDED: "The problem appears unbounded: the objective or x diverges",
+    SearchStatus.STALLED: (
         "Not converged: the solver can make no more progress. Look for a kink, such as abs or "
         "max, at the solution, or for poor scaling"
     ),
-    Status.NOT_FINITE: (
+    SearchStatus.NOT_FINITE: (
         "Not converged: a function or its derivative is not finite. Start elsewhere, or add "
         "bounds that keep x in the function's domain"
     ),
-    Status.STOPPED: "Stopped by the callback",
+    SearchStatus.STOPPED: "Stopped by the callback",
 }
 
 
@@ -49,10 +49,10 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     z: Array
     multipliers: Array  # of the constraints, in the Lagrangian f + multipliers @ c
-    status: Status
+    status: SearchStatus
     detail: str  # in the solver's own words
 
 
@@ -63,7 +63,7 @@ class Restart(Exception):
         self.z, self.resized = z, isinstance(change, SizeChanged)
 
 
-class Progress:
+class Tally:
     """The counts of all runs together, and the user's callback."""
 
     def __init__(self, callback: Callable[..., Any] | None, shape: tuple[int, ...]) -> None:

@@ -6,26 +6,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lifter_runtime.api.system import System
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.optimality import Candidate
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.reduced import ReducedProblem
-from lifter_runtime.solvers.optimization.run import Outcome, Progress, Restart, Settings, Status
+from lifter_runtime.solvers.optimization.run import (
+    Restart,
+    RunOutcome,
+    SearchStatus,
+    Settings,
+    Tally,
+)
 from lifter_runtime.solvers.optimization.sensitivity import Sensitivity
 from lifter_runtime.solvers.optimization.statement import Statement
-from lifter_runtime.systems.system import System
 
 # Solvers test a scaled problem, so the check of their answer allows this much more than `tol`.
 _LEEWAY = 100
 _TOLERANCES = ("tol", "gtol", "primal_tolerance", "dual_tolerance")  # among the solvers' options
 _POLISHES = 4
 _RECURRENCE = 12  # lifted values that read each other this often are the states of a recurrence
-_FINAL = (Status.CONVERGED, Status.LIMIT, Status.STOPPED)
+_FINAL = (SearchStatus.CONVERGED, SearchStatus.LIMIT, SearchStatus.STOPPED)
 
 
 class Answer(NamedTuple):
     point: Candidate
-    status: Status
+    status: SearchStatus
     detail: str
 
 
@@ -33,9 +39,9 @@ class Search:
     def __init__(
         self,
         statement: Statement,
-        run: Callable[[LiftedProblem, Settings], Outcome],
+        run: Callable[[LiftedProblem, Settings], RunOutcome],
         settings: Settings,
-        progress: Progress,
+        progress: Tally,
     ) -> None:
         self._statement, self._run = statement, run
         self._settings, self._progress = settings, progress
@@ -51,7 +57,7 @@ class Search:
         if first.status in _FINAL or system.shape[1] == system.num_inputs:
             return first
         second = self._attempt(forms[1])
-        return second if second.status in (Status.CONVERGED, Status.STOPPED) else first
+        return second if second.status in (SearchStatus.CONVERGED, SearchStatus.STOPPED) else first
 
     def _attempt(self, form: type[LiftedProblem]) -> Answer:
         system, x = self._statement.system, self._statement.start
@@ -59,9 +65,9 @@ class Search:
             system, outcome = self._through_branches(form, system, x)
             point = Candidate(self._statement, system, outcome.z[: x.size], outcome.multipliers)
             status = self._judge(point, outcome.status)
-            if outcome.status is not Status.CONVERGED or status not in (
-                Status.STALLED,
-                Status.INFEASIBLE,
+            if outcome.status is not SearchStatus.CONVERGED or status not in (
+                SearchStatus.STALLED,
+                SearchStatus.INFEASIBLE,
             ):
                 break
             # A solver scales by the slopes at its start, so from a steep one it stops too early.
@@ -70,7 +76,7 @@ class Search:
 
     def _through_branches(
         self, form: type[LiftedProblem], system: System, x: Array
-    ) -> tuple[System, Outcome]:
+    ) -> tuple[System, RunOutcome]:
         """Run the solver to its end, starting again wherever the pattern or the unknowns change."""
         z, progress, limit = system.expand(x), self._progress, self._settings.maxiter
         while True:
@@ -88,20 +94,22 @@ class Search:
             progress.nit = max(progress.nit, before + 1)
             if progress.nit >= limit:
                 multipliers = np.zeros(system.num_outputs - 1)
-                return system, Outcome(z, multipliers, Status.LIMIT, "the branch kept changing")
+                return system, RunOutcome(
+                    z, multipliers, SearchStatus.LIMIT, "the branch kept changing"
+                )
 
-    def _judge(self, point: Candidate, claimed: Status) -> Status:
+    def _judge(self, point: Candidate, claimed: SearchStatus) -> SearchStatus:
         if self._progress.stopped:
-            return Status.STOPPED
-        if claimed not in (Status.CONVERGED, Status.STALLED):
+            return SearchStatus.STOPPED
+        if claimed not in (SearchStatus.CONVERGED, SearchStatus.STALLED):
             return claimed
         if not point.is_finite:
-            return Status.NOT_FINITE
+            return SearchStatus.NOT_FINITE
         if not point.is_feasible(self._tol):
-            return Status.INFEASIBLE
+            return SearchStatus.INFEASIBLE
         if point.is_running_away(self._tol):
-            return Status.UNBOUNDED
-        return Status.CONVERGED if point.is_stationary(self._tol) else Status.STALLED
+            return SearchStatus.UNBOUNDED
+        return SearchStatus.CONVERGED if point.is_stationary(self._tol) else SearchStatus.STALLED
 
 
 def _is_recurrent(system: System) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.bordered import BorderedSolver, SingularMatrix
+from lifter_runtime.linalg.direct.bordered import BorderedSolver, SingularMatrix
 from lifter_runtime.linalg.patterns import numbered
 
 

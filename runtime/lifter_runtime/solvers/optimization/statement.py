@@ -8,12 +8,12 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 from scipy.sparse import csr_array
 
+from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.api.system import System
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
-from lifter_runtime.systems.arguments import Unknown
-from lifter_runtime.systems.cutting import Mode
-from lifter_runtime.systems.system import System
-from lifter_runtime.tracing.stacking import product, stacked
+from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.tracing.adapters import product, stacked
 from lifter_runtime.tracing.trace import Call
 
 # How far inside its bounds a start is moved. Interior-point solvers go as far themselves.

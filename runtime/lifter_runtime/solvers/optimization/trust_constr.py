@@ -9,13 +9,13 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
-from lifter_runtime.solvers.optimization.run import Outcome, Settings, Status
+from lifter_runtime.solvers.optimization.run import RunOutcome, SearchStatus, Settings
 
 _DIVERGED = 1e20
 _ROUNDING = 100 * np.finfo(float).eps
 
 
-def run(problem: LiftedProblem, settings: Settings) -> Outcome:
+def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
     bounds, limits = problem.bounds, problem.limits
     count = limits.lower.size
 
@@ -56,12 +56,12 @@ def run(problem: LiftedProblem, settings: Settings) -> Outcome:
                 options=options,
             )
     except _NotFinite:
-        return Outcome(problem.iterate, np.zeros(count), Status.NOT_FINITE, "trust-constr")
+        return RunOutcome(problem.iterate, np.zeros(count), SearchStatus.NOT_FINITE, "trust-constr")
     multipliers = result.v[0] if count else np.zeros(0)
     if monitor.status is not None:
-        return Outcome(result.x, multipliers, monitor.status, "trust-constr")
-    status = Status.LIMIT if result.status == 0 else Status.STALLED
-    return Outcome(result.x, multipliers, status, f"trust-constr: {result.message.rstrip('.')}")
+        return RunOutcome(result.x, multipliers, monitor.status, "trust-constr")
+    status = SearchStatus.LIMIT if result.status == 0 else SearchStatus.STALLED
+    return RunOutcome(result.x, multipliers, status, f"trust-constr: {result.message.rstrip('.')}")
 
 
 class _Monitor:
@@ -69,18 +69,18 @@ class _Monitor:
 
     def __init__(self, problem: LiftedProblem, tol: float) -> None:
         self._problem, self._tol = problem, tol
-        self.status: Status | None = None
+        self.status: SearchStatus | None = None
 
     def __call__(self, intermediate_result: OptimizeResult) -> None:
         state: Any = intermediate_result
         if state.nit > 1 and not self._problem.finish_iteration(state.x):
-            self.status = Status.STOPPED
+            self.status = SearchStatus.STOPPED
         dual_error = max(state.optimality, state.get("barrier_parameter", 0.0))
         floor = _ROUNDING * abs(state.grad).max()
         if max(dual_error - floor, state.constr_violation) <= self._tol:
-            self.status = Status.CONVERGED
+            self.status = SearchStatus.CONVERGED
         elif state.fun < -_DIVERGED or abs(state.x).max() > _DIVERGED:
-            self.status = Status.UNBOUNDED
+            self.status = SearchStatus.UNBOUNDED
         if self.status is not None:
             raise StopIteration
 

@@ -7,22 +7,28 @@ import numpy as np
 import unopy
 
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
-from lifter_runtime.solvers.optimization.run import Outcome, Settings, Shield, Status, filling
+from lifter_runtime.solvers.optimization.run import (
+    RunOutcome,
+    SearchStatus,
+    Settings,
+    Shield,
+    filling,
+)
 
 _BY_SOLUTION = {
-    "FEASIBLE_KKT_POINT": Status.CONVERGED,
-    "INFEASIBLE_STATIONARY_POINT": Status.INFEASIBLE,
-    "DIVERGING_ITERATE": Status.UNBOUNDED,
-    "UNBOUNDED_OBJECTIVE": Status.UNBOUNDED,
+    "FEASIBLE_KKT_POINT": SearchStatus.CONVERGED,
+    "INFEASIBLE_STATIONARY_POINT": SearchStatus.INFEASIBLE,
+    "DIVERGING_ITERATE": SearchStatus.UNBOUNDED,
+    "UNBOUNDED_OBJECTIVE": SearchStatus.UNBOUNDED,
 }
 _BY_ENDING = {
-    "ITERATION_LIMIT": Status.LIMIT,
-    "TIME_LIMIT": Status.LIMIT,
-    "EVALUATION_ERROR": Status.NOT_FINITE,
+    "ITERATION_LIMIT": SearchStatus.LIMIT,
+    "TIME_LIMIT": SearchStatus.LIMIT,
+    "EVALUATION_ERROR": SearchStatus.NOT_FINITE,
 }
 
 
-def run(problem: LiftedProblem, settings: Settings) -> Outcome:
+def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
     def monitor(z: Any, *_: Any) -> bool:
         return not problem.finish_iteration(z[: problem.start.size])
 
@@ -38,10 +44,10 @@ def run(problem: LiftedProblem, settings: Settings) -> Outcome:
     z = np.array(result.primal_solution)[: problem.start.size]
     if result.number_iterations > problem.progress.nit - before:  # it doesn't report its last
         problem.finish_iteration(z)
-    return Outcome(
+    return RunOutcome(
         z,
         np.array(result.constraint_dual_solution),
-        _BY_ENDING.get(ending, _BY_SOLUTION.get(solution, Status.STALLED)),
+        _BY_ENDING.get(ending, _BY_SOLUTION.get(solution, SearchStatus.STALLED)),
         f"Uno: {ending}, {solution}",
     )
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.linalg.border import ALWAYS_SHORT, find_border
+from lifter_runtime.linalg.direct.border import ALWAYS_SHORT, find_border
 from lifter_runtime.linalg.patterns import column_counts
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.linalg.lu import SingularMatrix, reciprocal_sizes
+from lifter_runtime.linalg.direct.lapack import SingularMatrix, reciprocal_sizes
 from lifter_runtime.linalg.memory import FactorsTooLarge
 from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.solvers.linear import NotConverged
 from lifter_runtime.solvers.petsc import methods
 from lifter_runtime.solvers.petsc.fields import Fields
 from lifter_runtime.solvers.petsc.library import PETSc, default_options
-from lifter_runtime.solvers.petsc.methods import Method
+from lifter_runtime.solvers.petsc.methods import Recipe
 from lifter_runtime.solvers.petsc.ranks import Gatherer, Ranks
 from lifter_runtime.solvers.points import EPSILON, largest, norm
 
@@ -36,14 +36,14 @@ class DistributedMatrix:
         pattern: csr_array,
         fields: Fields | None,
         ranks: Ranks,
-        direct: Method,
+        direct: Recipe,
         log: list[tuple[str, int]],
         prefix: str = "",
     ) -> None:
         self._pattern, self._fields, self._ranks = pattern, fields, ranks
         self._direct, self._log, self._prefix = direct, log, prefix
         self._is_chosen = PETSc.Options(prefix or None).hasName("pc_type")
-        self._multigrid: Method | None = None
+        self._multigrid: Recipe | None = None
         size = pattern.shape[0]
         if fields is not None and (self._is_chosen or 2 * fields.wide.sum() <= size):
             self._multigrid = methods.multigrid(0 < fields.wide.sum() < size)
@@ -89,7 +89,7 @@ class DistributedMatrix:
         local = max(self._ranks.meet("weights", largest(self._row_sizes[~wide])))
         return reciprocal_sizes(np.where(wide, self._row_sizes, local))
 
-    def _choose_methods(self) -> list[Method]:
+    def _choose_methods(self) -> list[Recipe]:
         """What to try, in order."""
         if self._multigrid is None or self._fields is None:
             return [self._direct]
@@ -131,12 +131,12 @@ class DistributedMatrix:
                 self._multigrid = None  # it failed on a regular matrix, so it would again
             return x
 
-    def _discard(self, method: Method) -> None:
+    def _discard(self, method: Recipe) -> None:
         if method.is_direct in self._solvers:
             with self._ranks.together("discard"):
                 self._solvers.pop(method.is_direct).destroy()
 
-    def _refined(self, method: Method, b: np.ndarray) -> np.ndarray:
+    def _refined(self, method: Recipe, b: np.ndarray) -> np.ndarray:
         """PETSc's word is not enough: its norm may be an estimate, or ignore the small rows."""
         x, residual, iterations, error = np.zeros(self._pattern.shape[0]), b, 0, np.inf
         for _ in range(_PASSES):
@@ -165,7 +165,7 @@ class DistributedMatrix:
             return np.inf
         return float(left / given) if left else 0.0
 
-    def _run(self, method: Method, b: np.ndarray) -> tuple[Any, np.ndarray]:
+    def _run(self, method: Recipe, b: np.ndarray) -> tuple[Any, np.ndarray]:
         if method.is_direct and True not in self._solvers:
             self._warn_if_large()
         b = b * self._weights
@@ -188,7 +188,7 @@ class DistributedMatrix:
             raise self._failure(ksp, next(names, f"reason {reason}"))
         return ksp, x * scale
 
-    def _make_solver(self, method: Method) -> Any:
+    def _make_solver(self, method: Recipe) -> Any:
         ksp = PETSc.KSP().create()
         ksp.setOptionsPrefix(self._prefix or None)
         ksp.setOperators(self._matrix)

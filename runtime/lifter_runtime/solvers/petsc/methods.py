@@ -8,19 +8,19 @@ from lifter_runtime.solvers.petsc.library import PETSc
 LOCAL_FIELD, WIDE_FIELD = "x", "s"
 
 
-class Method(NamedTuple):
+class Recipe(NamedTuple):
     options: Mapping[str, object]
     is_direct: bool
     trial: int = 0  # if positive, the iterations allowed with the last matrix's preconditioner
 
 
-def multigrid(has_wide: bool) -> Method:
+def multigrid(has_wide: bool) -> Recipe:
     """Multigrid on the local block, inside a Schur field split if there are wide unknowns."""
     krylov = {"ksp_type": "fgmres", "ksp_rtol": 1e-8, "ksp_max_it": 200, "ksp_gmres_restart": 50}
     # Newton's own test decides what is small, whatever the units of F.
     krylov["ksp_atol"] = 0.0
     if not has_wide:
-        return Method(krylov | _algebraic_multigrid(), False)
+        return Recipe(krylov | _algebraic_multigrid(), False)
     local = {"ksp_type": "preonly"} | _algebraic_multigrid()
     split = {
         "pc_type": "fieldsplit",
@@ -31,7 +31,7 @@ def multigrid(has_wide: bool) -> Method:
         f"fieldsplit_{WIDE_FIELD}_ksp_type": "preonly",
         f"fieldsplit_{WIDE_FIELD}_pc_type": "jacobi",
     }
-    return Method(
+    return Recipe(
         krylov | split | {f"fieldsplit_{LOCAL_FIELD}_{k}": v for k, v in local.items()}, False
     )
 
@@ -49,7 +49,7 @@ def _algebraic_multigrid() -> dict[str, object]:
     }
 
 
-def direct(bytes_per_rank: int) -> Method:
+def direct(bytes_per_rank: int) -> Recipe:
     """A parallel LU factorisation by MUMPS, or else PETSc's own on every rank."""
     options: dict[str, object] = {"ksp_type": "preonly", "pc_type": "lu"}
     if PETSc.Sys.hasExternalPackage("mumps"):
@@ -58,4 +58,4 @@ def direct(bytes_per_rank: int) -> Method:
         options["mat_mumps_icntl_23"] = max(bytes_per_rank // 10**6, 1)
     elif PETSc.COMM_WORLD.getSize() > 1:  # SuperLU_DIST can end the process at a zero pivot
         options["pc_type"] = "redundant"
-    return Method(options, True)
+    return Recipe(options, True)

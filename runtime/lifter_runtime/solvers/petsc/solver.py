@@ -15,7 +15,7 @@ from lifter_runtime.solvers.petsc import methods
 from lifter_runtime.solvers.petsc.fields import Fields, find_fields
 from lifter_runtime.solvers.petsc.matrix import DistributedMatrix
 from lifter_runtime.solvers.petsc.ranks import Ranks, disagreement
-from lifter_runtime.solvers.points import Linearization, Point
+from lifter_runtime.solvers.points import LocalModel, Point
 
 
 class PetscSolver:
@@ -38,7 +38,7 @@ class PetscSolver:
         shares = self._ranks.meet("memory", machine_bytes() // machines.count(here))
         self._direct = methods.direct(min(shares))
 
-    def factor(self, local: Linearization) -> Factors:
+    def factor(self, local: LocalModel) -> Factors:
         self._follow(local.structure)
         if self._newton is None:
             fields = analysis_for(
@@ -47,7 +47,7 @@ class PetscSolver:
             self._newton = self._distribute(local.matrix, fields)
         return self._newton.factor(local.matrix.data)
 
-    def damped(self, local: Linearization) -> DampedLeastSquares:
+    def damped(self, local: LocalModel) -> DampedLeastSquares:
         self._follow(local.structure)
         if self._damped is None:
             self._damped = DampedLeastSquares(

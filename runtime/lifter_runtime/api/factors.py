@@ -1,0 +1,252 @@
+"""`factors`: a program's Jacobian as P L⁻¹ Mᵀ, read off its tape one operation at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import block_array, csr_array
+
+from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.graph import operations as ops
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter
+from lifter_runtime.graph.operations import OPERATIONS, Operation
+from lifter_runtime.graph.tape import Instruction
+from lifter_runtime.linalg.elimination import Elimination
+from lifter_runtime.linalg.paths import reached, without_idle_infinities
+from lifter_runtime.linalg.patterns import compact_indices, with_values
+from lifter_runtime.structure.listing import Listing
+from lifter_runtime.structure.replay import replay
+from lifter_runtime.tracing.trace import trace
+
+_CONSTANT = -1
+
+
+class Factors(NamedTuple):
+    """F(x), and the matrices of J = P L⁻¹ Mᵀ for the program u = Φ(u, x)."""
+
+    value: Array
+    L: csr_array  # I - ∂Φ/∂u, unit lower triangular
+    Mt: csr_array  # ∂Φ/∂x
+    P: csr_array  # selects the outputs from u
+
+    def jacobian(self) -> csr_array:
+        """P L⁻¹ Mᵀ, by a sparse triangular solve whose work follows the entries reached."""
+        shape = self.P.shape[0], self.Mt.shape[1]
+        if not (self.P.nnz and self.Mt.nnz):
+            return csr_array(shape)
+        whole = _joined([[csr_array(shape), self.P], [-self.Mt, self.L]])
+        elimination = Elimination(whole, *shape)
+        matrix = with_values(elimination.pattern, np.empty(elimination.pattern.nnz))
+        elimination.values(whole.data, matrix.data)
+        return matrix
+
+    def augmented(self) -> csr_array:
+        """[[L, -Mᵀ], [P, 0]]. With the right-hand side (0, b), the solution ends in J⁻¹ b."""
+        corner = csr_array((self.P.shape[0], self.Mt.shape[1]))
+        return _joined([[self.L, -self.Mt], [self.P, corner]])
+
+
+def factors(
+    f: Callable[..., Any],
+    x: Any,
+    args: tuple[Any, ...] = (),
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    wrt: str | int | None = None,
+) -> Factors:
+    """The value of `f` at x, and the sparse factors of its Jacobian J = P L⁻¹ Mᵀ.
+
+    There is one node for each scalar operation, in the order they ran. Moving data makes none.
+    """
+    call, x = Unknown(f, wrt).with_others(args, kwargs), as_point(x)
+    if x.size == 0:
+        raise ValueError("x is empty")
+    recorded = trace(call, x, lifts=False)
+    listing = Listing(recorded.structure)
+    memory = replay(listing, recorded.numbers, x.ravel())
+    instructions = _as_written(listing.instructions)
+    vertices, count = _number_vertices(listing, instructions, memory.size)
+    with np.errstate(all="ignore"):
+        parts = [part.between(vertices) for part in _edges(listing, instructions, memory)]
+
+    # P selects only nodes, so an input that is returned as it is gets one that copies it.
+    outputs = vertices[listing.outputs.array]
+    is_input = (outputs != _CONSTANT) & (outputs < x.size)
+    copied, which = np.unique(outputs[is_input], return_inverse=True)
+    outputs[is_input] = count + which
+    parts.append(_Edges.of(copied, count + np.arange(copied.size), 1.0))
+    nodes = count + copied.size - x.size
+
+    edges = _Edges(*map(np.concatenate, zip(*parts, strict=True)))
+    rows = np.flatnonzero(outputs != _CONSTANT)
+    partials = edges.partials
+    if not np.isfinite(partials).all():
+        partials = _settle_infinities(edges, x.size, outputs[rows], nodes + x.size)
+    sources, targets = edges.sources - x.size, edges.targets - x.size
+    inner, diagonal = sources >= 0, np.arange(nodes)
+    return Factors(
+        np.array(recorded.value, dtype=float),
+        _matrix(
+            np.append(-partials[inner], np.ones(nodes)),
+            np.append(targets[inner], diagonal),
+            np.append(sources[inner], diagonal),
+            (nodes, nodes),
+        ),
+        _matrix(partials[~inner], targets[~inner], edges.sources[~inner], (nodes, x.size)),
+        _matrix(np.ones(rows.size), rows, outputs[rows] - x.size, (outputs.size, nodes)),
+    )
+
+
+class _Edges(NamedTuple):
+    """The partial derivative of each target in its source."""
+
+    sources: Array
+    targets: Array
+    partials: Array
+    switches: Array  # whether a partial of zero cancels an infinite or NaN slope of the source
+
+    @staticmethod
+    def of(sources: Array, targets: Array, partials: Any, switches: bool = False) -> "_Edges":
+        return _Edges(*np.broadcast_arrays(sources, targets, np.asarray(partials, float), switches))
+
+    def between(self, vertices: Array) -> "_Edges":
+        """These edges with vertices for their addresses, and without those from constants."""
+        sources = vertices[self.sources]
+        kept = sources != _CONSTANT
+        targets = vertices[self.targets[kept]]
+        return _Edges(sources[kept], targets, self.partials[kept], self.switches[kept])
+
+
+def _makes_nodes(kind: Kind) -> bool:
+    """A copy makes none, and neither does a step function, which is a constant to its readers."""
+    if isinstance(kind, Operation):
+        return kind is not ops.positive and any(kind.partials)
+    return isinstance(kind, (Scatter, Product, Scan))
+
+
+def _as_written(instructions: list[Instruction]) -> list[Instruction]:
+    """The tape has a large `a[part] += b` twice: as written, then as a sum into all of `a`.
+
+    Here that sum becomes the copy that it stands for, so that it adds no nodes.
+    """
+    written = list(instructions)
+    for number, (kind, reads, *_) in enumerate(instructions):
+        if not (isinstance(kind, Scatter) and len(reads) == 2 and number > 1):
+            continue
+        (everything, part), (whole, term) = kind.indices, reads
+        previous = instructions[number - 1]
+        is_negated = previous.kind is ops.negative and term == _results(previous)
+        update = instructions[number - 1 - is_negated]
+        if (
+            everything.is_identity(kind.size)
+            and part.is_injective
+            and update.kind is (ops.subtract if is_negated else ops.add)
+            and update.operands == (whole.at(part), previous.operands[0] if is_negated else term)
+        ):
+            addresses = whole.array.copy()
+            addresses[part.array] = _results(update).array
+            copied = (Index.of(addresses),)
+            written[number] = instructions[number]._replace(kind=ops.positive, operands=copied)
+            if is_negated:  # only that sum reads the negation
+                written[number - 1] = previous._replace(kind=Kind())
+    return written
+
+
+def _results(instruction: Instruction) -> Index:
+    return Index.range(instruction.size, instruction.start)
+
+
+def _number_vertices(
+    listing: Listing, instructions: list[Instruction], size: int
+) -> tuple[Array, int]:
+    """The vertex that each address holds, inputs first and then nodes, and how many there are."""
+    distinct, codes = listing.operations, listing.codes
+    first = listing.first_scalar
+    is_node, times, origins = np.zeros(size, bool), np.zeros(size, np.intp), np.arange(size)
+    is_node[first:] = np.array([_makes_nodes(operation) for operation in distinct], bool)[codes]
+    times[first:] = 2 * np.arange(listing.num_scalars) + 1
+    copies = np.flatnonzero(listing.scalars_of(ops.positive))
+    origins[first + copies] = listing.operands[0, copies]
+    for kind, reads, start, length, scalars_before in instructions:
+        span = slice(start, start + length)
+        is_node[span], times[span] = _makes_nodes(kind), 2 * scalars_before
+        if kind is ops.positive:
+            origins[span] = reads[0].array
+    while not np.array_equal(earlier := origins[origins], origins):  # copies of copies
+        origins = earlier
+
+    nodes = np.flatnonzero(is_node)
+    order = np.append(np.arange(listing.num_inputs), nodes[np.argsort(times[nodes], kind="stable")])
+    vertices = np.full(size, _CONSTANT)
+    vertices[order] = np.arange(order.size)
+    return vertices[origins], order.size
+
+
+def _edges(listing: Listing, instructions: list[Instruction], memory: Array) -> Iterator[_Edges]:
+    """The edges of the whole tape, between addresses."""
+    distinct, codes = listing.operations, listing.codes
+    for code, operation in enumerate(distinct):
+        if _makes_nodes(operation):
+            members = np.flatnonzero(codes == code)
+            operands = list(listing.operands[: len(operation.partials), members])
+            yield from _elementwise(operation, members + listing.first_scalar, operands, memory)
+    for instruction in instructions:
+        if _makes_nodes(instruction.kind):
+            yield from _array_edges(instruction, memory)
+
+
+def _array_edges(instruction: Instruction, memory: Array) -> Iterator[_Edges]:
+    kind, reads, start, size, _ = instruction
+    results, operands = np.arange(start, start + size), [index.array for index in reads]
+    if isinstance(kind, Operation):
+        yield from _elementwise(kind, results, operands, memory)
+    elif isinstance(kind, Scatter):
+        for index, operand in zip(kind.indices, operands, strict=True):
+            terms = _Edges.of(operand, index.array, 1.0)
+            kept = terms.targets >= 0
+            yield _Edges.of(terms.sources[kept], results[terms.targets[kept]], 1.0)
+    elif isinstance(kind, Product):
+        entries, vector, rows = operands[0], operands[1][kind.indices], results[kind.rows.array]
+        yield _Edges.of(vector, rows, memory[entries], switches=True)
+        yield _Edges.of(entries, rows, memory[vector], switches=True)
+    else:
+        assert isinstance(kind, Scan)
+        totals, added = results.reshape(kind.shape), operands[0].reshape(kind.shape)
+        yield _Edges.of(added[:, 0].ravel(), totals[:, 0].ravel(), 1.0)
+        steps = [totals[:, :-1].ravel(), added[:, 1:].ravel()]
+        yield from _elementwise(OPERATIONS[kind.function], totals[:, 1:].ravel(), steps, memory)
+
+
+def _elementwise(
+    operation: Operation, results: Array, operands: Sequence[Array], memory: Array
+) -> Iterator[_Edges]:
+    values = [memory[addresses] for addresses in (results, *operands)]
+    for place, (operand, rule) in enumerate(zip(operands, operation.partials, strict=True)):
+        if rule is not None:
+            switches = place in operation.selected or operation in (ops.multiply, ops.divide)
+            yield _Edges.of(operand, results, rule(*values), switches)
+
+
+def _settle_infinities(edges: _Edges, num_inputs: int, outputs: Array, size: int) -> Array:
+    """The partials, with each zero that meets an infinity or a NaN decided as forward mode does."""
+    sources, targets, partials, switches = edges
+    inputs = np.arange(num_inputs)
+    passes = (partials != 0) | ~switches
+    fed = reached(sources[partials != 0], targets[partials != 0], inputs, size)
+    starts = targets[fed[sources] & ~np.isfinite(partials)]
+    steep = reached(sources[passes], targets[passes], starts, size)
+    # The slope of sqrt(x)**2 at 0 is not 0, though one of its two partials is.
+    partials = np.where((partials == 0) & passes & steep[sources], np.nan, partials)
+    return without_idle_infinities(sources, targets, partials, inputs, outputs)
+
+
+def _matrix(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> csr_array:
+    """Repeated entries are added, as those of `a * a` must be. Zeros stay."""
+    return compact_indices(csr_array((values, (rows, columns)), shape=shape))
+
+
+def _joined(blocks: list[list[csr_array]]) -> csr_array:
+    matrix = compact_indices(block_array(blocks, format="csr"))
+    matrix.sum_duplicates()
+    return matrix

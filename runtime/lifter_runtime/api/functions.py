@@ -1,0 +1,107 @@
+"""Derivatives as functions with the signature of the user's own.
+
+Each call traces the function again, which is what keeps it right whatever has changed. Equal
+structures share a plan, so that only the numbers are new.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.memory import require_memory
+from lifter_runtime.linalg.patterns import with_values
+from lifter_runtime.planning.branch import Branch, record
+from lifter_runtime.planning.cutting import Mode
+
+AS_CALLED, LIFTED = Mode(named=False), Mode(named=True)
+
+
+def jacobian(
+    f: Callable[..., Any], wrt: str | int | None = None, dense: bool = False
+) -> Callable[..., Any]:
+    """A function with the signature of `f` that returns its m x n Jacobian, as a `csr_array`.
+
+    `dense=True` gives a NumPy array, for solvers that refuse sparse ones.
+    """
+
+    def evaluate(branch: Branch, z: Array) -> Any:
+        if dense:
+            require_memory(branch.plan.num_rows * z.size)
+        matrix = branch.jacobian(z)
+        return matrix.toarray() if dense else matrix
+
+    return _derivative(f, wrt, "jacobian", evaluate)
+
+
+def gradient(f: Callable[..., Any], wrt: str | int | None = None) -> Callable[..., Any]:
+    """A function with the signature of a scalar `f` that returns its gradient, shaped like x."""
+
+    def evaluate(branch: Branch, z: Array) -> Array:
+        _require_scalar(branch, "gradient")
+        return branch.jacobian(z).toarray().reshape(branch.plan.structure.input_shape)
+
+    return _derivative(f, wrt, "gradient", evaluate)
+
+
+def hessian(
+    f: Callable[..., Any], wrt: str | int | None = None, dense: bool = False
+) -> Callable[..., Any]:
+    """A function with the signature of a scalar `f` that returns its full symmetric Hessian."""
+
+    def evaluate(branch: Branch, z: Array) -> Any:
+        _require_scalar(branch, "hessian")
+        pattern = branch.plan.curvature.hessian.pattern
+        matrix = with_values(pattern, np.empty(pattern.nnz))
+        branch.hessian_values(z, np.ones(1), matrix.data)
+        return matrix.toarray() if dense else matrix
+
+    return _derivative(f, wrt, "hessian", evaluate)
+
+
+def lifted_jacobian(
+    f: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> csr_array:
+    """The Jacobian of the lifted system at (x, u(x)), for one call of a lifted function."""
+    branch, z = _at_call(Unknown(f, None), args, kwargs, LIFTED)
+    return branch.jacobian(z)
+
+
+def _at_call(
+    unknown: Unknown, args: tuple[Any, ...], kwargs: Mapping[str, Any], mode: Mode
+) -> tuple[Branch, Array]:
+    call, x = unknown.split(args, kwargs)
+    if x.size == 0:
+        raise ValueError("x is empty")
+    branch, recorded = record(call, x, mode)
+    return branch, recorded.point
+
+
+def _derivative(
+    f: Callable[..., Any],
+    wrt: str | int | None,
+    name: str,
+    evaluate: Callable[[Branch, Array], Any],
+) -> Callable[..., Any]:
+    unknown = Unknown(f, wrt)
+
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        return evaluate(*_at_call(unknown, args, kwargs, AS_CALLED))
+
+    derivative.__name__ = derivative.__qualname__ = f"{name} of {getattr(f, '__name__', 'f')}"
+    with contextlib.suppress(ValueError):
+        derivative.__signature__ = inspect.signature(f)  # type: ignore[attr-defined]
+    return derivative
+
+
+def _require_scalar(branch: Branch, name: str) -> None:
+    if branch.plan.num_outputs != 1:
+        raise ValueError(
+            f"{name} needs a scalar function, but this one returns {branch.plan.num_outputs:,} "
+            "values. Use lifter.jacobian, or System.hessian with weights"
+        )

@@ -1,0 +1,190 @@
+"""`freeze`, and the `System` that it returns."""
+
+import threading
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.api.patterns import Union
+from lifter_runtime.errors import SizeChanged
+from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.record import LiftLayout
+from lifter_runtime.linalg.patterns import with_values
+from lifter_runtime.planning.branch import Branch, record
+from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.plan import Plan
+from lifter_runtime.tracing.trace import Call
+
+MAX_BRANCHES = 4
+_FLOAT = np.dtype(float)
+
+
+def freeze(
+    f: Callable[..., Any],
+    x0: Any,
+    args: tuple[Any, ...] = (),
+    auto: bool = False,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    wrt: str | int | None = None,
+    compile: bool | None = None,
+) -> "System":
+    """The lifted system of `f`, with every parameter fixed at its present value.
+
+    `auto=True` also lifts whatever else makes the Jacobian dense. `compile=True` compiles kernels
+    at once and `False` never; by default they are compiled when that repays.
+    """
+    call = Unknown(f, wrt).with_others(args, kwargs)
+    return System(call, as_point(x0, "x0"), Mode(auto=auto), compile)
+
+
+class System:
+    """G(z) = (F, u - Φ) for z = (x, u), with its exact sparse derivatives."""
+
+    def __init__(self, call: Call, x0: Array, mode: Mode, compile: bool | None = None) -> None:
+        if x0.size == 0:
+            raise ValueError("x0 is empty")
+        self._call, self._mode, self._compile = call, mode, compile
+        self._order: Any = "C" if x0.flags.c_contiguous else "F"
+        branch, _ = record(call, x0, mode, compile)
+        plan = self._plan = branch.plan
+        self._branches = [branch]
+        # Only a function with branches is ever run again.
+        self._snapshot = call.snapshot() if branch.is_guarded else None
+        self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
+        self._hessians: Union | None = None
+        self._lock = threading.RLock()
+        self.input_shape, self.output_shape = x0.shape, plan.structure.output_shape
+        self.num_inputs, self.num_outputs = plan.num_inputs, plan.num_outputs
+        self.shape = plan.num_rows, plan.num_unknowns
+        self.num_colors = plan.num_colors
+
+    @property
+    def sparsity(self) -> csr_array:
+        """The Jacobian's pattern on every branch seen so far, as a matrix of ones."""
+        return with_values(self._jacobians.pattern, np.ones(self._jacobians.nnz))
+
+    @property
+    def structure(self) -> object:
+        """The same object for as long as the pattern is, to key analyses of that pattern on."""
+        return self._jacobians.identity
+
+    def expand(self, x: Any) -> Array:
+        """z = (x, u(x))."""
+        x = _vector(x, self.num_inputs, "x")
+        for branch in self._branches:
+            named = branch.named(x)
+            if not branch.is_guarded or branch.holds(named):
+                return self._use(branch).with_automatic(named)
+        branch, named = self._record(x, None)
+        return branch.with_automatic(named)
+
+    def split(self, z: Any) -> tuple[Array, dict[str, Any]]:
+        """x in its own shape, and the value of each lifted name."""
+        z = _vector(z, self.shape[1], "z").copy()
+        parts = self._parts(z, self._plan.layouts)
+        values = {u.key: _shaped(parts[u.key], u) for u in self._plan.layouts}
+        return z[: self.num_inputs].reshape(self.input_shape), values
+
+    def residual(self, z: Any) -> Array:
+        """G(z)."""
+        z = _vector(z, self.shape[1], "z")
+        return self._branch_at(z).residual(z)
+
+    def jacobian(self, z: Any, out: csr_array | None = None) -> csr_array:
+        """The Jacobian of G at z. `out`, which has the pattern of `sparsity`, is overwritten."""
+        z = _vector(z, self.shape[1], "z")
+        branch = self._branch_at(z)
+        return self._jacobians.evaluate(
+            branch.plan.jacobian, out, lambda values: branch.jacobian_values(z, values)
+        )
+
+    def hessian(self, z: Any, weights: Any, out: csr_array | None = None) -> csr_array:
+        """The Hessian of `weights @ G(z)`, on the pattern of all branches asked for so far."""
+        z, weights = _vector(z, self.shape[1], "z"), _vector(weights, self.shape[0], "weights")
+        branch = self._branch_at(z)
+        matrix = branch.plan.curvature.hessian
+        with self._lock:
+            union = self._hessians = (self._hessians or Union(matrix.pattern)).including(matrix)
+        return union.evaluate(matrix, out, lambda values: branch.hessian_values(z, weights, values))
+
+    def _branch_at(self, z: Array) -> Branch:
+        if self._snapshot is None:
+            return self._branches[0]
+        for branch in self._branches:
+            if branch.holds(z):
+                return self._use(branch)
+        given = self._parts(z, self._plan.structure.layouts)
+        return self._record(z[: self.num_inputs], given)[0]
+
+    def _use(self, branch: Branch) -> Branch:
+        with self._lock:
+            others = [b for b in self._branches if b is not branch and b.only_at is None]
+            self._branches = [branch, *others[: MAX_BRANCHES - 1]]
+            self._jacobians = self._jacobians.including(branch.plan.jacobian)
+            self.num_colors = max(self.num_colors, branch.plan.num_colors)
+        return branch
+
+    def _record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
+        with np.errstate(all="ignore"):
+            branch, recorded = record(
+                self._call,
+                np.asarray(x.reshape(self.input_shape), order=self._order),
+                self._mode,
+                self._compile,
+                given=given,
+                snapshot=self._snapshot,
+            )
+        if _sizes(branch.plan) != _sizes(self._plan):
+            raise SizeChanged(
+                f"at this point the function has {_describe(branch.plan)}, but at x0 it had "
+                f"{_describe(self._plan)}. Freeze it again here"
+            )
+        return self._use(branch), recorded.point
+
+    def _parts(self, z: Array, layouts: tuple[LiftLayout, ...]) -> dict[str, Array]:
+        ends = np.cumsum([self.num_inputs] + [layout.size for layout in layouts])
+        return {
+            layout.key: z[end - layout.size : end]
+            for layout, end in zip(layouts, ends[1:], strict=True)
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"<System {self.shape[0]:,} x {self.shape[1]:,}: {self._jacobians.nnz:,} entries, "
+            f"{self.num_colors} colours, {_describe(self._plan)}>"
+        )
+
+
+def _vector(values: Any, size: int, name: str) -> Array:
+    ready = type(values) is np.ndarray and values.dtype is _FLOAT and values.strides == (8,)
+    vector = values if ready else as_point(values, name).reshape(-1)
+    if vector.size != size:
+        hint = "; z is system.expand(x)" if name == "z" else ""
+        raise ValueError(f"{name} has {vector.size:,} values, but the system needs {size:,}{hint}")
+    return vector
+
+
+def _shaped(values: Array, layout: LiftLayout) -> Any:
+    if len(set(layout.shapes)) == 1:
+        items = list(values.reshape(len(layout.shapes), *layout.shapes[0]))
+    else:
+        ends = np.cumsum([prod(shape) for shape in layout.shapes], dtype=int)
+        items = [
+            p.reshape(s)[()] for p, s in zip(np.split(values, ends), layout.shapes, strict=False)
+        ]
+    return items if layout.repeated else items[0]
+
+
+def _sizes(plan: Plan) -> Any:
+    named = [(layout.key, layout.size) for layout in plan.structure.layouts]
+    return plan.num_outputs, named, [lift.layout.size for lift in plan.automatic]
+
+
+def _describe(plan: Plan) -> str:
+    lifts = ", ".join(f"{layout.key} ({layout.size:,})" for layout in plan.layouts)
+    return f"{plan.num_outputs:,} outputs and " + (f"the lifts {lifts}" if lifts else "no lifts")

@@ -1,0 +1,55 @@
+"""A finished trace, with its structure kept apart from its numbers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.kinds import Numbers
+from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.sites import Site
+from lifter_runtime.graph.tape import Instruction
+
+
+@dataclass(frozen=True)
+class LiftLayout:
+    """How the values of one lifted name lie in z."""
+
+    key: str
+    repeated: bool
+    shapes: tuple[tuple[int, ...], ...]
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """All of a tape but its numbers. Equal structures have the same derivative program."""
+
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+    layouts: tuple[LiftLayout, ...]
+    instructions: list[Instruction]
+    operations: list[Operation]
+    operands: Array  # two addresses for each scalar operation
+    outputs: Index
+    unknowns: tuple[Index, ...]  # for each lifted name
+    equations: tuple[Index, ...]
+    guards: Index
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structure) and all(
+            np.array_equal(mine, theirs) if name == "operands" else mine == theirs
+            for (name, mine), theirs in zip(vars(self).items(), vars(other).values(), strict=True)
+        )
+
+
+@dataclass
+class Trace:
+    structure: Structure
+    numbers: Numbers
+    point: Array  # x, followed by the values of the lifted names
+    value: Array
+    volatile: bool
+    sites: list[Site] = field(default_factory=list)
+    instruction_sites: list[int] = field(default_factory=list)
+    scalar_sites: list[int] = field(default_factory=list)

@@ -1,0 +1,139 @@
+"""The record of one run of the user's function.
+
+Every number that the run computes has an address. Moving data only moves addresses, so it leaves
+nothing on the tape. Whole-array operations are `Instruction`s. Scalar ones, of which a loop makes
+millions, are flat triples `(operation, address, address)` in `Tape.code`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lifter_runtime.errors import TraceError
+from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.kinds import Kind, Parameter
+from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.sites import SiteTable
+
+# As a scalar operand: the next of `Tape.constants`. In an array: the value that is stored there.
+CONSTANT = 0
+# The second operand of a scalar operation that has only one.
+NO_OPERAND = 1
+# Scalar operation k, counted from 0, has the address 3 * (k + 1). Arrays start here.
+FIRST_ARRAY_ADDRESS = 1 << 40
+
+# A lifted value: an unknown whose operand is its definition.
+UNKNOWN = Operation("unknown", np.positive, (lambda y, a: 1.0,))
+
+
+@dataclass(frozen=True)
+class Move(Kind):
+    """Data movement whose addresses are yet to be found. The last operand is its fill, zero."""
+
+    key: Any  # equal for functions that act alike
+    shapes: tuple[tuple[int, ...], ...]
+    function: Callable[..., Array] = field(compare=False)
+
+
+class Instruction(NamedTuple):
+    kind: Kind
+    operands: tuple[Index, ...]
+    start: int  # the address of its first element
+    size: int
+    scalars_before: int
+
+
+@dataclass
+class RecordedLift:
+    """The unknowns of one lifted name in one call, in the order they were computed."""
+
+    key: str
+    repeated: bool
+    shapes: list[tuple[int, ...]] = field(default_factory=list)
+    unknowns: list[Index | int] = field(default_factory=list)
+    equations: list[Index | Array | int] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+    size: int = 0
+
+
+class _LocatedCode(list[Any]):
+    """Scalar code that notes the site of each operation, at no cost to ordinary traces."""
+
+    def __init__(self, table: SiteTable) -> None:
+        self.table = table
+        self.sites: list[int] = []
+
+    def __iadd__(self, triples: Iterable[Any]) -> _LocatedCode:  # type: ignore[misc]
+        self.extend(triples)
+        self.sites += [self.table.here()] * (len(self) // 3 - len(self.sites))
+        return self
+
+
+class Tape:
+    def __init__(self, num_inputs: int, locate: bool) -> None:
+        self.num_inputs = num_inputs
+        self.site_table = SiteTable() if locate else None
+        self.instructions: list[Instruction] = []
+        self.instruction_sites: list[int] = []
+        self.code: list[Any] = _LocatedCode(self.site_table) if self.site_table else []
+        self.constants: list[float] = []
+        self.parameters: dict[Parameter, Array] = {}
+        self.lifts: list[RecordedLift] = []
+        self.lift_counts: dict[str, int] = {}
+        # Values that decided the run's path, and what they were.
+        self.guards: list[Index | int] = []
+        self.outcomes: list[Any] = []
+        # Whether the path may also depend on something that guards can't see: a caught exception.
+        self.volatile = False
+        # Whether truth values must be real ones, each with a guard, as `is True` needs.
+        self.decides_at_once = False
+        # Kept so that the user's own `except` can't turn a refusal into a wrong derivative.
+        self.failure: TraceError | None = None
+        self._next_address = FIRST_ARRAY_ADDRESS
+
+    @property
+    def scalar_sites(self) -> list[int]:
+        return self.code.sites if isinstance(self.code, _LocatedCode) else []
+
+    def is_small(self, size: int) -> bool:
+        """Whether an array this size is likely one of many, and so best recorded as scalars."""
+        in_loop = 8 * size <= self.num_inputs or len(self.instructions) > 256
+        return size == 1 or (size <= 64 and in_loop)
+
+    def record(self, kind: Kind, operands: tuple[Index, ...], size: int) -> int:
+        """Append an array instruction and return its address."""
+        start = self._next_address
+        # The gap keeps a run of addresses from crossing into the next instruction.
+        self._next_address += size + 1
+        self.instructions.append(Instruction(kind, operands, start, size, len(self.code) // 3))
+        if self.site_table:
+            self.instruction_sites.append(self.site_table.here() if operands else 0)
+        return start
+
+    def parameter(self, values: Any) -> int:
+        """Store a copy of constant numbers and return their address."""
+        kind = Parameter(len(self.parameters))
+        stored = self.parameters[kind] = np.array(values, dtype=float, order="C").reshape(-1)
+        return self.record(kind, (), stored.size)
+
+    def guard(self, addresses: Index | int, outcome: Any) -> None:
+        self.guards.append(addresses)
+        self.outcomes.append(outcome)
+
+
+def join(pieces: Sequence[Index | Array | int]) -> Index:
+    """The addresses of scalars and arrays, end to end."""
+    if len(pieces) == 1 and isinstance(pieces[0], Index):
+        return pieces[0]
+    return Index.of(flatten([p.array if isinstance(p, Index) else p for p in pieces]))
+
+
+def flatten(pieces: list[Any]) -> Array:
+    """Numbers and flat arrays, end to end."""
+    if np.ndarray in set(map(type, pieces)):
+        return np.concatenate([p if type(p) is np.ndarray else (p,) for p in pieces], dtype=float)
+    return np.array(pieces, dtype=float)

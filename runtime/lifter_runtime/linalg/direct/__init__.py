@@ -1,0 +1,1 @@
+"""Factorisations of sparse matrices, which `direct_solver` chooses among."""

@@ -1,0 +1,235 @@
+"""The direct solver for lifted matrices: a sparse core with a few long rows and columns.
+
+    solver = BorderedSolver(pattern)      # once per pattern
+    factors = solver.factor(matrix.data)  # once per matrix, real or complex
+    x = factors.solve(b)                  # b has shape (n,) or (n, k)
+    y = factors.solve(g, transposed=True)
+
+A fast method is tried first. Every solution is refined and checked against the whole matrix, and
+if the check fails, a slower method that pivots across the border takes over.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from threading import Lock
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.linalg.direct.border import Border, find_border, selector, take
+from lifter_runtime.linalg.direct.lapack import (
+    DenseLU,
+    Method,
+    SingularMatrix,
+    Solve,
+    band_method,
+    factor_dense,
+)
+from lifter_runtime.linalg.direct.superlu import DiagonalPivotLU, RowPivotLU, core_diagonal
+from lifter_runtime.linalg.patterns import Gather, column_counts, numbered, with_data
+
+__all__ = ["BorderedSolver", "Factorization", "SingularMatrix"]
+
+_SMALL = 64
+_DENSE_SHARE = 0.2
+_NARROW_BORDER = 32
+_REFINEMENTS = 8
+# Backward errors, in units of the rounding error of one row's product.
+_ACCURATE, _ACCEPTABLE, _USELESS = 2.0, 1e3, 1e10
+_EPSILON = np.finfo(float).eps
+
+
+class BorderedSolver:
+    """What all matrices with one square CSR pattern share. It may be used from several threads."""
+
+    def __init__(self, pattern: csr_array) -> None:
+        size = pattern.shape[0]
+        if pattern.shape != (size, size):
+            raise ValueError(f"the matrix must be square, but has shape {pattern.shape}")
+        self._positions = numbered(pattern)
+        self._positions.indices, self._positions.indptr = (
+            pattern.indices.copy(),
+            pattern.indptr.copy(),
+        )
+        self._is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
+
+    def factor(self, data: np.ndarray) -> "Factorization":
+        """Factor the matrix with these values, which must not change while the result is in use.
+
+        This or a later solve raises `SingularMatrix` if the matrix is singular.
+        """
+        data = np.asarray(data, complex if np.iscomplexobj(data) else float)
+        return Factorization(with_data(self._positions, data), self._attempts(data))
+
+    def _attempts(self, data: np.ndarray) -> Iterator[Solve]:
+        for method in self._methods(data):
+            try:
+                yield method.factor(data)
+            except SingularMatrix:
+                continue
+
+    def _methods(self, data: np.ndarray) -> Iterator[Method]:
+        if self._is_dense:
+            yield self._dense
+            return
+        if self._banded:
+            yield self._banded
+        elif self._core_diagonal is not None and data[self._core_diagonal].all():
+            yield self._diagonal_pivots
+        yield self._row_pivots
+
+    @cached_property
+    def border(self) -> Border:
+        return find_border(self._positions)
+
+    @cached_property
+    def _dense(self) -> Method:
+        return DenseLU(self._positions)
+
+    @cached_property
+    def _banded(self) -> Method | None:
+        block, border = self._positions, self.border
+        if not border.size:
+            return band_method(block)
+        size = block.shape[0]
+        if border.size > min(max(_NARROW_BORDER, 2 * block.nnz / size), size / 2):
+            return None
+        core = band_method(take(block, ~border.rows, ~border.columns))
+        return core and _SchurComplement(block, border, core)
+
+    @cached_property
+    def _core_diagonal(self) -> np.ndarray | None:
+        return core_diagonal(self._positions, self.border)
+
+    @cached_property
+    def _diagonal_pivots(self) -> Method:
+        return DiagonalPivotLU(self._positions, self.border)
+
+    @cached_property
+    def _row_pivots(self) -> Method:
+        return RowPivotLU(self._positions, self.border)
+
+
+class Factorization:
+    """Solves with one matrix, or its transpose, any number of times."""
+
+    def __init__(self, matrix: csr_array, attempts: Iterator[Solve]) -> None:
+        self._matrix, self._attempts, self._lock = matrix, attempts, Lock()
+        self._checks: dict[bool, _BackwardError] = {}
+        with np.errstate(all="ignore"):
+            solve = next(attempts, None) if matrix.shape[0] else lambda b, transposed: b.copy()
+        if solve is None:
+            raise SingularMatrix
+        self._solve = solve
+
+    def solve(self, b: np.ndarray, transposed: bool = False, refine: bool = True) -> np.ndarray:
+        """The solution, shaped like b. `transposed` does not conjugate.
+
+        `refine=False` skips the check and the refinement, for a caller that iterates anyway.
+        """
+        b, size = np.asarray(b), self._matrix.shape[0]
+        if b.ndim not in (1, 2) or b.shape[0] != size:
+            raise ValueError(f"the right-hand side has shape {b.shape}, but needs {size} rows")
+        if np.iscomplexobj(b) and not np.iscomplexobj(self._matrix.data):
+            real, imaginary = (self.solve(part, transposed, refine) for part in (b.real, b.imag))
+            return real + 1j * imaginary
+        columns = np.asarray(b[:, None] if b.ndim == 1 else b, self._matrix.dtype)
+        if not b.size:
+            return columns.reshape(b.shape).copy()
+        with np.errstate(all="ignore"):
+            if refine and np.isfinite(columns).all():
+                return self._checked(columns, transposed).reshape(b.shape)
+            return self._solve(columns, transposed).reshape(b.shape)
+
+    def _checked(self, b: np.ndarray, transposed: bool) -> np.ndarray:
+        if transposed not in self._checks:
+            self._checks[transposed] = _BackwardError(self._matrix, transposed)
+        while True:
+            solve = self._solve
+            x, error = _refined(solve, b, transposed, self._checks[transposed])
+            if error <= _ACCEPTABLE:
+                return x
+            with self._lock:
+                if self._solve is solve:
+                    self._solve = next(self._attempts, solve)
+            if self._solve is solve:
+                if error <= _USELESS:
+                    return x
+                raise SingularMatrix
+
+
+class _BackwardError:
+    """Measures a residual, row by row, against the rounding error of computing it."""
+
+    def __init__(self, matrix: csr_array, transposed: bool) -> None:
+        sizes = with_data(matrix, np.abs(matrix.data))
+        self.matrix, self._sizes = (matrix.T, sizes.T) if transposed else (matrix, sizes)
+        counts = column_counts(matrix) if transposed else np.diff(matrix.indptr)
+        self._rounding = ((counts + 4.0) * _EPSILON)[:, None]
+
+    def __call__(self, x: np.ndarray, residual: np.ndarray) -> float:
+        magnitudes = np.abs(x)
+        # Entries that have decayed to nothing can't be held to their own size.
+        magnitudes += 1e-10 * magnitudes.max(axis=0)
+        allowed = self._sizes @ magnitudes
+        allowed *= self._rounding
+        allowed += np.finfo(float).tiny
+        error = np.divide(np.abs(residual), allowed, out=allowed).max()
+        return np.inf if np.isnan(error) else float(error)
+
+
+def _refined(
+    solve: Solve, b: np.ndarray, transposed: bool, measure: _BackwardError
+) -> tuple[np.ndarray, float]:
+    x = best = solve(b, transposed)
+    best_error = np.inf
+    for _ in range(_REFINEMENTS):
+        residual = measure.matrix @ x
+        np.subtract(b, residual, out=residual)
+        error = measure(x, residual)
+        improving = error < best_error / 2
+        if error < best_error:
+            best, best_error = x, error
+        if error <= _ACCURATE or not improving:
+            break
+        x = x + solve(residual, transposed)
+    return best, best_error
+
+
+class _SchurComplement:
+    """Factors the core A of [[A, B], [C, D]] alone, and then the small matrix D - C A⁻¹ B."""
+
+    def __init__(self, block: csr_array, border: Border, core: Method) -> None:
+        rows, columns = border.rows, border.columns
+        self._core, self._width = core, border.size
+        self._rows = selector(~rows), selector(rows)
+        self._columns = selector(~columns), selector(columns)
+        self._B_transposed = Gather.dense(take(block, ~rows, columns).T.tocsr())
+        self._C = Gather.dense(take(block, rows, ~columns))
+        self._D = Gather.dense(take(block, rows, columns))
+
+    def factor(self, data: np.ndarray) -> Solve:
+        solve_core = self._core.factor(data)
+        Bt, C, D = (
+            get(data).reshape(self._width, -1) for get in (self._B_transposed, self._C, self._D)
+        )
+        X = solve_core(Bt.T, False)
+        solve_border = factor_dense(D - C @ X)
+
+        def solve(b: np.ndarray, transposed: bool) -> np.ndarray:
+            given, found = (
+                (self._columns, self._rows) if transposed else (self._rows, self._columns)
+            )
+            inner, outer = b[given[0]], b[given[1]]
+            if transposed:
+                outer = solve_border(outer - X.T @ inner, True)
+                inner = solve_core(inner - np.dot(C.T, outer), True)
+            else:
+                inner = solve_core(inner, False)
+                outer = solve_border(outer - C @ inner, False)
+                inner -= np.dot(X, outer)
+            x = np.empty_like(b)
+            x[found[0]], x[found[1]] = inner, outer
+            return x
+
+        return solve

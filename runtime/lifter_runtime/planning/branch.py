@@ -1,0 +1,138 @@
+"""A plan with its numbers: one path through the user's function, evaluated at any point."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
+from lifter_runtime.graph.record import Trace
+from lifter_runtime.kernels.program import Program
+from lifter_runtime.linalg.elimination import solve_triangular
+from lifter_runtime.linalg.patterns import with_values
+from lifter_runtime.planning.cache import plans
+from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.matrix import SparseMatrix
+from lifter_runtime.planning.plan import Plan
+from lifter_runtime.structure.replay import replay
+from lifter_runtime.tracing.trace import Call, trace
+
+# Up to this many lifted values, a sweep of the graph for each is quicker than replaying the tape.
+MAX_SWEEPS = 4
+
+
+class Branch:
+    def __init__(self, plan: Plan, recorded: Trace, compile: bool | None) -> None:
+        self.plan, self.numbers, self.compile = plan, recorded.numbers, compile
+        # A path that guards can't vouch for holds only at the point where it was traced.
+        self.only_at = recorded.point.copy() if recorded.volatile else None
+        self.is_guarded = recorded.volatile or recorded.structure.guards.size > 0
+        self._constants: dict[Program, list[Array]] = {}
+
+    def run(
+        self, program: Program, z: Array, others: Inputs | None = None, out: Array | None = None
+    ) -> Array:
+        inputs: Inputs = {POINT: z, **others} if others else {POINT: z}
+        constants = self._constants.get(program)
+        if constants is None:
+            constants = self._constants[program] = program.bind(self.numbers)
+        return program.run(
+            constants, inputs, np.empty(program.size) if out is None else out, self.compile
+        )
+
+    def named(self, x: Array) -> Array:
+        """x followed by the values of the lifted names."""
+        listing = self.plan.listing
+        sweeps = sum(len(layout.shapes) for layout in listing.structure.layouts)
+        if sweeps > MAX_SWEEPS or (sweeps and self.plan.carried.size):
+            memory = replay(listing, self.numbers, x)
+            return np.concatenate([x, *[index.take(memory) for index in listing.unknowns]])
+        z = np.zeros(listing.num_named)
+        z[: x.size] = x
+        for _ in range(sweeps):
+            z[x.size :] = self.run(self.plan.named_values, z)
+        return z
+
+    def with_carried(self, z: Array) -> Array:
+        """x and the named unknowns of z, followed by the carried scalars that they lead to."""
+        plan = self.plan
+        named = z[: plan.listing.num_named]
+        if not plan.carried.size:
+            return named
+        memory = replay(plan.listing, self.numbers, named)
+        return np.concatenate([named, memory[plan.carried + plan.listing.first_scalar]])
+
+    def with_automatic(self, named: Array) -> Array:
+        """z, given x and the named unknowns."""
+        plan = self.plan
+        z = self.with_carried(named) if plan.shows_carried else named
+        return np.concatenate([z, self.run(plan.visible_values, z)]) if plan.visible_cuts else z
+
+    def holds(self, z: Array) -> bool:
+        """Whether the function takes this path at z. Automatic lifts have no say in that."""
+        if self.only_at is not None:
+            return np.array_equal(self.only_at, z[: self.only_at.size])
+        program = self.plan.mismatches
+        return program is None or not self.run(program, self.with_carried(z))[0]
+
+    def _readable(self, z: Array) -> Array:
+        return z if z.size >= self.plan.num_traced else self.with_carried(z)
+
+    def _with_hidden(self, z: Array, hidden: Program) -> Array:
+        z = self._readable(z)
+        return np.concatenate([z, self.run(hidden, z)]) if hidden.size else z
+
+    def residual(self, z: Array) -> Array:
+        return self.run(self.plan.residual, self._readable(z))
+
+    def jacobian(self, z: Array) -> csr_array:
+        pattern = self.plan.jacobian.pattern
+        matrix = with_values(pattern, np.empty(pattern.indices.size))
+        self.jacobian_values(z, matrix.data)
+        return matrix
+
+    def jacobian_values(self, z: Array, out: Array) -> None:
+        plan = self.plan
+        if plan.num_all > plan.num_unknowns:
+            self._values(plan.jacobian, out, self._with_hidden(z, plan.hidden_values))
+        else:
+            self.run(plan.jacobian.program, z, out=out)
+
+    def whole_jacobian(self, z: Array) -> csr_array:
+        """The Jacobian with the hidden cuts as further unknowns, at their values."""
+        return self._whole(self.plan.whole_jacobian, self._with_hidden(z, self.plan.hidden_values))
+
+    def _whole(self, matrix: SparseMatrix, everything: Array) -> csr_array:
+        return with_values(matrix.whole, self.run(matrix.program, everything))
+
+    def hessian_values(self, z: Array, weights: Array, out: Array) -> None:
+        curvature = self.plan.curvature
+        everything = self._with_hidden(z, curvature.hidden)
+        if curvature.jacobian is not None:
+            # The cuts' multipliers make the Lagrangian stationary in the cuts.
+            by_cuts = self._whole(curvature.jacobian, everything)[:, z.size :]
+            pull = csr_array(-(weights @ by_cuts[: weights.size])[:, np.newaxis])
+            multipliers = solve_triangular(csr_array(by_cuts[weights.size :].T), pull)
+            everything = np.concatenate([everything, multipliers.toarray().ravel()])
+        self._values(curvature.hessian, out, everything, {WEIGHTS: weights})
+
+    def _values(
+        self, matrix: SparseMatrix, out: Array, z: Array, others: Inputs | None = None
+    ) -> None:
+        matrix.fill(partial(self.run, matrix.program, z, others), out)
+
+
+def record(
+    call: Call, x: Array, mode: Mode, compile: bool | None = None, **options: Any
+) -> tuple[Branch, Trace]:
+    """Trace the function at x, and find or make the plan for the path that it takes."""
+    recorded = trace(call, x, lifts=mode.named, locate=mode.auto, **options)
+
+    def locate() -> Trace:
+        if mode.auto:
+            return recorded
+        return trace(call, x, lifts=mode.named, locate=True, keep_changes=False, **options)
+
+    return Branch(plans.plan(recorded, mode, locate), recorded, compile), recorded

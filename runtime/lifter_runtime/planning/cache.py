@@ -1,0 +1,64 @@
+"""The reuse of plans between calls. In time stepping and continuation only numbers change."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
+from lifter_runtime.graph.record import Trace
+from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.plan import Plan
+
+# The newest plan is always kept. Older ones go when there are too many, or they are too large.
+MAX_PLANS, MAX_ELEMENTS = 32, 20_000_000
+
+
+class PlanCache:
+    def __init__(self) -> None:
+        self._plans: OrderedDict[int, tuple[Mode, Plan]] = OrderedDict()
+        self._lock = threading.Lock()
+        self.builds = 0
+
+    def plan(self, trace: Trace, mode: Mode, locate: Callable[[], Trace]) -> Plan:
+        """A plan for this trace. `locate` gives the same trace with its sites, on demand."""
+        samples = trace.numbers[SCALAR_CONSTANTS][np.newaxis]
+        mode = replace(mode, named=True)  # the structure already says which names are lifted
+        with self._lock:
+            candidates = list(reversed(self._plans.items()))
+        for key, (its_mode, plan) in candidates:
+            if its_mode == mode and _is_for(plan, trace, mode):
+                with self._lock:
+                    self._plans.pop(key, None)
+                    if plan.accepts(trace):
+                        self._plans[key] = mode, plan
+                        return plan
+                samples = np.vstack([plan.samples[-3:], samples])
+                break
+        plan = Plan(trace, mode, locate, samples)
+        with self._lock:
+            self.builds += 1
+            self._plans[self.builds] = mode, plan
+            while len(self._plans) > MAX_PLANS or (
+                len(self._plans) > 1 and self._elements() > MAX_ELEMENTS
+            ):
+                self._plans.popitem(last=False)
+        return plan
+
+    def _elements(self) -> int:
+        return sum(
+            plan.whole_jacobian.whole.nnz
+            + plan.whole_jacobian.pattern.nnz
+            + 2 * plan.listing.num_scalars
+            for _, plan in self._plans.values()
+        )
+
+
+def _is_for(plan: Plan, trace: Trace, mode: Mode) -> bool:
+    # Automatic lifts are named after the source, which two equal structures needn't share.
+    return plan.structure == trace.structure and (not mode.auto or plan.sites == trace.sites)
+
+
+plans = PlanCache()

@@ -1,0 +1,165 @@
+"""Choosing a traced function's unknowns: where to cut it, and which cuts users see."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
+from lifter_runtime.graph.nodes import Node
+from lifter_runtime.graph.record import LiftLayout, Trace
+from lifter_runtime.graph.sites import Site
+from lifter_runtime.linalg.elimination import estimate_entries
+from lifter_runtime.planning.cuts import Policy, differentiate
+from lifter_runtime.planning.matrix import SparseMatrix
+from lifter_runtime.structure.build import build
+from lifter_runtime.structure.chains import find_sums
+from lifter_runtime.structure.listing import Listing
+from lifter_runtime.structure.recurrences import carried_scalars
+from lifter_runtime.structure.regroup import regroup
+
+# Cuts that users don't see are joined again numerically, which repays only for much fill.
+HIDDEN = Policy(width=12, entries=300_000)
+# The depth of scalar recurrence past which it is cut: to lift it, and just to regroup it.
+LIFTED_RECURRENCE, HIDDEN_RECURRENCE = 12, 40
+
+
+@dataclass(frozen=True)
+class Mode:
+    named: bool = True  # whether lifted names are unknowns
+    auto: bool = False  # whether cuts that save entries are unknowns too
+    curvature: bool = False  # whether entries of the Hessian count
+
+
+@dataclass(frozen=True)
+class AutomaticLift:
+    layout: LiftLayout
+    site: Site
+
+
+class Cutting:
+    """The unknowns are x, the named lifts, the carried scalars, and the graph's cuts.
+
+    Those that users see, z, come first. The rest are computed from z and then eliminated.
+    """
+
+    def __init__(
+        self, trace: Trace, mode: Mode, locate: Callable[[], Trace], samples: Array
+    ) -> None:
+        self.structure, self.samples = trace.structure, samples
+        self.listing = Listing(trace.structure)
+        self.num_inputs, self.num_outputs = self.listing.num_inputs, self.listing.outputs.size
+        self._sums = find_sums(self.listing)
+        if mode.auto:
+            self._lift_automatically(locate(), mode)
+        else:
+            self._build(trace, locate, HIDDEN_RECURRENCE)
+            self._differentiate(HIDDEN, ())
+            self._choose_visible([], False)
+        del self._sums
+        self.graph.forget()
+
+    def _build(self, trace: Trace, locate: Callable[[], Trace], longest: int) -> None:
+        listing, sums = self.listing, self._sums
+        columns = listing.scalar_columns
+        groups = regroup(listing, sums, columns)
+        self.carried = np.empty(0, np.intp)
+        self._carried_lifts: list[tuple[Site, int]] = []
+        depth = len(set(groups.depths))
+        # Many short recurrences side by side are already wide groups.
+        is_thin = longest == LIFTED_RECURRENCE or listing.num_scalars < 32 * len(groups.depths)
+        is_long = depth > (longest if is_thin else 10 * longest)
+        if is_long and (located := locate()).structure == self.structure:
+            carried = carried_scalars(listing, sums, located, longest)
+            if carried.size:
+                self._order_carried(carried, located)
+                columns = columns.copy()
+                columns[self.carried] = listing.num_named + np.arange(carried.size)
+                groups = regroup(listing, sums, columns)
+        self.equations = build(listing, sums, groups, columns, trace, self.samples)
+        self.graph, self.sites = self.equations.graph, trace.sites
+        self.num_traced = listing.num_named + self.carried.size
+
+    def _order_carried(self, carried: Array, located: Trace) -> None:
+        sites = np.array(located.scalar_sites)[carried]
+        self.carried = carried[np.argsort(sites, kind="stable")]
+        numbers, counts = np.unique(sites, return_counts=True)
+        self._carried_lifts = [
+            (located.sites[n], int(c)) for n, c in zip(numbers, counts, strict=True)
+        ]
+
+    def _differentiate(self, policy: Policy, cuts: Sequence[Node]) -> None:
+        found = differentiate(self.equations.all_rows, self.num_traced, policy, self.sites, cuts)
+        self.cuts, self.num_colors = found.cuts, found.colours
+        self.num_all = self.num_traced + sum(cut.size for cut in found.cuts)
+        # In all the unknowns, so it is sparse even where the Jacobian that users see is not.
+        self.whole_jacobian = SparseMatrix(self.graph, found.tangents, self.num_all)
+
+    def _lift_automatically(self, trace: Trace, mode: Mode) -> None:
+        policy = Policy(min(12, max(4, self.num_inputs // 2)), 0, mode.curvature)
+        self._build(trace, lambda: trace, LIFTED_RECURRENCE)
+        self._differentiate(policy, ())
+        show_carried = self._saves(self.listing.num_named, self.carried.size)
+        if self.carried.size and not show_carried:
+            self._build(trace, lambda: trace, HIDDEN_RECURRENCE)
+            self._differentiate(policy, ())
+        visible = self.cuts if mode.curvature else self._cuts_that_save()
+        if visible != self.cuts:
+            self._differentiate(HIDDEN, visible)
+        # A cut can be read from z only if the carried scalars, which may follow from it, are too.
+        self._choose_visible(visible, show_carried or bool(visible) or mode.curvature)
+
+    def _cuts_that_save(self) -> list[Node]:
+        """The cuts, less those of any place in the source where together they save nothing."""
+        starts = np.cumsum([self.num_traced] + [cut.size for cut in self.cuts])
+        columns: dict[int | None, list[Array]] = {}
+        for cut, start in zip(self.cuts, starts, strict=False):
+            columns.setdefault(cut.site, []).append(np.arange(start, start + cut.size))
+        saving = {site for site, parts in columns.items() if self._saves_at(np.concatenate(parts))}
+        return [cut for cut in self.cuts if cut.site in saving]
+
+    def _saves(self, start: int, count: int) -> bool:
+        return count > 0 and self._saves_at(np.arange(start, start + count))
+
+    def _saves_at(self, columns: Array) -> bool:
+        """Whether the Jacobian would have more entries if these unknowns were eliminated."""
+        whole = self.whole_jacobian.whole
+        rows = columns + (self.num_outputs - self.num_inputs)
+        reads = np.bincount(whole.indices, minlength=whole.shape[1])[columns] - 1.0
+        if ((np.diff(whole.indptr)[rows] - 1) * reads).max() > whole.nnz:
+            return True
+        orders = [
+            np.concatenate([np.delete(np.arange(size), last), last])
+            for size, last in zip(whole.shape, (rows, columns), strict=True)
+        ]
+        permuted = csr_array(whole[orders[0]][:, orders[1]])
+        permuted.sort_indices()
+        return (
+            estimate_entries(permuted, *(size - columns.size for size in whole.shape)) > whole.nnz
+        )
+
+    def _choose_visible(self, cuts: list[Node], carried: bool) -> None:
+        self.visible_cuts, self.shows_carried = cuts, carried
+        found = list(self._carried_lifts) if carried else []
+        found += [(self.sites[cut.site or 0], cut.size) for cut in cuts]
+        self.automatic: list[AutomaticLift] = []
+        repeats = Counter(layout.key.partition("#")[0] for layout in self.structure.layouts)
+        for site, size in found:
+            name = site.name or site.place
+            repeats[name] += 1
+            key = name if repeats[name] == 1 else f"{name}#{repeats[name]}"
+            layout = LiftLayout(key, False, ((size,) if size > 1 else (),), size)
+            self.automatic.append(AutomaticLift(layout, site))
+        self.layouts = (*self.structure.layouts, *[lift.layout for lift in self.automatic])
+        self.num_unknowns = self.num_inputs + sum(layout.size for layout in self.layouts)
+        self.num_rows = self.num_outputs + self.num_unknowns - self.num_inputs
+
+    def accepts(self, trace: Trace) -> bool:
+        """Whether the constants that this plan keeps once are still equal."""
+        first, second = trace.numbers[SCALAR_CONSTANTS][self.equations.shared_constants]
+        return bool((first == second).all())

@@ -1,0 +1,104 @@
+"""Everything about a traced function's derivatives that doesn't depend on its numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from lifter_runtime.derivatives.forward import Forward
+from lifter_runtime.derivatives.matrix import transposed_product
+from lifter_runtime.graph.index import Index
+from lifter_runtime.graph.kinds import WEIGHTS
+from lifter_runtime.graph.nodes import Node
+from lifter_runtime.kernels.program import Program
+from lifter_runtime.planning.cuts import Differentiated, Policy, differentiate, substitute
+from lifter_runtime.planning.cutting import Cutting
+from lifter_runtime.planning.matrix import SparseMatrix
+from lifter_runtime.structure.build import Rows
+
+# Without a cut, the work on a Hessian grows as the cube of a value's width.
+HIDDEN_CURVATURE = Policy(width=12, entries=1000, curvature=True)
+
+
+@dataclass
+class Curvature:
+    """The Hessian of w · G, as the Jacobian of its gradient.
+
+    With hidden cuts h and their multipliers m, it is that of the Lagrangian's gradient in z, once
+    h and m are eliminated by the cuts' equations and by the gradient in h.
+    """
+
+    hessian: SparseMatrix
+    hidden: Program
+    jacobian: SparseMatrix | None  # with the hidden cuts, to find their multipliers
+
+
+class Plan(Cutting):
+    """The programs that evaluate a function and its derivatives, each made on first use."""
+
+    @cached_property
+    def jacobian(self) -> SparseMatrix:
+        return self.whole_jacobian.hide(self.num_all - self.num_unknowns)
+
+    def _program(self, rows: Rows) -> Program:
+        return Program(self.graph.concatenate(rows), sum(size for size, _ in rows))
+
+    def _after_visible_cuts(self, rows: Rows) -> tuple[Rows, Rows]:
+        image, equations = substitute(
+            [node for _, node in rows], self.visible_cuts, self.num_traced
+        )
+        return [(size, image[node]) for size, node in rows], equations
+
+    @cached_property
+    def residual(self) -> Program:
+        rows = self.equations.all_rows if self.shows_carried else self.equations.rows
+        rows, equations = self._after_visible_cuts(rows)
+        return self._program(rows + equations)
+
+    @cached_property
+    def mismatches(self) -> Program | None:
+        node = self.equations.mismatches
+        return None if node is None else Program(node, 1)
+
+    @cached_property
+    def named_values(self) -> Program:
+        return self._program(self.equations.definitions)
+
+    @cached_property
+    def visible_values(self) -> Program:
+        return self._program([(cut.size, cut) for cut in self.visible_cuts])
+
+    @cached_property
+    def hidden_values(self) -> Program:
+        return self._values_of(self.cuts[len(self.visible_cuts) :])
+
+    def _values_of(self, hidden: list[Node]) -> Program:
+        return self._program(self._after_visible_cuts([(cut.size, cut) for cut in hidden])[0])
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        graph = self.graph
+        found: Differentiated = differentiate(
+            self.equations.all_rows, self.num_traced, HIDDEN_CURVATURE, (), self.visible_cuts
+        )
+        shown = self.num_unknowns
+        total = self.num_traced + sum(cut.size for cut in found.cuts)
+        hidden = total - shown
+        # The visible rows' weights are given. The hidden rows' are further unknowns.
+        weights, equations, start = [], [], 0
+        for size, node in found.rows:
+            if start < self.num_rows or not size:
+                weights.append(graph.input(Index.range(size, start), WEIGHTS))
+            else:
+                weights.append(graph.input(Index.range(size, total + start - self.num_rows)))
+                equations.append((size, node))
+            start += size
+        gradient = transposed_product(graph, found.tangents, weights, total)
+        rows = [(shown, graph.take(gradient, Index.range(shown))), *equations]
+        if hidden:
+            rows.append((hidden, graph.take(gradient, Index.range(hidden, shown))))
+        hessian = SparseMatrix(graph, Forward().run(rows), total + hidden).hide(2 * hidden)
+        jacobian = SparseMatrix(graph, found.tangents, total) if hidden else None
+        values = self._values_of(found.cuts[len(self.visible_cuts) :])
+        graph.forget()
+        return Curvature(hessian, values, jacobian)

@@ -1,0 +1,43 @@
+"""The traced forms of library functions. Importing this package registers them with the tracer."""
+
+from lifter_runtime.rules import python  # noqa: F401
+from lifter_runtime.rules.numpy import (  # noqa: F401
+    calculus,
+    complex_numbers,
+    creation,
+    einsum,
+    equality,
+    filling,
+    linear_algebra,
+    mapping,
+    masks,
+    movement,
+    ordering,
+    padding,
+    piecewise,
+    polynomial_functions,
+    polynomial_objects,
+    products,
+    queries,
+    reductions,
+    statistics,
+    ufunc_methods,
+    ufuncs,
+    vectorized,
+)
+from lifter_runtime.tracing.values.dispatch import RULE_MODULES
+
+# These import parts of SciPy that are slow to load, so each waits for its first use.
+_SCIPY_PARTS = (
+    *("fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
+    *("optimize", "special", "stats"),
+)
+RULE_MODULES.update(
+    {
+        **{f"scipy.{p}": f"{__name__}.scipy.{p.replace('.', '_')}" for p in _SCIPY_PARTS},
+        "numpy.fft": f"{__name__}.numpy.fourier",
+        # These two classes misname their modules.
+        "uarray": f"{__name__}.scipy.fft",
+        "builtins.SuperLU": f"{__name__}.scipy.sparse_linalg",
+    }
+)

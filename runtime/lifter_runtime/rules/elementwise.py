@@ -1,0 +1,270 @@
+"""`elementwise`: an opaque function, with the partial derivatives that its author supplies."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial, update_wrapper
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.errors import TraceError
+from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.operations import Operation
+from lifter_runtime.planning.branch import record
+from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.rules.numpy.vectorized import shifted
+from lifter_runtime.tracing.trace import Call
+from lifter_runtime.tracing.values.array import asarray
+from lifter_runtime.tracing.values.dispatch import (
+    adopt,
+    any_depends,
+    depends,
+    method_rule,
+    real,
+    refuse,
+    scope,
+)
+from lifter_runtime.tracing.values.primitives import apply
+from lifter_runtime.tracing.values.scalar import is_scalar, value_of
+from lifter_runtime.tracing.values.selection import is_lazy, on_selections
+
+Function = Callable[..., Any]
+
+
+def elementwise(function: Function, *partials: Function | None) -> Elementwise:
+    """Make a function that acts on each element alone callable from differentiated code.
+
+    `partials[i]` takes the same arguments and returns the derivative in argument i. Where it is
+    None or left out, that argument must not depend on x. Hessians differentiate the partials, which
+    must then be traceable, or be wrapped in `elementwise` themselves.
+    """
+    for given in (function, *[p for p in partials if p is not None]):
+        if not callable(given):
+            raise TypeError(f"elementwise takes functions, not {type(given).__name__}")
+    return Elementwise(_outliving_trace(function), tuple(map(_outliving_trace, partials)))
+
+
+class Elementwise:
+    """Calls the function as it is, except on values that depend on x."""
+
+    calls_back = True  # its rule must see every call, as the function might read x on its own
+
+    def __init__(self, function: Function, partials: tuple[Function | None, ...]) -> None:
+        update_wrapper(self, function, updated=())
+        self.function, self.partials = function, partials
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if scope.get() is not None and any_depends((args, kwargs)):
+            return _record(self, *args, **kwargs)
+        return self.function(*args, **kwargs)
+
+    def partial(self, place: int) -> Function | None:
+        return self.partials[place] if place < len(self.partials) else None
+
+    def __deepcopy__(self, memo: Any) -> Elementwise:
+        return self
+
+    def __reduce__(self) -> Any:
+        # After `f = elementwise(f, df)`, the name no longer leads to the function itself.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Elementwise, (self.function, self.partials)
+
+    def __repr__(self) -> str:
+        return f"elementwise({_name(self.function)})"
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _outliving_trace(function: Any) -> Any:
+    """The real function for one that a running trace handed us, since we call it later."""
+    running: Any = scope.get()
+    if running is None:
+        return function
+    if (
+        getattr(real(function), "__closure__", None)
+        and real(function) is function
+        and "<locals>" in function.__qualname__
+    ):
+        refuse(
+            f"elementwise was given {_name(function)}, which reads local variables of a function",
+            "Wrap it once, outside the function, and pass those values as further arguments",
+        )
+    return running.restorer.restore(function)
+
+
+class _Identity:
+    """Compares a function by identity, as it may not be hashable, and keeps it alive."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        parts = (function.function, *function.partials) if type(function) is Elementwise else ()
+        self._key = tuple(map(id, parts or (function,)))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._key == other._key
+
+
+@dataclass(frozen=True)
+class _Signature:
+    """How the operands of an operation become the arguments of the function."""
+
+    operands: tuple[tuple[int, Any], ...]  # the place of each, and its type
+    settings: tuple[tuple[int, Any], ...]  # the other positional arguments, such as names
+    keywords: tuple[tuple[str, Any], ...]
+    masked: bool  # whether a first operand says where to evaluate the function at all
+
+    def call(self, function: Function, values: list[Any]) -> Any:
+        given = dict(self.settings)
+        given.update(zip([place for place, _ in self.operands], values, strict=True))
+        return function(*[given[place] for place in range(len(given))], **dict(self.keywords))
+
+    def evaluate(self, function: Function, *operands: Any) -> Any:
+        arrays = np.broadcast_arrays(*operands)
+        result = np.zeros(arrays[0].shape)
+        chosen = arrays[0] != 0 if self.masked else ...
+        pairs = zip(arrays[self.masked :], self.operands, strict=True)
+        columns = [array[chosen].astype(kind).ravel() for array, (_, kind) in pairs]
+        if columns[0].size:
+            result[chosen] = self._on_columns(function, columns).reshape(result[chosen].shape)
+        return result[()]
+
+    def _on_columns(self, function: Function, columns: list[Array]) -> Array:
+        def at(i: int) -> float:
+            value = self.call(function, [column[i] for column in columns])
+            if np.size(value) != 1 or np.iscomplexobj(value):
+                raise TraceError(
+                    f"{_name(function)} must give one real number for each element. If it reads "
+                    "an array of coefficients, pass that as a further argument."
+                )
+            return np.asarray(value, float).item()
+
+        size, first = columns[0].size, at(0)
+        if size > 1:
+            try:
+                result = np.asarray(self.call(function, [c.copy() for c in columns]), float)
+                if result.shape == (size,) or (result.ndim == 0 and first == result == at(-1)):
+                    return np.broadcast_to(result, size)
+            except (TypeError, ValueError):
+                pass  # it takes one number at a time
+        return np.array([first, *map(at, range(1, size))])
+
+
+def _traced_slope(function: Function, place: int) -> Function:
+    """The derivative of a partial that came without its own."""
+
+    def slope(*args: Any, **kwargs: Any) -> Any:
+        # Every element reads only its own operands, so one shift of them all finds every slope.
+        call = Call(shifted, (function, place, args, kwargs), {}, 0)
+        try:
+            branch, recorded = record(call, np.zeros(()), Mode(named=False))
+            return branch.jacobian(recorded.point).toarray().reshape(np.shape(args[place]))
+        except TraceError as error:
+            raise TraceError(
+                f"a second derivative needs that of the partial {_name(function)}, so wrap that in "
+                f"lifter.elementwise too. Tracing it failed: {error.message}",
+                error.filename,
+                error.line,
+            ) from None
+
+    return slope
+
+
+@lru_cache(maxsize=1024)
+def _operation(identity: _Identity, signature: _Signature, is_partial: bool = False) -> Operation:
+    function = identity.function
+
+    def by(place: int) -> Function | None:
+        slope = function.partial(place) if type(function) is Elementwise else None
+        if slope is None and not is_partial:
+            return None
+        derivative = _Identity(slope or _traced_slope(function, place))
+        return lambda y, *operands: _operation(derivative, signature, True)(*operands)
+
+    partials = (*[None] * signature.masked, *[by(place) for place, _ in signature.operands])
+    singular = tuple(i for i, rule in enumerate(partials) if rule)
+    return Operation(_name(function), partial(signature.evaluate, function), partials, singular)
+
+
+def _type_of(value: Any) -> Any:
+    """The type in which the function gets an operand, or None if it is not a number."""
+    if is_scalar(value):
+        return int if isinstance(value_of(value), int | np.integer) else float
+    if isinstance(real(value), list | tuple | np.ndarray | complex):
+        kinds = {"f": float, "i": int, "u": int, "b": bool, "c": complex}
+        return kinds.get(asarray(value).dtype.kind)
+    return None
+
+
+def _require_no_hidden_input(wrapped: Elementwise, args: Any, types: Any, kwargs: Any) -> None:
+    """The function runs outside the trace, so it can't see what the traced call has assigned.
+
+    One element, computed both ways, shows whether it reads any such thing.
+    """
+    try:
+        sample = [
+            np.asarray(real(argument)).flat[0].astype(kind) if kind else argument
+            for argument, kind in zip(args, types, strict=True)
+        ]
+        inside = adopt(wrapped.function)(*sample, **kwargs)
+        outside = wrapped.function(*real(sample), **real(kwargs))
+    except TraceError:
+        raise
+    except Exception:  # there is no element, or compiled code won't take a constant's stand-in
+        return
+    if depends(inside) or not np.allclose(real(inside), outside, 1e-6, 0, equal_nan=True):
+        refuse(
+            f"{wrapped!r} reads a variable that this call has changed",
+            "Pass that value as a further argument",
+        )
+
+
+@method_rule(Elementwise, "__call__")
+def _record(wrapped: Elementwise, /, *args: Any, **kwargs: Any) -> Any:
+    given: list[tuple[Any, Any]] = [*enumerate(args), *kwargs.items()]
+    for place, argument in given:
+        if depends(argument) and (isinstance(place, str) or wrapped.partial(place) is None):
+            refuse(
+                f"argument {place if isinstance(place, str) else place + 1} of {wrapped!r} "
+                "depends on x, but has no partial derivative",
+                "Give elementwise one for it, and pass the argument by position",
+            )
+    types = list(map(_type_of, args))
+    if complex in types and any_depends(args):
+        refuse("elementwise functions take real values only", "Pass the two parts separately")
+    operands = [argument for argument, kind in zip(args, types, strict=True) if kind]
+
+    _require_no_hidden_input(wrapped, args, types, kwargs)
+    if not any_depends(args):
+        return adopt(wrapped.function(*real(args), **real(kwargs)))
+
+    def applied(masked: bool, *values: Any) -> Any:
+        signature = _Signature(
+            tuple((place, kind) for place, kind in enumerate(types) if kind),
+            tuple((place, real(args[place])) for place, kind in enumerate(types) if not kind),
+            tuple(real(kwargs).items()),
+            masked,
+        )
+        try:
+            operation = _operation(_Identity(wrapped), signature)
+        except TypeError:
+            refuse(f"an option of {wrapped!r} can't be hashed", "Pass arrays by position")
+        try:
+            return apply(operation, *values)
+        except TraceError as error:
+            cause, _, remedy = error.message.removesuffix(".").rpartition(". ")
+            refuse(cause, remedy)
+
+    # Under a mask that depends on x, the function sees only the selected values.
+    mask = next((operand.mask for operand in operands if is_lazy(operand)), None)
+    selected = None if mask is None else on_selections(partial(applied, True, mask), (*operands,))
+    return applied(False, *operands) if selected is None else selected

@@ -1,0 +1,1 @@
+"""The traced forms of NumPy's functions, one family to a module."""

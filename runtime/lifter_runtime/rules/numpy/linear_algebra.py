@@ -1,0 +1,213 @@
+"""`np.linalg`: solves, inverses, determinants and least squares."""
+
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lifter_runtime.rules.numpy import gaussian
+from lifter_runtime.rules.numpy.gaussian import MAX_COFACTOR_ORDER, Cofactors
+from lifter_runtime.rules.operands import (
+    concatenated,
+    inexact,
+    moved_axis,
+    setting,
+    squared_magnitude,
+)
+from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
+from lifter_runtime.tracing.values.dispatch import Dispatching, adopt, depends, refuse, rule
+from lifter_runtime.tracing.values.primitives import stepwise
+
+# Several rules first call NumPy on the values, so that they raise its `LinAlgError` where it does.
+
+
+@rule(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Any:
+    a, b = inexact(a), inexact(b)
+    if not depends(a):
+        inverse = adopt(np.linalg.inv(a.values))
+        return inverse @ b
+    np.linalg.solve(a.values, b.values)
+    if gaussian.suits_cofactors(a):
+        return Cofactors(a).inverse() @ b
+    return gaussian.solve(a, b[:, None])[..., 0] if b.ndim == 1 else gaussian.solve(a, b)
+
+
+@rule(np.linalg.inv)
+def _inv(a: Any) -> Any:
+    a = inexact(a)
+    np.linalg.inv(a.values)
+    if gaussian.suits_cofactors(a):
+        return Cofactors(a).inverse()
+    return gaussian.solve(a, adopt(np.eye(a.shape[-1], dtype=a.dtype)))
+
+
+def _factors_of_determinant(a: Any) -> list[Any]:
+    """Arrays whose product along a last axis, and with each other, is the determinant."""
+    a = inexact(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    if a.shape[-1] <= MAX_COFACTOR_ORDER + 1:
+        return [Cofactors(a).determinant()]
+    # With complete pivoting, a zero pivot leaves a block of zeros. As that block has three rows
+    # at least, the first and second derivatives are zero too, whatever the pivot is replaced by.
+    gaussian.require_moderate(a)
+    order, steps = gaussian.pivot_order(a, complete=True), a.shape[-1] - MAX_COFACTOR_ORDER
+    a = gaussian.with_rows(gaussian.with_rows(a, order[..., 0, :]).mT, order[..., 1, :])
+    gaussian.eliminate(a, steps, may_be_singular=True)
+    last = Cofactors(a[..., steps:, steps:]).determinant() * stepwise(gaussian.parity, order)
+    return [last, a.diagonal(0, -2, -1)[..., :steps]]
+
+
+@rule(np.linalg.det)
+def _det(a: Any) -> Any:
+    last, *pivots = _factors_of_determinant(a)
+    return last * pivots[0].prod(-1) if pivots else last
+
+
+@rule(np.linalg.slogdet)
+def _slogdet(a: Any) -> Any:
+    last, *pivots = _factors_of_determinant(a)
+    sign, logarithm = np.sign(last), np.log(abs(last))
+    if pivots:
+        sign = sign * np.sign(pivots[0]).prod(-1)
+        logarithm = logarithm + np.log(abs(pivots[0])).sum(-1)
+    return type(np.linalg.slogdet([[1.0]]))(sign, logarithm)
+
+
+@rule(np.linalg.cholesky)
+def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    a = inexact(a)
+    np.linalg.cholesky(a.values, upper=upper)
+    return gaussian.cholesky(a.mT).mT if upper else gaussian.cholesky(a)
+
+
+@rule(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: Any) -> Any:
+    a, n = asarray(a), setting(n)
+    identity = np.linalg.matrix_power(a.values, 0 * n)
+    if n < 0:
+        a, n = _inv(a), -n
+    if n < 2:
+        return a if n else adopt(identity)
+    half = _matrix_power(a @ a, n // 2)
+    return half @ a if n % 2 else half
+
+
+@rule(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = asarray(a), asarray(b)
+    if axes is not None:
+        a = moved_axis(a, axes, range(-len(axes), 0))
+    return _solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])
+
+
+@rule(np.linalg.tensorinv)
+def _tensorinv(a: Any, ind: int = 2) -> Any:
+    a = asarray(a)
+    return _inv(a.reshape(prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@rule(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    a = asarray(A)
+    parts = (a.real, a.imag) if a.dtype.kind == "c" else (a,)
+    return stepwise(_rank, *parts, tol=setting(tol), hermitian=hermitian, rtol=setting(rtol))
+
+
+def _rank(re: Any, im: Any = None, **options: Any) -> Any:
+    return np.linalg.matrix_rank(np.nan_to_num(re if im is None else re + 1j * im), **options)
+
+
+def _require_full_rank(a: TracedArray, rtol: Any) -> None:
+    if np.any(decided(_matrix_rank(a, rtol=rtol)) < min(a.shape[-2:])):
+        refuse(
+            "a least-squares matrix that depends on x has lost rank, so there is no derivative",
+            "Remove its dependent columns, or add rows that regularise it",
+        )
+
+
+def _fitted(a: TracedArray, b: TracedArray) -> Any:
+    """Least squares for tall matrices of full rank, by modified Gram-Schmidt on a and b."""
+    n = a.shape[-1]
+    rest, rows = concatenated([a, np.broadcast_to(b, a.shape[:-1] + b.shape[-1:])], -1), []
+    for _ in range(n):
+        column, rest = rest[..., :1], rest[..., 1:]
+        rows.append(column.conj().mT @ rest / squared_magnitude(column).sum(-2, keepdims=True))
+        rest = rest - column * rows[-1]
+    solution = rows[-1]
+    for k in range(1, n):
+        row = rows[-1 - k]
+        solution = concatenated([row[..., k:] - row[..., :k] @ solution, solution], -2)
+    return solution
+
+
+def _pseudo_inverse(a: TracedArray) -> Any:
+    tall = a if a.shape[-2] >= a.shape[-1] else a.mT
+    inverse = _fitted(tall, adopt(np.eye(tall.shape[-2])))
+    return inverse if tall is a else inverse.mT
+
+
+@rule(np.linalg.pinv)
+def _pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
+    a = inexact(a)
+    _require_full_rank(a, rtol if rcond is None else rcond)
+    return _pseudo_inverse(a)
+
+
+class _SingularValues(Dispatching):
+    """The last result of `lstsq`, which nearly every caller ignores."""
+
+    def __depends__(self, *ignored: Any, **options: Any) -> NoReturn:
+        refuse(
+            "the singular values of a matrix that depends on x have no derivative rule",
+            "Use only the other results of np.linalg.lstsq",
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.__depends__()
+
+    def __init__(self, values: Any) -> None:
+        self._values = values
+
+    def __real__(self) -> Any:
+        return self._values
+
+    __array__ = __getitem__ = __mul__ = __rmul__ = __pow__ = __rtruediv__ = __depends__
+
+
+@rule(np.linalg.lstsq)
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b, rcond = inexact(a), inexact(b), setting(rcond)
+    _, plain_residuals, rank, singular = np.linalg.lstsq(a.values, b.values, rcond)
+    eps = np.finfo(a.dtype).eps
+    cutoff = eps * max(a.shape) if rcond is None else rcond if 0 < rcond < 1 else eps / 2
+    columns = b.reshape(len(b), -1)
+    if not depends(a):
+        solution, singular = adopt(np.linalg.pinv(a.values, cutoff)) @ columns, adopt(singular)
+    else:
+        _require_full_rank(a, cutoff)
+        is_tall = a.shape[0] >= a.shape[1]
+        solution = _fitted(a, columns) if is_tall else _pseudo_inverse(a) @ columns
+        singular = _SingularValues(singular)
+    residuals = adopt(plain_residuals)
+    if plain_residuals.size:
+        residuals = squared_magnitude(columns - a @ solution).sum(0)
+    return solution.reshape(a.shape[1:] + b.shape[1:]), residuals, rank, singular
+
+
+@rule(np.polyfit)
+def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+    a, y = np.vander(inexact(x), setting(deg) + 1), inexact(y)
+    if w is not None:
+        a, y = (a.T * asarray(w)).T, (y.T * asarray(w)).T
+    # Columns of one size keep the rank from being misjudged. The fit doesn't depend on them.
+    scales = np.sqrt(squared_magnitude(a).sum(0))
+    return (_lstsq(a / scales, y, rcond)[0].T / scales).T
+
+
+@rule(np.polynomial.polynomial.polyfit)
+def _increasing_polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+    return _polyfit(x, y, deg, rcond, w=w)[::-1]

@@ -1,0 +1,56 @@
+"""Iterating over arrays, and applying the user's own function along their axes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from lifter_runtime.rules.operands import convert, moved_axis
+from lifter_runtime.tracing.values.array import TracedArray, asarray
+from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, rule
+
+
+@rule(np.apply_along_axis)
+def _apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
+) -> Any:
+    array = asarray(arr)
+    axis = normalize_axis_index(axis, array.ndim)
+    lines = moved_axis(array, axis, -1)
+    others = lines.shape[:-1]
+    if 0 in others:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    results = [func1d(lines[index], *args, **kwargs) for index in np.ndindex(others)]
+    first = asarray(results[0])
+    joined = convert(asarray(results), first.dtype).reshape(others + first.shape)
+    return moved_axis(joined, range(len(others), joined.ndim), range(axis, axis + first.ndim))
+
+
+@rule(np.apply_over_axes)
+def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
+    array: Any = asarray(a)
+    for axis in np.atleast_1d(axes).tolist():
+        axis = normalize_axis_index(axis, array.ndim)
+        result = asarray(func(array, axis))
+        array = result if result.ndim == array.ndim else np.expand_dims(result, axis)
+    return array
+
+
+# The function may read x when the array doesn't.
+REPLACEMENTS.update({np.apply_along_axis: _apply_along_axis, np.apply_over_axes: _apply_over_axes})
+
+
+@rule(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Iterator[Any]:
+    array = asarray(arr)
+    return ((index, array[index]) for index in np.ndindex(array.shape))
+
+
+@rule(np.nditer)
+def _nditer(op: Any) -> Iterator[Any]:
+    operands = [asarray(array) for array in (op if isinstance(op, (list, tuple)) else [op])]
+    views = np.nditer([array.values for array in operands])
+    if len(operands) == 1:
+        return (TracedArray(view, operands[0].storage) for view in views)  # type: ignore[arg-type]
+    return (tuple(map(TracedArray, row, [a.storage for a in operands])) for row in views)

@@ -1,0 +1,213 @@
+"""Python's builtins and its `math` module."""
+
+import builtins
+import math
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.graph import operations as ops
+from lifter_runtime.graph.operations import OPERATIONS, Operation
+from lifter_runtime.tracing.values import scalar
+from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
+from lifter_runtime.tracing.values.dispatch import (
+    NUMBERS,
+    REPLACEMENTS,
+    RULES,
+    SCALAR_FORMS,
+    any_depends,
+    call,
+    real,
+    rule,
+)
+from lifter_runtime.tracing.values.scalar import is_scalar, value_of
+from lifter_runtime.tracing.values.selection import is_lazy
+
+SCALAR_FORMS |= {
+    ufunc: scalar.unary(operation, ufunc)
+    for ufunc, operation in OPERATIONS.items()
+    if ufunc.nin == 1 and operation.partials != (None,)
+}
+
+_NUMPY_NAMES = {
+    **{name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    **{"atan2": "arctan2", "pow": "power"},
+}
+_SAME_AS_NUMPY = [
+    "exp",
+    "exp2",
+    "expm1",
+    "log2",
+    "log10",
+    "log1p",
+    "sqrt",
+    "cbrt",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "fabs",
+    "fmod",
+    "copysign",
+    "degrees",
+    "radians",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "nextafter",
+    "floor",
+    "ceil",
+    "trunc",
+]
+
+
+def _number(value: Any) -> Any:
+    """A scalar, or the one element of an array."""
+    return value.item() if isinstance(value, TracedArray) else value
+
+
+def _on_scalars(operation: Operation, function: Callable[..., Any]) -> Callable[..., Any]:
+    def traced(*args: Any) -> Any:
+        args = tuple(map(_number, args))
+        return scalar.record(operation, function(*map(value_of, args)), *args)
+
+    return traced
+
+
+for _name in (*_SAME_AS_NUMPY, *_NUMPY_NAMES):
+    _function, _ufunc = getattr(math, _name), getattr(np, _NUMPY_NAMES.get(_name, _name))
+    RULES[_function] = _on_scalars(OPERATIONS[_ufunc], _function)
+    if _ufunc in SCALAR_FORMS:
+        SCALAR_FORMS[_function] = scalar.unary(OPERATIONS[_ufunc], _function)
+SCALAR_FORMS[math.log] = scalar.unary(OPERATIONS[np.log], math.log)
+
+
+@rule(math.log)
+def _log(a: Any, base: Any = None) -> Any:
+    if base is not None:
+        return call(math.log, a) / call(math.log, base)
+    return SCALAR_FORMS[math.log](_number(a))
+
+
+@rule(math.hypot)
+def _hypot(*coordinates: Any) -> Any:
+    return reduce(lambda a, b: call(np.hypot, a, b), map(_number, coordinates), 0.0)
+
+
+@rule(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    return abs(a - b) <= _max(rel_tol * _max(abs(a), abs(b)), abs_tol)
+
+
+def _special(name: str) -> Callable[[Any], Any]:
+    def traced(a: Any) -> Any:
+        from scipy import special
+
+        return to_float(call(getattr(special, name), _number(a)))
+
+    return traced
+
+
+RULES.update(
+    {
+        math.dist: lambda p, q: _hypot(*[a - b for a, b in zip(p, q, strict=True)]),
+        math.remainder: lambda a, b: a - b * call(np.rint, a / b),
+        math.ldexp: lambda a, exponent: a * 2.0**exponent,
+        math.modf: lambda a: call(np.modf, a),
+        math.frexp: lambda a: call(np.frexp, a),
+        math.erf: _special("erf"),
+        math.erfc: _special("erfc"),
+        math.gamma: _special("gamma"),
+        math.lgamma: _special("gammaln"),
+    }
+)
+
+
+@rule(float)
+def to_float(value: Any) -> Any:
+    value = _number(value)
+    return scalar.make(float(value.value), value.address, value.tape)
+
+
+SCALAR_FORMS[float] = to_float
+
+
+@rule(np.float64, np.float32, np.longdouble)
+def _to_numpy_float(value: Any) -> Any:
+    return asarray(value)[()] * np.float64(1)
+
+
+@rule(complex, np.complex128)
+def _to_complex(real_part: Any, imaginary: Any = 0.0) -> Any:
+    return real_part + 1j * imaginary
+
+
+def _sum(iterable: Iterable[Any], /, start: Any = 0) -> Any:
+    if is_lazy(iterable) or (isinstance(iterable, TracedArray) and len(iterable) > 4):
+        return start + call(np.sum, iterable, axis=0)
+    return sum(iterable, start)
+
+
+def _fsum(iterable: Iterable[Any]) -> Any:
+    items = iterable if isinstance(iterable, TracedArray) else list(iterable)
+    return _sum(items, 0.0) if any_depends([items]) else math.fsum(real(items))
+
+
+def _prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
+    if isinstance(iterable, TracedArray) and len(iterable) > 4:
+        return start * call(np.prod, iterable, axis=0)
+    return reduce(operator.mul, iterable, start)
+
+
+def _extreme(builtin: Any, operation: Operation, reduction: Any) -> Callable[..., Any]:
+    """`max` or `min` as a node, where Python's own would branch."""
+
+    def of_two(a: Any, b: Any) -> Any:
+        if type(a) in NUMBERS and type(b) in NUMBERS:
+            return builtin(a, b)
+        value = builtin(value_of(a), value_of(b))
+        is_real = np.result_type(value_of(a), value_of(b)).kind == "f" if type(value) is int else 0
+        return scalar.record(operation, np.float64(value) if is_real else value, a, b)
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("key") is not None or not args:
+            return builtin(*args, **kwargs)
+        if len(args) == 1 and isinstance(args[0], TracedArray) and args[0].ndim == 1 and not kwargs:
+            return call(reduction, args[0])
+        items = list(args[0]) if len(args) == 1 else list(args)
+        if not items or not all(map(is_scalar, items)):
+            return builtin(items, **kwargs)
+        while len(items) > 1:  # a balanced tree, as a chain would be a recurrence
+            items = [*map(of_two, items[::2], items[1::2]), *items[len(items) // 2 * 2 :]]
+        return items[0]
+
+    return traced
+
+
+def _truth(builtin: Any, reduction: Any) -> Callable[[Any], bool]:
+    """`any` or `all` with one guard for a whole array."""
+
+    def traced(iterable: Any) -> bool:
+        whole = isinstance(iterable, TracedArray) and iterable.ndim == 1
+        return bool(decided(call(reduction, iterable))) if whole else builtin(iterable)
+
+    return traced
+
+
+_max = _extreme(max, ops.maximum, np.max)
+
+# Functions that take iterators, which can't be searched for x without being used up.
+REPLACEMENTS |= {
+    builtins.sum: _sum,
+    builtins.max: _max,
+    builtins.min: _extreme(min, ops.minimum, np.min),
+    builtins.any: _truth(any, np.any),
+    builtins.all: _truth(all, np.all),
+    math.fsum: _fsum,
+    math.prod: _prod,
+}

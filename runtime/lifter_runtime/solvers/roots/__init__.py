@@ -1,0 +1,1 @@
+"""`solve`: Newton's method."""

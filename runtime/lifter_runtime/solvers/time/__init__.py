@@ -1,0 +1,1 @@
+"""Stiff ordinary differential equations."""

@@ -1,1 +1,0 @@
-"""The derivatives that users call, and the reuse of structure between calls."""

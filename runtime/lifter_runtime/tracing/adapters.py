@@ -1,0 +1,52 @@
+"""Adapters that present a solver's functions to the tracer as one real function of x.
+
+The tracer runs this module as it is. The user's functions arrive as arguments, already adopted.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.tracing.trace import Call, as_output
+from lifter_runtime.tracing.values.array import asarray
+
+
+def stacked(x: Any, calls: Sequence[tuple[Any, ...]], sizes: list[int]) -> Any:
+    """The results of several calls, end to end. Each call is the fields of a `Call`.
+
+    The first trace fills `sizes`, and later ones must agree with it.
+    """
+    parts = []
+    for fields in calls:
+        call = Call(*fields)
+        parts.append(np.ravel(as_output(call.run(x.copy() if np.ndim(x) else x), call)))
+    found = [part.size for part in parts]
+    if not sizes:
+        sizes.extend(found)
+    elif found != sizes:
+        raise ValueError(
+            f"the objective and constraints returned {found} values here, but {sizes} at x0. "
+            "Return the same number at every point"
+        )
+    return np.concatenate(parts)
+
+
+def product(x: Any, matrix: Any) -> Any:
+    return matrix @ np.ravel(asarray(x))
+
+
+def rate(
+    x: Any,
+    rhs: Callable[..., Any],
+    t: float,
+    vectorized: bool,
+    is_complex: bool,
+) -> Any:
+    """dx/dt for an ODE. A complex state has its real and imaginary parts side by side in x."""
+    y = x[0::2] + 1j * x[1::2] if is_complex else x
+    result = rhs(t, y[:, np.newaxis] if vectorized else y)
+    slope = np.ravel(asarray(result))
+    if slope.size != y.size:
+        slope = np.broadcast_to(slope, y.shape)
+    return np.stack([slope.real, slope.imag], axis=1) if is_complex else slope

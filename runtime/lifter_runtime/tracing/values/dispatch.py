@@ -1,0 +1,254 @@
+"""The one point where a library call is intercepted.
+
+A call that doesn't depend on x runs in the library itself. Any other goes to its rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from functools import partial
+from importlib import import_module
+from types import FunctionType
+from typing import Any, NoReturn, Protocol, TypeVar
+
+import numpy as np
+
+from lifter_runtime.errors import TraceError
+from lifter_runtime.graph.sites import user_frames
+from lifter_runtime.graph.tape import Tape
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+NUMBERS = frozenset(
+    {bool, int, float} | {np.dtype(c).type for c in "?" + np.typecodes["AllInteger"] + "efd"}
+)
+ATOMS = NUMBERS | {complex, np.complex128, str, bytes, type(None), slice, range, type(...)}
+
+OPAQUE_REMEDY = (
+    "Write it with supported NumPy functions or, if it acts on each element alone, wrap it with "
+    "its derivative: lifter.elementwise(function, derivative)"
+)
+
+RULES: dict[Any, Callable[..., Any]] = {}
+# For a ufunc of two operands, a form that skips the general dispatch, or returns None if it can't.
+QUICK_FORMS: dict[Any, Callable[[Any, Any], Any]] = {}
+# For a function of one scalar, likewise.
+SCALAR_FORMS: dict[Any, Callable[[Any], Any]] = {}
+# Rules that get every call, as when a search for x would use up an iterator among the arguments.
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {}
+# Rules for methods of library objects, by name: the first whose class matches applies.
+METHOD_RULES: dict[str, list[tuple[type, Callable[..., Any]]]] = {}
+# Modules of rules, loaded when a call into their library first depends on x.
+RULE_MODULES: dict[str, str] = {}
+
+
+class Scope(Protocol):
+    """The running trace, as its values see it."""
+
+    tape: Tape
+
+    def adopt(self, value: Any) -> Any: ...
+
+    def share(self, array: Any) -> None: ...
+
+
+scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+class StandIn:
+    """Takes the place of a real value while the user's function is traced.
+
+    `depends` and `real` call these two methods. Their names can't clash with a user's attribute.
+    """
+
+    __slots__ = ()
+
+    def __depends__(self) -> bool:
+        """Whether it holds anything that depends on x."""
+        raise NotImplementedError
+
+    def __real__(self) -> Any:
+        """The value that a plain call would have in its place."""
+        raise NotImplementedError
+
+
+def rule(*functions: Any) -> Callable[[Rule], Rule]:
+    """Register the decorated function as the traced form of library functions."""
+
+    def register(traced: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions, traced))
+        return traced
+
+    return register
+
+
+def method_rule(owner: type, *names: str) -> Callable[[Rule], Rule]:
+    """Register the traced form of a library class's methods. It gets the real object first."""
+
+    def register(traced: Rule) -> Rule:
+        for name in names:
+            METHOD_RULES.setdefault(name, []).append((owner, traced))
+        return traced
+
+    return register
+
+
+def refuse(
+    cause: str, remedy: str = OPAQUE_REMEDY, place: tuple[str, int] | None = None
+) -> NoReturn:
+    """Raise a `TraceError` at the user's running line, unless another place is given."""
+    if place is None and (frames := user_frames()):
+        place = frames[0].f_code.co_filename, frames[0].f_lineno
+    error = TraceError(f"{cause}. {remedy}.", *place or ())
+    running = scope.get()
+    if running is not None:
+        running.tape.failure = error
+    raise error
+
+
+def current_tape() -> Tape:
+    running = scope.get()
+    if running is None:
+        refuse_stale()
+    return running.tape
+
+
+def refuse_stale() -> NoReturn:
+    refuse(
+        "a traced value was used outside the call, or the thread, that made it",
+        "Don't keep values that depend on x between calls, hand them to other threads, or "
+        "differentiate inside a function that is being differentiated",
+    )
+
+
+def depends(value: Any) -> bool:
+    """Whether a value, or anything in a list, tuple or dict of them, depends on x."""
+    if isinstance(value, StandIn):
+        return value.__depends__()
+    if isinstance(value, (list, tuple)):
+        return any_depends(value)
+    if type(value) is np.ndarray and value.dtype == object:
+        return any_depends(value.ravel().tolist())
+    return type(value) is dict and any_depends(value.values())
+
+
+def any_depends(values: Iterable[Any]) -> bool:
+    for value in values:  # noqa: SIM110 (a generator costs more than the test)
+        if type(value) not in ATOMS and depends(value):
+            return True
+    return False
+
+
+def real(value: Any) -> Any:
+    """The value without its stand-ins, and so without its derivative."""
+    if isinstance(value, StandIn):
+        return value.__real__()
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return kind([item if type(item) in ATOMS else real(item) for item in value])
+    if kind is dict:
+        return {key: real(item) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(real, value))
+    if kind is FunctionType or isinstance(value, type):
+        return vars(value).get("__stands_for__", value)
+    return value
+
+
+def adopt(value: Any) -> Any:
+    """The value as traced code should see it."""
+    running = scope.get()
+    return value if running is None or type(value) in ATOMS else running.adopt(value)
+
+
+def describe(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    module = getattr(function, "__module__", None) or ""
+    public = [part for part in module.split(".") if not part.startswith("_")]
+    return ".".join(filter(None, [*public, name or type(function).__name__]))
+
+
+def find_rule(function: Any) -> Callable[..., Any] | None:
+    found = RULES.get(function)
+    if found is None:
+        # SciPy's ufuncs don't say where they are from.
+        is_ufunc = isinstance(function, np.ufunc)
+        _load_rules("scipy.special" if is_ufunc else getattr(function, "__module__", None) or "")
+        found = RULES.get(function)
+        if found is None and is_ufunc and set("".join(function.types)) <= set("O->"):
+            return partial(RULES[np.ufunc], function)  # made by np.frompyfunc
+    return found
+
+
+def find_method_rule(owner: Any, name: str) -> Callable[..., Any] | None:
+    for base in type(owner).__mro__:
+        _load_rules(f"{base.__module__}.{base.__name__}")
+    return next((r for cls, r in METHOD_RULES.get(name, ()) if isinstance(owner, cls)), None)
+
+
+def _load_rules(library: str) -> None:
+    for prefix, module in RULE_MODULES.items():
+        if library.startswith(prefix):
+            import_module(module)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a library function from traced code."""
+    if not (any_depends(args) or (kwargs and any_depends(kwargs.values()))):
+        return adopt(function(*real(args), **real(kwargs)))
+    traced = find_rule(function)
+    if traced is None:
+        refuse(f"{describe(function)} has no derivative rule")
+    # A ufunc's `out` interacts with its `where`, so its rule sees both.
+    out = None if isinstance(function, np.ufunc) else kwargs.pop("out", None)
+    try:
+        result = traced(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is not None and error.__traceback__.tb_next is None:
+            given = ", ".join(kwargs) or f"{len(args)} positional arguments"
+            refuse(f"{describe(function)} can't be differentiated with {given}", "Leave it out")
+        raise
+    return result if out is None else store(out, result)
+
+
+def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """A Python operator on two operands, of which one is a stand-in."""
+    quick = QUICK_FORMS.get(ufunc)
+    result = None if quick is None else quick(a, b)
+    if result is not None:
+        return result
+    # Any other operand, such as a sparse matrix, is left to its own operator.
+    return (
+        call(ufunc, a, b)
+        if isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)
+        else NotImplemented
+    )
+
+
+def store(out: Any, result: Any) -> Any:
+    """Write a result to the `out` of a NumPy call."""
+    if isinstance(out, tuple):
+        return store(out[0], result) if len(out) == 1 else tuple(map(store, out, result))
+    if out is None:
+        return result
+    out[...] = result
+    return out
+
+
+class Dispatching(StandIn):
+    """A stand-in that NumPy's own functions hand over to the rules."""
+
+    __slots__ = ()
+    __array_priority__ = 1000
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call(function, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__":
+            return call(ufunc, *args, **kwargs)
+        return call(getattr(np.ufunc, method), ufunc, *args, **kwargs)
+
+
+_OPERANDS = (Dispatching, int, float, complex, np.generic, np.ndarray, list, tuple, range)

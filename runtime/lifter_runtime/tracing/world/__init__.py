@@ -1,0 +1,1 @@
+"""How a trace reaches the user's functions and objects, and the libraries that they call."""

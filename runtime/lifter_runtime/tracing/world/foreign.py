@@ -1,0 +1,122 @@
+"""Stand-ins for the modules, functions and classes of numerical libraries."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.tracing.values.array import ComplexScalar, TracedArray
+from lifter_runtime.tracing.values.dispatch import (
+    ATOMS,
+    NUMBERS,
+    REPLACEMENTS,
+    SCALAR_FORMS,
+    StandIn,
+    adopt,
+    call,
+    real,
+    scope,
+)
+from lifter_runtime.tracing.values.scalar import Scalar
+
+
+class ForeignModule(StandIn):
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def __depends__(self) -> bool:
+        return False
+
+    def __real__(self) -> Any:
+        return self._module
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._module, name)
+        adopted = adopt(value)
+        is_fixed = type(value) in ATOMS or callable(value) or isinstance(value, ModuleType)
+        if is_fixed and scope.get() is not None:
+            setattr(self, name, adopted)
+        return adopted
+
+
+foreign_module = cache(ForeignModule)
+
+
+def foreign_function(function: Any) -> Callable[..., Any]:
+    """The stand-in for a library function: a real function, as those are the quickest to call."""
+    if function in REPLACEMENTS:
+        return REPLACEMENTS[function]
+    on_scalar = SCALAR_FORMS.get(function)
+
+    def general(*args: Any, **kwargs: Any) -> Any:
+        return call(function, *args, **kwargs)
+
+    def of_one(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs:
+            (a,) = args
+            if type(a) is Scalar:
+                return on_scalar(a)  # type: ignore[misc]
+            if type(a) in NUMBERS:
+                return function(a)
+        return call(function, *args, **kwargs)
+
+    stand_in: Any = general if on_scalar is None else of_one
+    stand_in.__name__ = getattr(function, "__name__", "function")
+    stand_in.__stands_for__ = function
+    if isinstance(function, np.ufunc):
+        stand_in.nin, stand_in.nout = function.nin, function.nout
+        for name in ("reduce", "accumulate", "reduceat", "outer", "at"):
+            setattr(stand_in, name, partial(call, getattr(np.ufunc, name), function))
+    return stand_in
+
+
+class ClassStandIn(type):
+    """The type of a class's stand-in. To NumPy and to `isinstance` it passes for that class."""
+
+    __stands_for__: type
+    _construct: Callable[..., Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls._construct(*args, **kwargs)
+
+    def __getattr__(cls, name: str) -> Any:
+        return adopt(getattr(cls.__stands_for__, name))
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return issubclass(real_type(instance), cls.__stands_for__)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(real(subclass), cls.__stands_for__)
+
+    def __eq__(cls, other: object) -> bool:
+        return cls.__stands_for__ == real(other)
+
+    def __hash__(cls) -> int:
+        return hash(cls.__stands_for__)
+
+
+def class_stand_in(cls: type, construct: Callable[..., Any], kind: type = ClassStandIn) -> Any:
+    members = {"__stands_for__": cls, "_construct": staticmethod(construct)}
+    return kind(cls.__name__, (), members | {"__module__": cls.__module__})
+
+
+@cache
+def foreign_class(cls: type) -> Any:
+    if issubclass(cls, (np.dtype, np.ndarray, np.integer, np.bool_)):
+        return cls
+    stand_in = class_stand_in(cls, foreign_function(cls))
+    if cls in (float, complex, *np.sctypeDict.values()):
+        stand_in.dtype = np.dtype(cls)
+    return stand_in
+
+
+def real_type(value: Any) -> type:
+    """The type that the value would have in a plain call."""
+    kind = type(value)
+    if issubclass(kind, TracedArray) and kind is not ComplexScalar:
+        return np.ndarray
+    if issubclass(kind, (StandIn, ClassStandIn)):
+        return getattr(kind, "__real_type__", None) or type(real(value))
+    return kind

@@ -1,0 +1,201 @@
+"""The stand-in for a numerical library's object, such as a sparse matrix or a spline."""
+
+import copy
+import operator
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from lifter_runtime.tracing.values.array import TracedArray
+from lifter_runtime.tracing.values.dispatch import (
+    ATOMS,
+    StandIn,
+    adopt,
+    any_depends,
+    depends,
+    describe,
+    find_method_rule,
+    real,
+    refuse,
+    store,
+)
+
+_ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+]
+_CHANGING = ("__setitem__", "setdiag", *[f"__i{name}__" for name in _ARITHMETIC])
+OPERATORS = (
+    *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
+    *[
+        f"__{name}__"
+        for name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "call"]
+    ],
+    *[
+        f"__{name}__"
+        for name in ["getitem", "setitem", "delitem", "iter", "next", "reversed", "contains"]
+    ],
+    *[
+        f"__{name}__"
+        for name in [
+            "len",
+            "bool",
+            "float",
+            "int",
+            "index",
+            "hash",
+            "enter",
+            "exit",
+            "repr",
+            "str",
+            "format",
+        ]
+    ],
+)
+
+
+class ForeignObject(StandIn):
+    __slots__ = ("__held__", "_cached", "_target")
+    __array_ufunc__ = None
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "_target", target)
+        # Arrays that it handed out. The user may store x in them, and so in the object.
+        object.__setattr__(self, "__held__", {})
+        object.__setattr__(self, "_cached", [])
+
+    def __depends__(self) -> bool:
+        return any_depends(self.__held__.values())
+
+    def __real__(self) -> Any:
+        return self._target
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._target, name)
+        if getattr(value, "__self__", None) is self._target and callable(value):
+            return partial(self._call_method, name)
+        is_numbers = type(value) is np.ndarray and value.dtype != object
+        if (
+            type(value) not in ATOMS
+            and type(value) is not tuple
+            and not is_numbers
+            and self.__depends__()
+        ):
+            return self._call_rule(name)
+        return self._keep(name, adopt(value))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if depends(value):
+            held: Any = getattr(self, name, None)
+            if not isinstance(held, TracedArray) or held.shape != value.shape:
+                self._refuse(f"setting .{name}")
+            if held.storage is not value.storage:
+                setattr(self._target, name, np.zeros_like(value.values))
+                getattr(self, name)[...] = value
+        else:
+            setattr(self._target, name, real(value))
+
+    def __copy__(self, *ignored: Any) -> Any:
+        return self._call_rule("copy") if self.__depends__() else adopt(copy.deepcopy(self._target))
+
+    __deepcopy__ = __copy__
+
+    def _keep(self, key: Any, value: Any) -> Any:
+        if isinstance(value, TracedArray):
+            self.__held__[key] = value
+        return value
+
+    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        kind = type(self._target)  # these call the user's function, which may read x by itself
+        calls_back = name == "__call__" and (kind is np.vectorize or hasattr(kind, "calls_back"))
+        if calls_back or self.__depends__() or any_depends(args) or any_depends(kwargs.values()):
+            return self._call_rule(name, *args, **kwargs)
+        result = getattr(self._target, name)(*real(args), **real(kwargs))
+        if result is self._target or result is NotImplemented:
+            return self if result is self._target else result
+        if name == "__call__" and hasattr(self._target, "cache_info"):
+            # A cache hands out the same array again, so what was stored in it must be remembered.
+            self._cached.append(adopt(result))
+            return self._cached[-1]
+        return adopt(result)
+
+    def _call_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        target = self._target
+        if self.__depends__() and not issparse(target):
+            self._refuse(f"{name}, as it shares memory with an array that x was stored in")
+        traced = find_method_rule(target, name)
+        if traced is not None:
+            out = kwargs.pop("out", None)
+            owner = self if self.__depends__() or name in _CHANGING else target
+            return store(out, traced(owner, *args, **kwargs))
+        if name == "__call__":
+            # A cache or a compiler round a Python function: trace that function.
+            inner = getattr(target, "py_func", None) or getattr(target, "__wrapped__", None)
+            if inner is not None:
+                return adopt(inner)(*args, **kwargs)
+        bare = name.strip("_")
+        if hasattr(target, "__array__") and bare.removeprefix("r") in _ARITHMETIC:
+            operands = adopt(np.asarray(target)), args[0]
+            compute = getattr(operator, f"__{bare.removeprefix('r')}__")
+            return compute(*(operands[::-1] if bare.startswith("r") else operands))
+        self._refuse("calling it" if name == "__call__" else name)
+
+    def _refuse(self, action: str) -> Any:
+        target = self._target
+        what = describe(target if hasattr(target, "__name__") else type(target))
+        refuse(f"{what} has no derivative rule for {action}")
+
+
+@cache
+def _foreign_type(cls: type) -> type[ForeignObject]:
+    """A stand-in type with just the operators that `cls` has, since Python asks which."""
+
+    def forward(name: str) -> Any:
+        return lambda self, *args, **kwargs: self._call_method(name, *args, **kwargs)
+
+    def to_array(self: ForeignObject, *args: Any, **kwargs: Any) -> Any:
+        return self._refuse("np.asarray") if self.__depends__() else np.asarray(self._target)
+
+    members = {name: forward(name) for name in OPERATORS if defines(cls, name)}
+    members["__hash__"] = lambda self: hash(self._target)
+    if hasattr(cls, "__array__"):
+        members["__array__"] = to_array
+    return type(cls.__name__, (ForeignObject,), members | {"__slots__": ()})
+
+
+def defines(cls: type, name: str) -> bool:
+    return any(vars(base).get(name) is not None for base in cls.__mro__[:-1])
+
+
+def foreign_object(target: Any) -> ForeignObject:
+    stand_in = _foreign_type(target.__class__)(target)
+    # The user may store x in these by another name.
+    for array in arrays_in(target):
+        stand_in._keep(id(array), adopt(array))
+    return stand_in
+
+
+def arrays_in(target: Any, depth: int = 2) -> list[Any]:
+    """The arrays of floats in an object's attributes, and in theirs."""
+    if type(target) is np.ndarray:
+        return [target] if target.dtype.kind in "fc" else []
+    if type(target) is np.flatiter:
+        return arrays_in(target.base)
+    if type(target) is np.nditer:
+        return [array for operand in target.operands for array in arrays_in(operand)]
+    if not depth or type(target) in ATOMS or isinstance(target, (type, ModuleType)):
+        return []
+    held = target if type(target) is tuple else getattr(target, "__dict__", {}).values()
+    return [array for item in held for array in arrays_in(item, depth - 1)]
