@@ -7,14 +7,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter.explanation import source
-from lifter.explanation.counts import eliminated, moved_last
+from lifter.explanation.counts import eliminated
 from lifter.explanation.findings import Cause, Quotation, Standing, Summary
 from lifter.explanation.suggestions import NameSearch, Trial, advice
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.sites import Site
+from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.linalg.patterns import column_counts
-from lifter_runtime.linalg.reach import Blocks
 
 
 @dataclass
@@ -82,21 +82,21 @@ def _site_of_named(trial: Trial, number: int) -> Site:
 
 def describe(group: Group, lifted: csr_array, plain: Summary, search: NameSearch) -> Cause:
     """Measure a group in the lifted pattern."""
-    pattern, rest = moved_last(lifted, group.columns)
-    if rest == plain.shape:
+    own = LiftedPattern(lifted, plain.shape).lifting_only(group.columns)
+    if own.shape == plain.shape:
         entries, is_exact = plain.entries, plain.entries_are_exact
     else:
-        entries, formed = eliminated(pattern, rest)
+        entries, formed = eliminated(own)
         is_exact = formed is not None
-    blocks = Blocks.split(pattern, *rest)
-    is_recurrence, is_automatic = blocks.links.nnz > 0, group.status is Standing.AUTOMATIC
+    parts = own.partition
+    is_recurrence, is_automatic = parts.links.nnz > 0, group.status is Standing.AUTOMATIC
     return Cause(
         group.name,
         group.status,
         source.excerpts(group.sites),
-        size=blocks.C.shape[0],
-        reads=int(np.count_nonzero(column_counts(blocks.C))),
-        readers=int(np.count_nonzero(np.diff(blocks.B.indptr))),
+        size=parts.C.shape[0],
+        reads=int(np.count_nonzero(column_counts(parts.C))),
+        readers=int(np.count_nonzero(np.diff(parts.B.indptr))),
         is_recurrence=is_recurrence,
         saves=entries - lifted.nnz,
         saves_is_exact=is_exact,

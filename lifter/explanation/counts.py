@@ -6,30 +6,32 @@ from scipy.sparse import csr_array
 from lifter.explanation.findings import Summary
 from lifter_runtime.derivatives.coloring import color_columns
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.elimination import Elimination, estimate_entries, sample_pattern
+from lifter_runtime.linalg.lifted import LiftedPattern
 
 _COUNTABLE = 4_200_000  # a pattern is formed if it has this few entries, or as few as the lifted
 _LONG_ROW = 256  # colouring many longer rows is slow, and says no more than their length does
 _SAMPLED_ROWS = 5
 
 
-def eliminated(pattern: csr_array, shape: tuple[int, int]) -> tuple[int, csr_array | None]:
+def eliminated(lifted: LiftedPattern) -> tuple[int, csr_array | None]:
     """The entries left in the leading block, and its pattern unless they were only estimated."""
-    if shape == pattern.shape:
+    pattern = lifted.whole
+    if not lifted.num_lifted:
         return pattern.nnz, pattern
-    entries = estimate_entries(pattern, *shape)
+    entries = lifted.estimate_entries()
     if entries > max(_COUNTABLE, pattern.nnz):
         return entries, None
-    formed = Elimination(pattern, *shape).pattern
+    formed = lifted.elimination.pattern
     return formed.nnz, formed
 
 
 def summarize_plain(pattern: csr_array, shape: tuple[int, int]) -> tuple[Summary, csr_array | None]:
     """The Jacobian as called, given the lifted one. Its pattern comes too if it was formed."""
-    entries, formed = eliminated(pattern, shape)
+    lifted = LiftedPattern(pattern, shape)
+    entries, formed = eliminated(lifted)
     rows = formed
     if rows is None:
-        rows = sample_pattern(pattern, *shape, np.linspace(0, shape[0] - 1, _SAMPLED_ROWS))
+        rows = lifted.sample(np.linspace(0, shape[0] - 1, _SAMPLED_ROWS))
     longest = int(np.diff(rows.indptr).max(initial=0))
     if formed is not None and longest <= _LONG_ROW:
         return Summary(shape, entries, _count(color_columns(formed))), formed
@@ -52,16 +54,3 @@ def summarize_lifted(pattern: csr_array) -> tuple[Summary, Array]:
 
 def _count(colors: Array) -> int:
     return int(colors.max(initial=-1)) + 1
-
-
-def moved_last(pattern: csr_array, columns: Array) -> tuple[csr_array, tuple[int, int]]:
-    """The pattern with these lifted unknowns and their rows last, and the shape of the rest."""
-    height, width = pattern.shape
-    rest = height - columns.size, width - columns.size
-    if columns[0] == rest[1]:
-        return pattern, rest
-    rows = columns + (height - width)
-    pattern = pattern[np.append(np.delete(np.arange(height), rows), rows)]
-    pattern = pattern[:, np.append(np.delete(np.arange(width), columns), columns)]
-    pattern.sort_indices()
-    return pattern, rest

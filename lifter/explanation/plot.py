@@ -10,7 +10,7 @@ from lifter.explanation.counts import wide_rows
 from lifter.explanation.findings import Findings, Summary
 from lifter.explanation.wording import figures
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.elimination import Elimination
+from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.linalg.patterns import entry_rows
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _draw_plain(axes: Any, summary: Summary, patterns: Patterns) -> None:
     shape = rows.count + lifted.size, columns.count + lifted.size
     merged = csr_array((np.ones(pattern.nnz), cells), shape=shape)
     if lifted.size:
-        merged = Elimination(merged, rows.count, columns.count).pattern
+        merged = LiftedPattern(merged, (rows.count, columns.count)).elimination.pattern
     _show(axes, np.where(merged.toarray() != 0, 0, -1), [_INK], rows, columns)
     _caption(axes, "Without lifting", summary, rows, columns)
 

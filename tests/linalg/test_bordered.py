@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg
 
-from lifter_runtime.linalg.direct.bordered import BorderedSolver, SingularMatrix
+from lifter_runtime.linalg.direct.bordered import BorderedSolver
+from lifter_runtime.linalg.factoring import SingularMatrix
 
 
 def laplacian(n, ends=-2.0):

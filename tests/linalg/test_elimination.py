@@ -4,12 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from lifter_runtime.linalg.elimination import (
-    Elimination,
-    estimate_entries,
-    sample_pattern,
-    solve_triangular,
-)
+from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 
 
 def sprinkle(rng, rows, columns, density):
@@ -37,11 +32,13 @@ def join(A, B, C, D):
 
 
 def complement(whole, rows, columns):
-    elimination = Elimination(whole, rows, columns)
-    result = elimination.pattern.copy()
-    result.data[:] = np.nan
-    elimination.values(whole.data, result.data)
-    return result
+    return LiftedMatrix.of(whole, (rows, columns)).eliminated()
+
+
+def solve_triangular(L, B):
+    """L⁻¹ B, which is the Jacobian that [[0, -I], [B, L]] stands for."""
+    whole = join(sp.csr_array(B.shape), -sp.eye_array(B.shape[0]), B, L)
+    return LiftedMatrix.of(whole, B.shape).sparse_times(sp.eye_array(B.shape[1], format="csr"))
 
 
 def running_sum(n):
@@ -85,13 +82,15 @@ def test_complement_matches_dense(kind, density, shape):
     whole = join(A, B, C, D)
     reach = np.linalg.matrix_power(D != 0, k)
     pattern = (A != 0) | ((B != 0) @ reach @ (C != 0))
-    elimination = Elimination(whole, m, n)
+    elimination = LiftedPattern(whole, (m, n)).elimination
     assert elimination.pattern.has_canonical_format
     assert elimination.pattern.indices.dtype == np.int32
     np.testing.assert_array_equal(elimination.pattern.toarray(), pattern)
-    assert estimate_entries(whole, m, n) == pattern.sum()
+    assert LiftedPattern(whole, (m, n)).estimate_entries() == pattern.sum()
     which = [m - 1, 0]
-    np.testing.assert_array_equal(sample_pattern(whole, m, n, which).toarray(), pattern[which])
+    np.testing.assert_array_equal(
+        LiftedPattern(whole, (m, n)).sample(which).toarray(), pattern[which]
+    )
 
     got = elimination.pattern.copy()
     for zeros in (0.0, 0.3, 0.0):
@@ -137,7 +136,7 @@ def test_gradient_through_a_long_recurrence_is_linear():
 def test_estimate_of_a_running_sum():
     n = 100_000
     whole = join(sp.eye_array(n), sp.eye_array(n), sp.eye_array(n), running_sum(n))
-    assert estimate_entries(whole, n, n) == pytest.approx(n * n / 2, rel=0.15)
+    assert LiftedPattern(whole, (n, n)).estimate_entries() == pytest.approx(n * n / 2, rel=0.15)
 
 
 @pytest.mark.parametrize("transpose", [False, True])
@@ -148,11 +147,11 @@ def test_estimate_sees_a_few_full_rows(transpose):
     C = sp.vstack([sp.eye_array(n), np.ones((1, n))])
     B, C = (C.T, B.T) if transpose else (B, C)
     whole = join(sp.eye_array(n), B, C, sp.eye_array(n + 1))
-    assert estimate_entries(whole, n, n) == pytest.approx((full + 1) * n, rel=0.1)
+    assert LiftedPattern(whole, (n, n)).estimate_entries() == pytest.approx((full + 1) * n, rel=0.1)
 
 
 def test_a_result_too_large_is_refused_with_advice():
     n = 1_000_000
     whole = join(sp.eye_array(n), np.ones((n, 1)), np.ones((1, n)), [[1.0]])
     with pytest.raises(MemoryError, match=r"1,000,000,000,000 entries.*GB.*@lift.*explain"):
-        Elimination(whole, n, n)
+        complement(whole, n, n)

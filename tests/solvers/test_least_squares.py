@@ -6,8 +6,7 @@ import scipy.optimize
 import scipy.sparse as sp
 
 import lifter
-from lifter_runtime.linalg.damped import DampedLeastSquares
-from lifter_runtime.linalg.reduced import ReducedJacobian
+from lifter_runtime.linalg.lifted import LiftedMatrix
 from oracles import schur_complement
 
 TIMES = np.linspace(0, 4, 300)
@@ -29,11 +28,11 @@ def test_damped_step_and_products_match_dense(m, n, k):
     a[m:, n:] = np.eye(k) - 0.7 * np.eye(k, k=1)
     matrix, F, scales = sp.csr_array(a), rng.standard_normal(m), rng.uniform(0.5, 2, n)
     J = schur_complement(matrix, m, n)
-    step = DampedLeastSquares(matrix, m, n).step(matrix, F, scales, 0.3)
+    reduced = LiftedMatrix.of(matrix, (m, n))
+    step = reduced.pattern.damped.step(matrix, F, scales, 0.3)
     np.testing.assert_allclose(
         step[:n], -np.linalg.solve(J.T @ J + 0.3 * np.diag(scales**2), J.T @ F)
     )
-    reduced = ReducedJacobian(matrix, m, n)
     np.testing.assert_allclose(reduced.times(scales), J @ scales)
     np.testing.assert_allclose(reduced.transposed_times(F), J.T @ F)
     np.testing.assert_allclose(reduced.column_norms(), np.linalg.norm(J, axis=0), rtol=0.9)

@@ -10,7 +10,8 @@ import pytest
 from scipy.optimize import fsolve
 
 import lifter
-from lifter_runtime.solvers import linear
+from lifter_runtime.linalg import lifted
+from lifter_runtime.solvers.analyses import analysis_for
 from oracles import complex_steps
 from solvers import mgh
 
@@ -191,8 +192,8 @@ def test_bad_input(f, x0, options, message):
 
 
 def test_time_steps_share_one_analysis(monkeypatch):
-    made, analyse = [], linear.BorderedSolver
-    monkeypatch.setattr(linear, "BorderedSolver", lambda a: made.append(1) or analyse(a))
+    made, analyse = [], lifted.direct_solver
+    monkeypatch.setattr(lifted, "direct_solver", lambda a: made.append(1) or analyse(a))
     x = np.zeros(317)
     for _ in range(5):
         x = lifter.solve(lambda y, old: y - old - 0.01 * heating(y), x, (x,)).x
@@ -201,7 +202,7 @@ def test_time_steps_share_one_analysis(monkeypatch):
 
 def test_an_analysis_is_dropped_with_its_structure():
     structure = type("Structure", (), {})()
-    analysis = weakref.ref(linear.analysis_for(structure, "key", lambda: np.zeros(1)))
+    analysis = weakref.ref(analysis_for(structure, "key", lambda: np.zeros(1)))
     assert analysis() is not None
     del structure
     gc.collect()

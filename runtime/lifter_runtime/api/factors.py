@@ -7,14 +7,15 @@ import numpy as np
 from scipy.sparse import block_array, csr_array
 
 from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.derivatives.zeros import settled, zero_partial_wins
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.tape import Instruction
-from lifter_runtime.linalg.elimination import Elimination
-from lifter_runtime.linalg.paths import reached, without_idle_infinities
-from lifter_runtime.linalg.patterns import compact_indices, with_values
+from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.linalg.patterns import compact_indices
+from lifter_runtime.linalg.reachability import Edges
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.replay import replay
 from lifter_runtime.tracing.trace import trace
@@ -36,10 +37,7 @@ class Factors(NamedTuple):
         if not (self.P.nnz and self.Mt.nnz):
             return csr_array(shape)
         whole = _joined([[csr_array(shape), self.P], [-self.Mt, self.L]])
-        elimination = Elimination(whole, *shape)
-        matrix = with_values(elimination.pattern, np.empty(elimination.pattern.nnz))
-        elimination.values(whole.data, matrix.data)
-        return matrix
+        return LiftedMatrix.of(whole, shape).eliminated()
 
     def augmented(self) -> csr_array:
         """[[L, -Mᵀ], [P, 0]]. With the right-hand side (0, b), the solution ends in J⁻¹ b."""
@@ -75,14 +73,15 @@ def factors(
     is_input = (outputs != _CONSTANT) & (outputs < x.size)
     copied, which = np.unique(outputs[is_input], return_inverse=True)
     outputs[is_input] = count + which
-    parts.append(_Edges.of(copied, count + np.arange(copied.size), 1.0))
+    parts.append(_Partials.of(copied, count + np.arange(copied.size), 1.0))
     nodes = count + copied.size - x.size
 
-    edges = _Edges(*map(np.concatenate, zip(*parts, strict=True)))
+    edges = _Partials(*map(np.concatenate, zip(*parts, strict=True)))
     rows = np.flatnonzero(outputs != _CONSTANT)
     partials = edges.partials
     if not np.isfinite(partials).all():
-        partials = _settle_infinities(edges, x.size, outputs[rows], nodes + x.size)
+        graph = Edges(edges.sources, edges.targets, nodes + x.size)
+        partials = settled(graph, partials, edges.switches, np.arange(x.size), outputs[rows])
     sources, targets = edges.sources - x.size, edges.targets - x.size
     inner, diagonal = sources >= 0, np.arange(nodes)
     return Factors(
@@ -98,7 +97,7 @@ def factors(
     )
 
 
-class _Edges(NamedTuple):
+class _Partials(NamedTuple):
     """The partial derivative of each target in its source."""
 
     sources: Array
@@ -107,15 +106,17 @@ class _Edges(NamedTuple):
     switches: Array  # whether a partial of zero cancels an infinite or NaN slope of the source
 
     @staticmethod
-    def of(sources: Array, targets: Array, partials: Any, switches: bool = False) -> "_Edges":
-        return _Edges(*np.broadcast_arrays(sources, targets, np.asarray(partials, float), switches))
+    def of(sources: Array, targets: Array, partials: Any, switches: bool = False) -> "_Partials":
+        return _Partials(
+            *np.broadcast_arrays(sources, targets, np.asarray(partials, float), switches)
+        )
 
-    def between(self, vertices: Array) -> "_Edges":
+    def between(self, vertices: Array) -> "_Partials":
         """These edges with vertices for their addresses, and without those from constants."""
         sources = vertices[self.sources]
         kept = sources != _CONSTANT
         targets = vertices[self.targets[kept]]
-        return _Edges(sources[kept], targets, self.partials[kept], self.switches[kept])
+        return _Partials(sources[kept], targets, self.partials[kept], self.switches[kept])
 
 
 def _makes_nodes(kind: Kind) -> bool:
@@ -183,7 +184,7 @@ def _number_vertices(
     return vertices[origins], order.size
 
 
-def _edges(listing: Listing, instructions: list[Instruction], memory: Array) -> Iterator[_Edges]:
+def _edges(listing: Listing, instructions: list[Instruction], memory: Array) -> Iterator[_Partials]:
     """The edges of the whole tape, between addresses."""
     distinct, codes = listing.operations, listing.codes
     for code, operation in enumerate(distinct):
@@ -196,49 +197,36 @@ def _edges(listing: Listing, instructions: list[Instruction], memory: Array) -> 
             yield from _array_edges(instruction, memory)
 
 
-def _array_edges(instruction: Instruction, memory: Array) -> Iterator[_Edges]:
+def _array_edges(instruction: Instruction, memory: Array) -> Iterator[_Partials]:
     kind, reads, start, size, _ = instruction
     results, operands = np.arange(start, start + size), [index.array for index in reads]
     if isinstance(kind, Operation):
         yield from _elementwise(kind, results, operands, memory)
     elif isinstance(kind, Scatter):
         for index, operand in zip(kind.indices, operands, strict=True):
-            terms = _Edges.of(operand, index.array, 1.0)
+            terms = _Partials.of(operand, index.array, 1.0)
             kept = terms.targets >= 0
-            yield _Edges.of(terms.sources[kept], results[terms.targets[kept]], 1.0)
+            yield _Partials.of(terms.sources[kept], results[terms.targets[kept]], 1.0)
     elif isinstance(kind, Product):
         entries, vector, rows = operands[0], operands[1][kind.indices], results[kind.rows.array]
-        yield _Edges.of(vector, rows, memory[entries], switches=True)
-        yield _Edges.of(entries, rows, memory[vector], switches=True)
+        yield _Partials.of(vector, rows, memory[entries], switches=True)
+        yield _Partials.of(entries, rows, memory[vector], switches=True)
     else:
         assert isinstance(kind, Scan)
         totals, added = results.reshape(kind.shape), operands[0].reshape(kind.shape)
-        yield _Edges.of(added[:, 0].ravel(), totals[:, 0].ravel(), 1.0)
+        yield _Partials.of(added[:, 0].ravel(), totals[:, 0].ravel(), 1.0)
         steps = [totals[:, :-1].ravel(), added[:, 1:].ravel()]
         yield from _elementwise(OPERATIONS[kind.function], totals[:, 1:].ravel(), steps, memory)
 
 
 def _elementwise(
     operation: Operation, results: Array, operands: Sequence[Array], memory: Array
-) -> Iterator[_Edges]:
+) -> Iterator[_Partials]:
     values = [memory[addresses] for addresses in (results, *operands)]
     for place, (operand, rule) in enumerate(zip(operands, operation.partials, strict=True)):
         if rule is not None:
-            switches = place in operation.selected or operation in (ops.multiply, ops.divide)
-            yield _Edges.of(operand, results, rule(*values), switches)
-
-
-def _settle_infinities(edges: _Edges, num_inputs: int, outputs: Array, size: int) -> Array:
-    """The partials, with each zero that meets an infinity or a NaN decided as forward mode does."""
-    sources, targets, partials, switches = edges
-    inputs = np.arange(num_inputs)
-    passes = (partials != 0) | ~switches
-    fed = reached(sources[partials != 0], targets[partials != 0], inputs, size)
-    starts = targets[fed[sources] & ~np.isfinite(partials)]
-    steep = reached(sources[passes], targets[passes], starts, size)
-    # The slope of sqrt(x)**2 at 0 is not 0, though one of its two partials is.
-    partials = np.where((partials == 0) & passes & steep[sources], np.nan, partials)
-    return without_idle_infinities(sources, targets, partials, inputs, outputs)
+            switches = zero_partial_wins(operation, place, steep=True, overflows=False)
+            yield _Partials.of(operand, results, rule(*values), switches)
 
 
 def _matrix(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> csr_array:

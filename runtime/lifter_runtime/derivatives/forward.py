@@ -1,9 +1,9 @@
 """Forward mode, graph to graph. It finds the pattern, the colours and the values in one sweep."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from lifter_runtime.derivatives.tangent import Block, Tangent
+from lifter_runtime.derivatives.zeros import chain_rule
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import POINT, Input, Product, Scatter, Stepwise, Take
@@ -85,7 +85,7 @@ class Forward:
             partial = partial if isinstance(partial, Node) else graph.literal(partial)
             is_nonlinear |= partial.varies
             tangent = self.through(node, operand, partial)
-            chain = _chain_rule(operation, place, tangent)
+            chain = chain_rule(operation, place, tangent.steep, tangent.overflows)
             parts.append(tangent)
             blocks += [(r, c, chain(value, graph.take(partial, r))) for r, c, value in tangent]
         result = _sum(node.size, parts, blocks)
@@ -103,18 +103,6 @@ def differentiable_operands(node: Node) -> Iterable[Node]:
     if isinstance(node.kind, Operation):
         return [o for o, rule in zip(node.operands, node.kind.partials, strict=True) if rule]
     return node.operands
-
-
-def _chain_rule(operation: Operation, place: int, tangent: Tangent) -> Callable[[Node, Node], Any]:
-    """How a tangent and a partial multiply: which of them, if zero, wins over an infinity."""
-    # In a * b, an `a` of zero cancels an infinite slope of b, as x * sqrt(x) shows. After an
-    # overflow, a zero partial is a function that has levelled off, as 1 / (1 + exp(x)) does.
-    cancels = operation in (ops.multiply, ops.divide) if tangent.steep else tangent.overflows
-    if place in operation.singular:
-        return (lambda t, p: ops.scale(p != 0, ops.scale(t, p))) if cancels else ops.scale
-    if place in operation.selected or cancels:
-        return lambda t, p: ops.scale(p, t)
-    return ops.multiply
 
 
 def _sum(size: int, parts: list[Tangent], blocks: list[Block]) -> Tangent:

@@ -1,12 +1,11 @@
 """Damped least squares with J = A - B D⁻¹ C, as one sparse system in the parts of J."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.linalg.direct.bordered import BorderedSolver
+from lifter_runtime.linalg.factoring import Factorizer
 from lifter_runtime.linalg.patterns import compact_indices, entry_rows
 
 
@@ -21,7 +20,6 @@ class DampedLeastSquares:
         [  0   0   C   D ] [q]   [ 0]      q: the step in the lifted unknowns
 
     This has a full diagonal, and unlike JᵀJ it is sparse and doesn't square J's condition number.
-    `analyse` makes its solver, which is used as a `BorderedSolver` is.
     """
 
     def __init__(
@@ -29,7 +27,7 @@ class DampedLeastSquares:
         pattern: csr_array,
         rows: int,
         columns: int,
-        analyse: Callable[[csr_array], Any] = BorderedSolver,
+        analyse: Callable[[csr_array], Factorizer],
     ) -> None:
         height, width = pattern.shape
         self._rows, self._columns, self._size = rows, columns, height + width

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from lifter_runtime.linalg.memory import require_memory
+from lifter_runtime.linalg.partition import Partition
 from lifter_runtime.linalg.patterns import (
     Gather,
     column_counts,
@@ -16,10 +17,7 @@ from lifter_runtime.linalg.patterns import (
     transposed,
     with_data,
 )
-from lifter_runtime.linalg.reach import Blocks, estimate_entries, sample_pattern
-from lifter_runtime.linalg.triangular import Substitution, solve_triangular
-
-__all__ = ["Elimination", "estimate_entries", "sample_pattern", "solve_triangular"]
+from lifter_runtime.linalg.triangular import Substitution
 
 _DENSE_GAIN = 8  # dense arithmetic wins while it does at most this many times the work
 _TINY = 4096  # elements of a dense array that cost less than making one sparse matrix
@@ -35,17 +33,17 @@ class Elimination:
     """
 
     def __init__(self, pattern: csr_array, rows: int, columns: int) -> None:
-        blocks = Blocks.split(numbered(pattern), rows, columns)
-        entries = blocks.estimate_entries()
+        parts = Partition.split(numbered(pattern), rows, columns)
+        entries = parts.estimate_entries()
         require_memory(entries)
-        self._product = _ThroughLifts(blocks, entries)
+        self._product = _ThroughLifts(parts, entries)
         product = ones_like(self._product.pattern(), np.int8)
-        self._A_sources = blocks.A.data
+        self._A_sources = parts.A.data
         self._product_places: np.ndarray | None = None  # None if the product has every entry
         if product.nnz == rows * columns:
-            union, self._A_places = product, entry_keys(blocks.A)
+            union, self._A_places = product, entry_keys(parts.A)
         else:
-            union = product + with_data(blocks.A, np.full(blocks.A.nnz, _FROM_A, np.int8))
+            union = product + with_data(parts.A, np.full(parts.A.nnz, _FROM_A, np.int8))
             self._A_places = np.flatnonzero(union.data & _FROM_A)
             if product.nnz < union.nnz:
                 self._product_places = (union.data & _FROM_PRODUCT).astype(bool)
@@ -90,29 +88,29 @@ class Elimination:
 
 
 class _ThroughLifts:
-    """-B D⁻¹ C, from whichever side is cheaper. Its blocks hold positions in the data."""
+    """-B D⁻¹ C, from whichever side is cheaper. Its parts hold positions in the data."""
 
-    def __init__(self, blocks: Blocks, entries: int) -> None:
-        self._B, self._C = blocks.B, blocks.C
-        self._rows = np.flatnonzero(np.diff(blocks.B.indptr))
-        self._columns = np.flatnonzero(column_counts(blocks.C))
-        height, inner, width = self._rows.size, blocks.C.shape[0], self._columns.size
-        self._from_left, solved = _cheaper_side(blocks, height, width)
+    def __init__(self, parts: Partition, entries: int) -> None:
+        self._B, self._C = parts.B, parts.C
+        self._rows = np.flatnonzero(np.diff(parts.B.indptr))
+        self._columns = np.flatnonzero(column_counts(parts.C))
+        height, inner, width = self._rows.size, parts.C.shape[0], self._columns.size
+        self._from_left, solved = _cheaper_side(parts, height, width)
         require_memory(max(entries, solved))
-        self._links = transposed(blocks.links) if self._from_left else blocks.links
+        self._links = transposed(parts.links) if self._from_left else parts.links
         self._substitution = Substitution(self._links)
         dense_size = max(height * width, inner * (height if self._from_left else width))
         self.is_dense = 0 < dense_size <= max(_TINY, _DENSE_GAIN * max(entries, solved))
         if self.is_dense:
-            self._left = _Operand(blocks.B[self._rows], self._from_left)
-            self._right = _Operand(blocks.C[:, self._columns], not self._from_left)
+            self._left = _Operand(parts.B[self._rows], self._from_left)
+            self._right = _Operand(parts.C[:, self._columns], not self._from_left)
         self._mask: np.ndarray | None = None  # the entries of a dense product, unless all
         self.entries = 0
 
     def pattern(self) -> csr_array:
         """The structural pattern, sorted. With these signs every path adds a positive term."""
-        blocks = (self._B, self._C, self._links)
-        signs = np.full(1 + max(block.data.max(initial=0) for block in blocks), -1.0)
+        parts = (self._B, self._C, self._links)
+        signs = np.full(1 + max(block.data.max(initial=0) for block in parts), -1.0)
         signs[self._C.data] = 1.0
         pattern = self._dense_pattern(signs) if self.is_dense else None
         if pattern is None:
@@ -192,16 +190,16 @@ class _Operand:
         return self._dense(data).reshape(self._block.shape)
 
 
-def _cheaper_side(blocks: Blocks, height: int, width: int) -> tuple[bool, int]:
+def _cheaper_side(parts: Partition, height: int, width: int) -> tuple[bool, int]:
     """Whether B D⁻¹ has fewer entries than D⁻¹ C, and about how many the smaller has."""
-    inner = blocks.C.shape[0]
-    if not blocks.links.nnz:
-        return height < width, blocks.B.nnz if height < width else blocks.C.nnz
+    inner = parts.C.shape[0]
+    if not parts.links.nnz:
+        return height < width, parts.B.nnz if height < width else parts.C.nnz
     if min(height, width) <= _DENSE_GAIN or inner * min(height, width) <= _TINY:
         return height < width, inner * min(height, width)
     identity = eye_array(inner, format="csr")
-    left = Blocks(blocks.B, blocks.B, identity, blocks.links).estimate_entries()
-    right = Blocks(blocks.C, identity, blocks.C, blocks.links).estimate_entries()
+    left = Partition(parts.B, parts.B, identity, parts.links).estimate_entries()
+    right = Partition(parts.C, identity, parts.C, parts.links).estimate_entries()
     return left < right, min(left, right)
 
 

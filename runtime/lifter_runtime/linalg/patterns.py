@@ -36,6 +36,14 @@ def numbered(matrix: csr_array) -> csr_array:
     return with_data(matrix, np.arange(matrix.nnz, dtype=index_type(matrix.nnz)))
 
 
+def row_range(matrix: csr_array, start: int, stop: int | None = None) -> csr_array:
+    """`matrix[start:stop]`, without a copy of the entries where that is most of them."""
+    indptr = matrix.indptr[start : None if stop is None else stop + 1]
+    span = slice(indptr[0], indptr[-1])
+    parts = matrix.data[span], matrix.indices[span], indptr - indptr[0] if start else indptr
+    return csr_array(parts, shape=(indptr.size - 1, matrix.shape[1]))
+
+
 def entry_rows(matrix: csr_array) -> np.ndarray:
     """The row of each stored entry."""
     rows = np.arange(matrix.shape[0], dtype=matrix.indices.dtype)

@@ -1,15 +1,13 @@
 """Solves with I - N, where N is nilpotent: unit triangular up to a symmetric permutation."""
 
-from typing import Any
-
 import numpy as np
 from scipy.sparse import csc_array, csr_array, eye_array
 
+from lifter_runtime.linalg.direct.superlu import factor_in_order
 from lifter_runtime.linalg.patterns import (
     compact_indices,
     entry_rows,
     nonzeros,
-    off_diagonal,
     ones_like,
     select_entries,
 )
@@ -17,18 +15,6 @@ from lifter_runtime.linalg.patterns import (
 _SHALLOW = 8  # up to this depth, one product per level beats a compiled substitution
 _NON_FINITE_PASSES = 4
 _BAND_FILL = 8
-
-
-def solve_triangular(L: Any, B: Any) -> csr_array:
-    """L⁻¹B for sparse B, where L is unit triangular up to a symmetric permutation.
-
-    The work follows the entries reached. An exact zero times an infinity counts as zero.
-    Entries that are numerically zero are not stored.
-    """
-    links = -off_diagonal(csr_array(L, dtype=float))
-    result = Substitution(links).sparse(links, csr_array(B, dtype=float, copy=True))
-    result.sort_indices()
-    return result
 
 
 def shallow_depth(links: csr_array) -> int | None:
@@ -98,7 +84,7 @@ class Substitution:
         indices = np.concatenate([lower.indices, np.insert(right.indices, ends, diagonal)])
         indptr = np.concatenate([lower.indptr, lower.nnz + ends + np.arange(1, used.size + 1)])
         whole = csc_array((data, indices, indptr), shape=(size + used.size,) * 2)
-        X = _factor_in_order(whole).U[:, size:].tocsr()[:size]
+        X = factor_in_order(whole).U[:, size:].tocsr()[:size]
         X = csr_array((X.data, used.astype(B.indices.dtype)[X.indices], X.indptr), shape=B.shape)
         return X if self._order is None else X[np.argsort(self._order)]
 
@@ -114,18 +100,10 @@ def _substitute_dense(links: csr_array, B: np.ndarray) -> np.ndarray:
     size, lags = links.shape[0], entry_rows(links) - links.indices
     height = int(lags.max(initial=0)) + 1
     if height * size > _BAND_FILL * (links.nnz + size):
-        return _factor_in_order(_unit_lower(links)).solve(B)
+        return factor_in_order(_unit_lower(links)).solve(B)
     band = np.zeros((height, size), order="F")
     band[lags, links.indices] = -links.data
     return get_lapack_funcs("tbtrs", (band, B))(band, B, uplo="L", diag="U")[0]
-
-
-def _factor_in_order(matrix: csc_array) -> Any:
-    from scipy.sparse.linalg import splu
-
-    matrix = compact_indices(matrix.T).T
-    options = {"SymmetricMode": True, "Equil": False}
-    return splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=1, options=options)
 
 
 def _topological_order(links: csr_array) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.linalg.elimination import solve_triangular
+from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import with_values
 from lifter_runtime.planning.cache import plans
 from lifter_runtime.planning.cutting import Mode
@@ -100,22 +100,23 @@ class Branch:
         else:
             self.run(plan.jacobian.program, z, out=out)
 
-    def whole_jacobian(self, z: Array) -> csr_array:
-        """The Jacobian with the hidden cuts as further unknowns, at their values."""
-        return self._whole(self.plan.whole_jacobian, self._with_hidden(z, self.plan.hidden_values))
+    def lifted_jacobian(self, z: Array) -> LiftedMatrix:
+        """The Jacobian at z, with the hidden cuts kept as lifted unknowns."""
+        plan = self.plan
+        everything = self._with_hidden(z, plan.hidden_values)
+        return self._lifted(plan.whole_jacobian, everything)
 
-    def _whole(self, matrix: SparseMatrix, everything: Array) -> csr_array:
-        return with_values(matrix.whole, self.run(matrix.program, everything))
+    def _lifted(self, matrix: SparseMatrix, everything: Array) -> LiftedMatrix:
+        pattern = LiftedPattern(matrix.whole, (self.plan.num_rows, self.plan.num_unknowns))
+        return LiftedMatrix(pattern, self.run(matrix.program, everything))
 
     def hessian_values(self, z: Array, weights: Array, out: Array) -> None:
         curvature = self.plan.curvature
         everything = self._with_hidden(z, curvature.hidden)
         if curvature.jacobian is not None:
             # The cuts' multipliers make the Lagrangian stationary in the cuts.
-            by_cuts = self._whole(curvature.jacobian, everything)[:, z.size :]
-            pull = csr_array(-(weights @ by_cuts[: weights.size])[:, np.newaxis])
-            multipliers = solve_triangular(csr_array(by_cuts[weights.size :].T), pull)
-            everything = np.concatenate([everything, multipliers.toarray().ravel()])
+            extended = self._lifted(curvature.jacobian, everything).with_multipliers(weights)
+            everything = np.concatenate([everything, extended[weights.size :]])
         self._values(curvature.hessian, out, everything, {WEIGHTS: weights})
 
     def _values(

@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.nodes import Node
 from lifter_runtime.graph.record import LiftLayout, Trace
 from lifter_runtime.graph.sites import Site
-from lifter_runtime.linalg.elimination import estimate_entries
+from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.planning.cuts import Policy, differentiate
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.structure.build import build
@@ -133,15 +132,8 @@ class Cutting:
         reads = np.bincount(whole.indices, minlength=whole.shape[1])[columns] - 1.0
         if ((np.diff(whole.indptr)[rows] - 1) * reads).max() > whole.nnz:
             return True
-        orders = [
-            np.concatenate([np.delete(np.arange(size), last), last])
-            for size, last in zip(whole.shape, (rows, columns), strict=True)
-        ]
-        permuted = csr_array(whole[orders[0]][:, orders[1]])
-        permuted.sort_indices()
-        return (
-            estimate_entries(permuted, *(size - columns.size for size in whole.shape)) > whole.nnz
-        )
+        lifted = LiftedPattern(whole, (self.num_outputs, self.num_inputs))
+        return lifted.lifting_only(columns).estimate_entries() > whole.nnz
 
     def _choose_visible(self, cuts: list[Node], carried: bool) -> None:
         self.visible_cuts, self.shows_carried = cuts, carried

@@ -1,39 +1,17 @@
-"""The replaceable linear solver of the Newton loop, and the cache of structural analyses."""
+"""The replaceable linear solver of the Newton loop."""
 
-from collections.abc import Callable, Hashable
-from threading import Lock
-from typing import Any, Protocol, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Protocol
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 
 from lifter_runtime.linalg.damped import DampedLeastSquares
-from lifter_runtime.linalg.direct.bordered import BorderedSolver
+from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.solvers.points import LocalModel, Point
-
-Analysis = TypeVar("Analysis")
-
-_analyses: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
-_lock = Lock()
-
-
-def analysis_for(structure: Any, key: Hashable, analyse: Callable[[], Analysis]) -> Analysis:
-    """What `analyse` gave for this structure and key. It must not refer to the structure."""
-    with _lock:
-        known = _analyses.setdefault(structure, {})
-    if key not in known:
-        known[key] = analyse()
-    return known[key]
 
 
 class NotConverged(np.linalg.LinAlgError):
     """An iterative method gave up, which says nothing about the matrix."""
-
-
-class Factors(Protocol):
-    def solve(self, b: np.ndarray) -> np.ndarray:
-        """Solve with the lifted Jacobian, or raise `numpy.linalg.LinAlgError` with the cause."""
 
 
 class LinearSolver(Protocol):
@@ -45,7 +23,7 @@ class LinearSolver(Protocol):
     def begin(self, start: Point) -> None:
         """Called once, before any other method."""
 
-    def factor(self, local: LocalModel) -> Factors:
+    def factor(self, local: LocalModel) -> Factorization:
         """Prepare to solve with `local.matrix`, or raise `numpy.linalg.LinAlgError`."""
 
     def damped(self, local: LocalModel) -> DampedLeastSquares:
@@ -64,15 +42,11 @@ class DirectSolver:
     def begin(self, start: Point) -> None:
         pass
 
-    def factor(self, local: LocalModel) -> Factors:
-        solver = analysis_for(local.structure, "square", lambda: BorderedSolver(local.matrix))
-        return solver.factor(local.matrix.data)
+    def factor(self, local: LocalModel) -> Factorization:
+        return local.jacobian.factor()
 
     def damped(self, local: LocalModel) -> DampedLeastSquares:
-        sizes = local.rows, local.columns
-        return analysis_for(
-            local.structure, "damped", lambda: DampedLeastSquares(local.matrix, *sizes)
-        )
+        return local.jacobian.pattern.damped
 
     def anywhere(self, happened: bool) -> bool:
         return happened

@@ -9,9 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
+from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.errors import PatternChanged, SizeChanged
+from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import with_data
-from lifter_runtime.linalg.reduced import ReducedJacobian
+from lifter_runtime.solvers.analyses import analysis_for
 
 EPSILON = float(np.finfo(float).eps)
 # How the math module words a domain error, before and since Python 3.14.
@@ -57,18 +59,16 @@ class LocalModel:
     """The lifted Jacobian at a point. It is valid until the problem is next linearised."""
 
     def __init__(self, point: Point, matrix: csr_array) -> None:
-        self.point, self.matrix, self.structure = point, matrix, point.system.structure
-        self.rows, self.columns = point.system.num_outputs, point.system.num_inputs
-        self.reduced = ReducedJacobian(matrix, self.rows, self.columns)
-        self.fault = None if np.isfinite(matrix.data).all() else self._find_fault()
+        self.point, self.structure = point, point.system.structure
+        self.rows, self.columns = shape = point.system.num_outputs, point.system.num_inputs
+        pattern = analysis_for(self.structure, "lifted", lambda: LiftedPattern(matrix, shape))
+        self.jacobian = settled_matrix(LiftedMatrix(pattern, matrix.data))
+        self.matrix = self.jacobian.whole
+        self.fault = None if self.jacobian.is_finite else self._describe_fault()
 
-    def _find_fault(self) -> str | None:
-        """Describe an entry that makes the Jacobian of F non-finite, and clear those that don't."""
+    def _describe_fault(self) -> str:
         data = self.matrix.data
-        data[~np.isfinite(data) & self.reduced.idle_entries()] = 0.0
         faults = np.flatnonzero(~np.isfinite(data))
-        if not faults.size:
-            return None
         row = np.searchsorted(self.matrix.indptr, faults[0], side="right") - 1
         column = self.matrix.indices[faults[0]]
         which = "lifted " if row >= self.rows or column >= self.columns else ""

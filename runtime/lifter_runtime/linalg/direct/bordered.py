@@ -18,17 +18,15 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.direct.border import Border, find_border, selector, take
 from lifter_runtime.linalg.direct.lapack import (
+    BlockMethod,
     DenseLU,
-    Method,
-    SingularMatrix,
     Solve,
     band_method,
     factor_dense,
 )
 from lifter_runtime.linalg.direct.superlu import DiagonalPivotLU, RowPivotLU, core_diagonal
+from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.patterns import Gather, column_counts, numbered, with_data
-
-__all__ = ["BorderedSolver", "Factorization", "SingularMatrix"]
 
 _SMALL = 64
 _DENSE_SHARE = 0.2
@@ -53,13 +51,13 @@ class BorderedSolver:
         )
         self._is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
 
-    def factor(self, data: np.ndarray) -> "Factorization":
+    def factor(self, data: np.ndarray) -> "CheckedFactors":
         """Factor the matrix with these values, which must not change while the result is in use.
 
         This or a later solve raises `SingularMatrix` if the matrix is singular.
         """
         data = np.asarray(data, complex if np.iscomplexobj(data) else float)
-        return Factorization(with_data(self._positions, data), self._attempts(data))
+        return CheckedFactors(with_data(self._positions, data), self._attempts(data))
 
     def _attempts(self, data: np.ndarray) -> Iterator[Solve]:
         for method in self._methods(data):
@@ -68,7 +66,7 @@ class BorderedSolver:
             except SingularMatrix:
                 continue
 
-    def _methods(self, data: np.ndarray) -> Iterator[Method]:
+    def _methods(self, data: np.ndarray) -> Iterator[BlockMethod]:
         if self._is_dense:
             yield self._dense
             return
@@ -83,11 +81,11 @@ class BorderedSolver:
         return find_border(self._positions)
 
     @cached_property
-    def _dense(self) -> Method:
+    def _dense(self) -> BlockMethod:
         return DenseLU(self._positions)
 
     @cached_property
-    def _banded(self) -> Method | None:
+    def _banded(self) -> BlockMethod | None:
         block, border = self._positions, self.border
         if not border.size:
             return band_method(block)
@@ -102,15 +100,15 @@ class BorderedSolver:
         return core_diagonal(self._positions, self.border)
 
     @cached_property
-    def _diagonal_pivots(self) -> Method:
+    def _diagonal_pivots(self) -> BlockMethod:
         return DiagonalPivotLU(self._positions, self.border)
 
     @cached_property
-    def _row_pivots(self) -> Method:
+    def _row_pivots(self) -> BlockMethod:
         return RowPivotLU(self._positions, self.border)
 
 
-class Factorization:
+class CheckedFactors:
     """Solves with one matrix, or its transpose, any number of times."""
 
     def __init__(self, matrix: csr_array, attempts: Iterator[Solve]) -> None:
@@ -199,7 +197,7 @@ def _refined(
 class _SchurComplement:
     """Factors the core A of [[A, B], [C, D]] alone, and then the small matrix D - C A⁻¹ B."""
 
-    def __init__(self, block: csr_array, border: Border, core: Method) -> None:
+    def __init__(self, block: csr_array, border: Border, core: BlockMethod) -> None:
         rows, columns = border.rows, border.columns
         self._core, self._width = core, border.size
         self._rows = selector(~rows), selector(rows)

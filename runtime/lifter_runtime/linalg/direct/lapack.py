@@ -1,6 +1,6 @@
 """LU factorisations by LAPACK, for dense and banded patterns.
 
-Each class here and in `sparse_lu` is made from a square block whose entries are positions in a
+Each class here and in `superlu` is made from a square block whose entries are positions in a
 data array. Its `factor(data)` gives a `Solve`, or raises `SingularMatrix`.
 """
 
@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.patterns import Gather, entry_rows, ones_like
 
 # Takes right-hand sides of shape (n, k), which it leaves unchanged, and whether to transpose.
@@ -18,14 +19,7 @@ Solve = Callable[[np.ndarray, bool], np.ndarray]
 _BAND_FILL = 16  # the most band storage per entry at which LAPACK still beats SuperLU
 
 
-class SingularMatrix(np.linalg.LinAlgError):
-    """The matrix is singular to working precision."""
-
-    def __init__(self, message: str = "the matrix is singular") -> None:
-        super().__init__(message)
-
-
-class Method(Protocol):
+class BlockMethod(Protocol):
     def factor(self, data: np.ndarray) -> Solve: ...
 
 
@@ -112,14 +106,14 @@ class BandLU:
 class Reordered:
     """A method that works on the block with its rows and columns in another order."""
 
-    def __init__(self, method: Method, order: np.ndarray) -> None:
+    def __init__(self, method: BlockMethod, order: np.ndarray) -> None:
         self._method, self._order = method, order
 
     def factor(self, data: np.ndarray) -> Solve:
         return reordered(self._method.factor(data), self._order, self._order)
 
 
-def band_method(block: csr_array) -> Method | None:
+def band_method(block: csr_array) -> BlockMethod | None:
     """A banded factorisation, if the block is narrow as it stands or after reordering."""
     offsets = entry_rows(block) - block.indices
     height, typical = _band_shape(offsets)[2], block.nnz / block.shape[0]
@@ -137,7 +131,7 @@ def band_method(block: csr_array) -> Method | None:
     return _banded(block, offsets) if height <= _BAND_FILL * typical else None
 
 
-def _banded(block: csr_array, offsets: np.ndarray) -> Method:
+def _banded(block: csr_array, offsets: np.ndarray) -> BlockMethod:
     tridiagonal = max(_band_shape(offsets)[:2]) <= 1
     return TridiagonalLU(block, offsets) if tridiagonal else BandLU(block, offsets)
 

@@ -9,12 +9,12 @@ from scipy.sparse import csc_array, csr_array, eye_array
 from lifter_runtime.linalg.direct.border import Border, take
 from lifter_runtime.linalg.direct.fill import least_fill
 from lifter_runtime.linalg.direct.lapack import (
-    SingularMatrix,
     Solve,
     reciprocal_sizes,
     reordered,
     with_scaled_rows,
 )
+from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.memory import FactorsTooLarge, machine_bytes
 from lifter_runtime.linalg.patterns import (
     compact_indices,
@@ -190,6 +190,15 @@ def _likely_pivots(matrix: csc_array) -> np.ndarray:
     sizes, starts = np.abs(matrix.data), matrix.indptr[:-1]
     smaller = sizes < np.repeat(np.maximum.reduceat(sizes, starts), np.diff(matrix.indptr))
     return np.maximum.reduceat(np.where(smaller, 0, matrix.indices), starts)
+
+
+def factor_in_order(matrix: csc_array) -> Any:
+    """SuperLU's factors of a matrix that needs no ordering, scaling or pivoting."""
+    from scipy.sparse.linalg import splu
+
+    matrix = compact_indices(matrix.T).T
+    options = {"SymmetricMode": True, "Equil": False}
+    return splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=1, options=options)
 
 
 def _superlu(matrix: csc_array, threshold: float) -> Solve:

@@ -73,7 +73,7 @@ def _finish(
         if polished is not None and polished.norm < here.norm:
             progress.advance(polished, "Levenberg-Marquardt")
     point = progress.point
-    slope = largest(local.reduced.transposed_times(point.F / here.norm) / marquardt.scales)
+    slope = largest(local.jacobian.transposed_times(point.F / here.norm) / marquardt.scales)
     vanished = point.norm <= max(tol, 1e-8) * min(problem.start.norm, 1.0)
     if vanished or slope <= max(tol, _ORTHOGONAL) + norm(local.floor) / here.norm:
         return Outcome(Status.CONVERGED, "The cost is at a minimum, to within the tolerance.")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lifter_runtime.linalg.direct.bordered import SingularMatrix
+from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.solvers.linear import LinearSolver
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, Problem, largest, norm
 
@@ -33,7 +33,7 @@ class Marquardt:
         """A point with a smaller residual, or None if there is none to see."""
         # By its column's norm alone, an unknown that F hardly feels would be sent arbitrarily far.
         least = local.point.norm / np.maximum(np.abs(local.point.x), 1.0)
-        self.scales = np.maximum(local.reduced.column_norms(), least)
+        self.scales = np.maximum(local.jacobian.column_norms(), least)
         first_mu = self._mu
         return self._raise_damping(local) or self._release_damping(local, first_mu)
 

@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import with_data
-from lifter_runtime.solvers.optimization.sensitivity import Sensitivity
 from lifter_runtime.solvers.optimization.statement import Statement
 
 _ROUNDING = 100 * np.finfo(float).eps
@@ -29,9 +29,9 @@ class Candidate:
         self._violations = statement.limits.violation(self.constraints)
         self.violation = float(self._violations.max(initial=0.0))
 
-        sensitivity = Sensitivity(self._jacobian, count, x.size)
+        lifted = LiftedMatrix.of(self._jacobian, (count, x.size))
         alone, self._weights = (
-            sensitivity.weights(self._jacobian, np.concatenate([[1.0], weights]))
+            lifted.with_multipliers(np.concatenate([[1.0], weights]))
             for weights in (np.zeros(count - 1), self.multipliers)
         )
         self.gradient = (self._jacobian.T @ alone)[: x.size]

@@ -6,10 +6,10 @@ from scipy.sparse import csr_array
 from lifter_runtime.api.system import System
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import entry_rows
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.run import Tally
-from lifter_runtime.solvers.optimization.sensitivity import Sensitivity
 from lifter_runtime.solvers.optimization.statement import Statement
 
 # A unit is kept until it is out by this factor, so that units settle as the solver converges.
@@ -30,21 +30,22 @@ class ReducedProblem(LiftedProblem):
     def __init__(self, statement: Statement, system: System, z: Array, progress: Tally) -> None:
         super().__init__(statement, system, z, progress)
         self._inputs, self._outputs = system.num_inputs, system.num_outputs
-        self._sensitivity = Sensitivity(self._jacobian, self._outputs, self._inputs)
+        self._pattern = LiftedPattern(self._jacobian, (self._outputs, self._inputs))
         self._probes = np.random.default_rng(0).standard_normal((self._inputs, _PROBES))
-        self._units = np.ones(self._sensitivity.size)
-        self.start = np.concatenate([z[: self._inputs], np.zeros(self._sensitivity.size)])
+        self._units = np.ones(self._pattern.num_lifted)
+        self.start = np.concatenate([z[: self._inputs], np.zeros(self._pattern.num_lifted)])
 
     def hessian(self, z: Array, objective_weight: float, multipliers: Array) -> csr_array:
         own = np.concatenate([[objective_weight], multipliers[: self._outputs - 1]])
-        weights = self._sensitivity.weights(self.slopes(z), own)
-        weights[self._outputs :] *= _ROW_WEIGHT / self._units
+        self.slopes(z)
+        weights = self._unscaled.with_multipliers(own)
         return self._rescale(super().hessian(z, weights[0], weights[1:]), self._units)
 
     def _slopes(self, z: Array) -> csr_array:
         jacobian = super()._slopes(z)
+        self._unscaled = LiftedMatrix(self._pattern, jacobian.data.copy())
         if self._units.size:
-            moves = abs(self._sensitivity.response(jacobian, self._probes)).max(axis=1)
+            moves = abs(self._unscaled.with_response(self._probes)[self._inputs :]).max(axis=1)
             ratio = moves / self._units
             is_out = (ratio > _UNIT_RANGE) | (ratio < 1 / _UNIT_RANGE)
             self._units = np.where(is_out & (moves > 1e-150) & (moves < 1e150), moves, self._units)

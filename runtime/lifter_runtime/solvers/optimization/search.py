@@ -8,6 +8,7 @@ import numpy as np
 
 from lifter_runtime.api.system import System
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.solvers.optimization.optimality import Candidate
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.reduced import ReducedProblem
@@ -18,7 +19,6 @@ from lifter_runtime.solvers.optimization.run import (
     Settings,
     Tally,
 )
-from lifter_runtime.solvers.optimization.sensitivity import Sensitivity
 from lifter_runtime.solvers.optimization.statement import Statement
 
 # Solvers test a scaled problem, so the check of their answer allows this much more than `tol`.
@@ -115,4 +115,5 @@ class Search:
 def _is_recurrent(system: System) -> bool:
     if system.shape[1] - system.num_inputs < _RECURRENCE:
         return False
-    return Sensitivity(system.sparsity, system.num_outputs, system.num_inputs).links >= _RECURRENCE
+    pattern = LiftedPattern(system.sparsity, (system.num_outputs, system.num_inputs))
+    return pattern.links.nnz >= _RECURRENCE

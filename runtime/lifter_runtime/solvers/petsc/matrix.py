@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.linalg.direct.lapack import SingularMatrix, reciprocal_sizes
+from lifter_runtime.linalg.direct.lapack import reciprocal_sizes
+from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.memory import FactorsTooLarge
 from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.solvers.linear import NotConverged

@@ -9,8 +9,9 @@ from scipy.optimize import OptimizeResult
 from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.damped import DampedLeastSquares
+from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.linalg.memory import machine_bytes
-from lifter_runtime.solvers.linear import Factors, analysis_for
+from lifter_runtime.solvers.analyses import analysis_for
 from lifter_runtime.solvers.petsc import methods
 from lifter_runtime.solvers.petsc.fields import Fields, find_fields
 from lifter_runtime.solvers.petsc.matrix import DistributedMatrix
@@ -38,7 +39,7 @@ class PetscSolver:
         shares = self._ranks.meet("memory", machine_bytes() // machines.count(here))
         self._direct = methods.direct(min(shares))
 
-    def factor(self, local: LocalModel) -> Factors:
+    def factor(self, local: LocalModel) -> Factorization:
         self._follow(local.structure)
         if self._newton is None:
             fields = analysis_for(
@@ -50,8 +51,8 @@ class PetscSolver:
     def damped(self, local: LocalModel) -> DampedLeastSquares:
         self._follow(local.structure)
         if self._damped is None:
-            self._damped = DampedLeastSquares(
-                local.matrix, local.rows, local.columns, lambda whole: self._distribute(whole, None)
+            self._damped = local.jacobian.pattern.damped_by(
+                lambda whole: self._distribute(whole, None)
             )
         return self._damped
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lifter_runtime.solvers.linear import Factors
+from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.solvers.points import LocalModel, Point, Problem, norm
 
 _SHARES = [0.5**halvings for halvings in range(11)]
@@ -32,7 +32,7 @@ def backtrack(
 
 
 def backtrack_lifted(
-    problem: Problem, here: Point, step: np.ndarray, factors: Factors
+    problem: Problem, here: Point, step: np.ndarray, factors: Factorization
 ) -> tuple[Point, float] | None:
     """Halve the step in x and u until the next step, by the same Jacobian, is shorter.
 

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from lifter_runtime.api.system import freeze
+from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.linalg.memory import FactorsTooLarge
 from lifter_runtime.solvers.fitting.marquardt import Marquardt
-from lifter_runtime.solvers.linear import Factors, LinearSolver, NotConverged
+from lifter_runtime.solvers.linear import LinearSolver, NotConverged
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Problem, largest
 from lifter_runtime.solvers.progress import Outcome, Progress, Status, checked_tolerance
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
@@ -172,7 +173,7 @@ class _Newton:
         return True
 
     def _closing_step(
-        self, factors: Factors, local: LocalModel, last_size: float
+        self, factors: Factorization, local: LocalModel, last_size: float
     ) -> tuple[np.ndarray, float] | None:
         """The last step needs no new Jacobian if the old one's error in it is below rounding."""
         point = self._progress.point

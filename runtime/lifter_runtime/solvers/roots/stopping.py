@@ -110,7 +110,7 @@ class RootTest:
                     continue
                 response, trusted = nearby.F - point.F, rounded
                 if (unproven & ~rounded).any():
-                    ratio = response / local.reduced.times(move)
+                    ratio = response / local.jacobian.times(move)
                     crosses = np.sign(nearby.F) != np.sign(point.F)
                     trusted = rounded | ((ratio > 0.5) & (ratio < 2.0) & crosses)
                 unproven = unproven & ~(trusted & (np.abs(response) >= 4 * np.abs(point.F)))

@@ -10,9 +10,11 @@ from scipy import integrate
 from scipy.sparse import csc_array
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.planning.branch import record
 from lifter_runtime.planning.cutting import Mode
-from lifter_runtime.solvers.time.pencil import Pencil, PencilFactors, ShiftedPattern
+from lifter_runtime.solvers.analyses import analysis_for
+from lifter_runtime.solvers.time.pencil import Pencil, PencilFactors
 from lifter_runtime.tracing.adapters import rate
 from lifter_runtime.tracing.trace import Call
 
@@ -51,7 +53,6 @@ class _LiftedLinearAlgebra(integrate.OdeSolver):
                 "lifter, or use SciPy's own method with jac=lifter.jacobian(rhs, wrt=1)"
             )
         self._rhs, self._mode = _traceable(fun), Mode(auto=auto)
-        self._pattern: ShiftedPattern | None = None
         self.jac, self.lu, self.solve_lu = self._jacobian, self._factor, PencilFactors.solve
         self.I, self.J = Pencil(1.0), self._jacobian(self.t, self.y)
 
@@ -62,15 +63,14 @@ class _LiftedLinearAlgebra(integrate.OdeSolver):
         call = Call(rate, (self._rhs, t, bool(self.vectorized), np.iscomplexobj(y)), {}, 0)
         with np.errstate(all="ignore"):
             branch, recorded = record(call, x, self._mode)
-        pattern = branch.plan.jacobian.pattern
-        if self._pattern is None or self._pattern.source is not pattern:
-            self._pattern = ShiftedPattern(pattern, x.size)
-        values = np.empty(pattern.nnz)
+        matrix, shape = branch.plan.jacobian, (x.size, x.size)
+        pattern = analysis_for(matrix, "lifted", lambda: LiftedPattern(matrix.pattern, shape))
+        values = np.empty(matrix.pattern.nnz)
         branch.jacobian_values(branch.with_automatic(recorded.point), values)
         # An infinite slope, as of sqrt at 0, would freeze its state and pass for convergence.
         # Without it Newton's iteration has the same solution, and may only need a shorter step.
         values[~np.isfinite(values)] = 0.0
-        return Pencil(0.0, 1.0, (self._pattern, values))
+        return Pencil(0.0, 1.0, LiftedMatrix(pattern, values))
 
     def _factor(self, pencil: Pencil) -> PencilFactors:
         self.nlu += 1

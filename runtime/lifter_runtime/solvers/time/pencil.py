@@ -5,34 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.direct.bordered import BorderedSolver, Factorization, SingularMatrix
-from lifter_runtime.linalg.patterns import as_pattern, entry_keys, ones_like
-
-
-class ShiftedPattern:
-    """A lifted Jacobian's pattern, with a diagonal in the rows of the first `num_states`."""
-
-    def __init__(self, pattern: csr_array, num_states: int) -> None:
-        self.source, self.num_states, self.size = pattern, num_states, pattern.shape[0]
-        states = np.arange(num_states)
-        identity = csr_array((np.ones(num_states), (states, states)), shape=pattern.shape)
-        union = as_pattern(ones_like(pattern) + identity)
-        keys = entry_keys(union)
-        self._places = np.searchsorted(keys, entry_keys(pattern))
-        self._diagonal = np.searchsorted(keys, states * (self.size + 1))
-        self._state_entries, self._nnz = int(union.indptr[num_states]), union.nnz
-        self._solver = BorderedSolver(union)
-
-    def factor(self, a: complex, b: complex, values: Array) -> Factorization:
-        """Factor the matrix whose Schur complement is aI + bJ. The lifted rows stay as they are."""
-        data = np.zeros(self._nnz, np.result_type(a, b, float))
-        data[self._places] = values
-        data[: self._state_entries] *= b
-        data[self._diagonal] += a
-        return self._solver.factor(data)
+from lifter_runtime.linalg.factoring import SingularMatrix
+from lifter_runtime.linalg.lifted import LiftedMatrix
 
 
 @dataclass(frozen=True)
@@ -41,7 +17,7 @@ class Pencil:
 
     a: complex
     b: complex = 0.0
-    jacobian: tuple[ShiftedPattern, Array] | None = None
+    jacobian: LiftedMatrix | None = None
 
     __array_ufunc__ = None  # makes NumPy's scalars defer to __rmul__
 
@@ -59,24 +35,17 @@ class PencilFactors:
 
     def __init__(self, pencil: Pencil) -> None:
         assert pencil.jacobian is not None
-        self._pattern, values = pencil.jacobian
-        self._is_checked = False
-        self._factors: Factorization | None
-        try:
-            self._factors = self._pattern.factor(pencil.a, pencil.b, values)
-        except SingularMatrix:
-            self._factors = None
+        self._matrix = pencil.jacobian.shifted(pencil.a, pencil.b)
+        self._is_checked = self._is_singular = False
 
     def solve(self, b: Array) -> Array:
-        if b.size < self._pattern.num_states:  # a complex state, which was traced as real pairs
+        if b.size < self._matrix.shape[0]:  # a complex state, which was traced as real pairs
             return self.solve(np.ascontiguousarray(b, complex).view(float)).view(complex)
-        padded = np.zeros(self._pattern.size, b.dtype)
-        padded[: b.size] = b
-        if self._factors is not None:
+        if not self._is_singular:
             # One checked solve vouches for the factors. Newton's iteration refines the others.
             refine, self._is_checked = not self._is_checked, self._is_checked or bool(b.any())
             try:
-                return np.ascontiguousarray(self._factors.solve(padded, refine=refine)[: b.size])
+                return np.ascontiguousarray(self._matrix.solve(b, refine=refine))
             except SingularMatrix:
-                self._factors = None
+                self._is_singular = True
         return np.full_like(b, np.nan)

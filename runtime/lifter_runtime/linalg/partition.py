@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, hstack, vstack
+from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.patterns import (
     column_counts,
@@ -13,28 +13,15 @@ from lifter_runtime.linalg.patterns import (
     ones_like,
     transposed,
 )
+from lifter_runtime.linalg.reachability import reached_from_each
 from lifter_runtime.linalg.triangular import Substitution, shallow_depth
 
 _FEW_ROWS = 16  # the smallest sample
 _CHEAP = 4_000_000  # entries that can be formed in a small fraction of a second
 
 
-def estimate_entries(pattern: csr_array, rows: int, columns: int) -> int:
-    """The number of entries in A - B D⁻¹ C: exact when that is cheap, otherwise from samples."""
-    return Blocks.split(pattern, rows, columns).estimate_entries()
-
-
-def sample_pattern(
-    pattern: csr_array, rows: int, columns: int, which_rows: np.ndarray
-) -> csr_array:
-    """The pattern of a few rows of A - B D⁻¹ C, as a sorted matrix of ones with those rows only."""
-    sample = Blocks.split(pattern, rows, columns).sample(np.asarray(which_rows, dtype=np.intp))
-    sample.sort_indices()
-    return compact_indices(ones_like(sample))
-
-
 @dataclass
-class Blocks:
+class Partition:
     """The parts of [[A, B], [C, D]], with `links` for D's entries off the diagonal."""
 
     A: csr_array
@@ -43,14 +30,14 @@ class Blocks:
     links: csr_array
 
     @classmethod
-    def split(cls, matrix: csr_array, rows: int, columns: int) -> "Blocks":
+    def split(cls, matrix: csr_array, rows: int, columns: int) -> "Partition":
         top, bottom = matrix[:rows], matrix[rows:]
         links = off_diagonal(bottom[:, columns:])
         return cls(top[:, :columns], top[:, columns:], bottom[:, :columns], links)
 
     @cached_property
-    def T(self) -> "Blocks":
-        return Blocks(*map(transposed, (self.A, self.C, self.B, self.links)))
+    def T(self) -> "Partition":
+        return Partition(*map(transposed, (self.A, self.C, self.B, self.links)))
 
     @cached_property
     def _depth(self) -> int | None:
@@ -117,15 +104,7 @@ class Blocks:
 
     def _search(self, B: csr_array) -> csr_array:
         """The pattern of B D⁻¹, by one graph search for each row."""
-        from scipy.sparse.csgraph import breadth_first_order
-
-        count, size = B.shape
-        graph = hstack([vstack([self.links, B]), csr_array((size + count, count))], format="csr")
-        graph = compact_indices(ones_like(graph))
-        found = [
-            breadth_first_order(graph, size + row, return_predecessors=False)[1:]
-            for row in range(count)
-        ]
+        found = reached_from_each(self.links, B)
         indptr = np.cumsum([0, *map(len, found)])
         parts = (np.ones(indptr[-1], bool), np.concatenate(found), indptr)
         return compact_indices(csr_array(parts, shape=B.shape))

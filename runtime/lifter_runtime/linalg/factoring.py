@@ -1,0 +1,26 @@
+"""The protocol behind which every way of solving with a sparse matrix sits."""
+
+from typing import Protocol
+
+import numpy as np
+
+
+class SingularMatrix(np.linalg.LinAlgError):
+    """The matrix is singular to working precision."""
+
+    def __init__(self, message: str = "the matrix is singular") -> None:
+        super().__init__(message)
+
+
+class Factorization(Protocol):
+    """One matrix, ready to be solved with any number of times."""
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        """The solution, shaped like b, or a `numpy.linalg.LinAlgError` that gives the cause."""
+
+
+class Factorizer(Protocol):
+    """What all square matrices with one CSR pattern share, such as an ordering."""
+
+    def factor(self, data: np.ndarray) -> Factorization:
+        """Factor the matrix with these values, or raise `numpy.linalg.LinAlgError`."""

@@ -1,0 +1,310 @@
+"""The lifted matrix, which stands for a Jacobian that is too dense to form.
+
+    | A  B |      J = A - B D⁻¹ C
+    | C  D |
+
+A has J's shape. The other columns belong to the lifted unknowns, and the other rows to their
+equations. Each lifted value is computed from earlier ones, so D is unit triangular in some order;
+its entries off the diagonal are the *links*. J is the Schur complement of D.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.linalg.damped import DampedLeastSquares
+from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
+from lifter_runtime.linalg.elimination import Elimination
+from lifter_runtime.linalg.factoring import Factorizer
+from lifter_runtime.linalg.partition import Partition
+from lifter_runtime.linalg.patterns import (
+    as_pattern,
+    compact_indices,
+    entry_keys,
+    entry_rows,
+    nonzeros,
+    numbered,
+    off_diagonal,
+    ones_like,
+    row_range,
+    transposed,
+    with_data,
+    with_values,
+)
+from lifter_runtime.linalg.reachability import Edges
+from lifter_runtime.linalg.triangular import Substitution
+
+_PROBES = 8  # random vectors, which give a column's norm to within about a quarter
+
+
+def direct_solver(pattern: csr_array) -> BorderedSolver:
+    """The `Factorizer` for a square pattern. No other place makes a direct one."""
+    return BorderedSolver(pattern)
+
+
+class LiftedPattern:
+    """The pattern of [[A, B], [C, D]] for a J of this shape, and the analyses of that pattern.
+
+    Each analysis is made on first use, and then serves every matrix with this pattern.
+    """
+
+    def __init__(self, whole: csr_array, shape: tuple[int, int]) -> None:
+        self.whole, self.shape = with_data(whole, np.broadcast_to(1.0, whole.nnz)), shape
+        self.num_lifted = whole.shape[1] - shape[1]
+
+    @cached_property
+    def links(self) -> csr_array:
+        """D off its diagonal. Each entry holds its position in the whole matrix's data."""
+        rows, columns = self.shape
+        first, bottom = self.whole.indptr[rows], row_range(self.whole, rows)
+        links = off_diagonal(numbered(bottom)[:, columns:])
+        return with_data(links, links.data.astype(np.intp) + first)
+
+    @cached_property
+    def elimination(self) -> Elimination:
+        """What forms J. Its `pattern` is J's."""
+        return Elimination(self.whole, *self.shape)
+
+    @cached_property
+    def solver(self) -> BorderedSolver:
+        return direct_solver(self.whole)
+
+    @cached_property
+    def damped(self) -> DampedLeastSquares:
+        return self.damped_by(direct_solver)
+
+    def damped_by(self, analyse: Callable[[csr_array], Factorizer]) -> DampedLeastSquares:
+        return DampedLeastSquares(self.whole, *self.shape, analyse)
+
+    @cached_property
+    def with_diagonal(self) -> tuple[LiftedPattern, np.ndarray, np.ndarray]:
+        """The pattern with all of A's diagonal, and where our entries and that diagonal lie."""
+        whole, states = self.whole, np.arange(self.shape[0])
+        identity = csr_array((np.ones(states.size), (states, states)), shape=whole.shape)
+        union = as_pattern(ones_like(whole) + identity)
+        find = entry_keys(union).searchsorted
+        diagonal = states * (whole.shape[1] + 1)
+        return LiftedPattern(union, self.shape), find(entry_keys(whole)), find(diagonal)
+
+    @property
+    def partition(self) -> Partition:
+        return Partition.split(ones_like(self.whole), *self.shape)
+
+    def estimate_entries(self) -> int:
+        """The number of entries in J: exact when that is cheap, and otherwise from samples."""
+        return self.partition.estimate_entries()
+
+    def sample(self, rows: Any) -> csr_array:
+        """The pattern of a few rows of J, as a sorted matrix of ones with those rows only."""
+        sample = self.partition.sample(np.asarray(rows, dtype=np.intp))
+        sample.sort_indices()
+        return compact_indices(ones_like(sample))
+
+    def as_graph(self) -> tuple[Edges, np.ndarray, np.ndarray]:
+        """An edge for each entry, from what is read to what reads it; the inputs; the outputs."""
+        (outputs, inputs), width = self.shape, self.whole.shape[1]
+        # The vertices are the columns, and then the outputs. Any other row defines a column.
+        rows = entry_rows(self.whole).astype(np.intp)
+        targets = np.where(rows < outputs, rows + width, rows - outputs + inputs)
+        edges = Edges(self.whole.indices, targets, width + outputs)
+        return edges, np.arange(inputs), np.arange(outputs) + width
+
+    def without_idle_lifts(self) -> tuple[LiftedPattern, Any]:
+        """Without lifted unknowns on no path from input to output, and which entries remain."""
+        edges, inputs, outputs = self.as_graph()
+        rows, columns = self.shape
+        on_a_path = edges.reached(inputs) & edges.reversed().reached(outputs)
+        live = on_a_path[columns : columns + self.num_lifted]
+        live[0] = True  # an empty D would be a case of its own
+        if live.all():
+            return self, slice(None)
+        kept = np.flatnonzero(live)
+        smaller = numbered(self.whole)[np.r_[:rows, rows + kept]]
+        smaller = csr_array(smaller[:, np.r_[:columns, columns + kept]])
+        return LiftedPattern(smaller, self.shape), smaller.data
+
+    def lifting_only(self, columns: np.ndarray) -> LiftedPattern:
+        """The same entries, reordered so that D holds these lifted unknowns and no others."""
+        whole, (height, width) = self.whole, self.whole.shape
+        shape = height - columns.size, width - columns.size
+        if columns.min() < shape[1]:
+            rows = columns + (height - width)
+            whole = ones_like(whole, bool)[np.append(np.delete(np.arange(height), rows), rows)]
+            whole = whole[:, np.append(np.delete(np.arange(width), columns), columns)]
+            whole.sort_indices()
+        return LiftedPattern(whole, shape)
+
+
+class LiftedMatrix:
+    """J, given the values of a lifted pattern. They must not change while it is in use.
+
+    Vectors may be matrices with one in each column. A product skips exact zeros, so that they
+    don't turn an infinity into a NaN.
+    """
+
+    def __init__(self, pattern: LiftedPattern, data: np.ndarray) -> None:
+        self.pattern, self.data, self.shape = pattern, data, pattern.shape
+        self._factors: CheckedFactors | None = None
+        self._lock = Lock()
+
+    @classmethod
+    def of(cls, whole: csr_array, shape: tuple[int, int]) -> LiftedMatrix:
+        """A matrix that shares its analyses with no other."""
+        return cls(LiftedPattern(whole, shape), whole.data)
+
+    @cached_property
+    def whole(self) -> csr_array:
+        return with_data(self.pattern.whole, self.data)
+
+    @cached_property
+    def T(self) -> LiftedMatrix:
+        return LiftedMatrix.of(transposed(self.whole), self.shape[::-1])
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.data).all())
+
+    def times(self, v: np.ndarray) -> np.ndarray:
+        """J v."""
+        product = self._top @ self.with_response(v)
+        return (
+            self.sparse_times(_sparse(v)).toarray().reshape(product.shape)
+            if _has_nan(product)
+            else product
+        )
+
+    def transposed_times(self, w: np.ndarray) -> np.ndarray:
+        """Jᵀ w."""
+        columns, pulled = self.shape[1], self._top_transposed @ w
+        if self.pattern.num_lifted:
+            pulled += self._bottom_transposed @ self._multipliers(pulled[columns:])
+        product = pulled[:columns]
+        return (
+            self.T.sparse_times(_sparse(w)).toarray().reshape(product.shape)
+            if _has_nan(product)
+            else product
+        )
+
+    def sparse_times(self, vectors: csr_array) -> csr_array:
+        """J V for a sparse V, with work that follows the entries reached."""
+        parts, vectors = self._nonzero_parts, nonzeros(vectors)
+        links, substitution = self._substitution
+        shared = substitution.sparse(links, parts.C @ vectors)
+        product = parts.A @ vectors - parts.B @ nonzeros(shared)
+        product.sort_indices()
+        return product
+
+    def with_response(self, v: np.ndarray) -> np.ndarray:
+        """A change in x, followed by the change in the lifted values that it causes, -D⁻¹ C v."""
+        if not self.pattern.num_lifted:
+            return v
+        step = np.concatenate([v, np.zeros((self.pattern.num_lifted, *v.shape[1:]))])
+        step[len(v) :] = self._solve_lifts(-(self._bottom @ step), False)
+        return step
+
+    def with_multipliers(self, w: np.ndarray) -> np.ndarray:
+        """Weights of J's rows, followed by those of the lifted rows that cancel B: -D⁻ᵀ Bᵀ w."""
+        if not self.pattern.num_lifted:
+            return w
+        return np.concatenate([w, self._multipliers((self._top_transposed @ w)[self.shape[1] :])])
+
+    def column_norms(self) -> np.ndarray:
+        """Of J: exact with few rows or no lifts, and otherwise estimated."""
+        rows, width = self.shape
+        if not self.pattern.num_lifted:
+            columns, sizes = self.whole.indices, np.abs(self.data)
+            largest = np.full(width, np.finfo(float).tiny)
+            np.maximum.at(largest, columns, sizes)
+            return largest * np.sqrt(np.bincount(columns, (sizes / largest[columns]) ** 2, width))
+        if rows <= 4 * _PROBES:
+            probes = np.eye(rows)
+        else:
+            probes = np.random.default_rng(0).normal(0, _PROBES**-0.5, (rows, _PROBES))
+        return np.hypot.reduce(self.transposed_times(probes), axis=1)
+
+    def shifted(self, a: complex, b: complex) -> LiftedMatrix:
+        """aI + bJ. The lifted rows stay as they are."""
+        pattern, places, diagonal = self.pattern.with_diagonal
+        data = np.zeros(pattern.whole.nnz, np.result_type(a, b, float))
+        data[places] = self.data
+        data[: pattern.whole.indptr[self.shape[0]]] *= b
+        data[diagonal] += a
+        return LiftedMatrix(pattern, data)
+
+    def factor(self) -> CheckedFactors:
+        """New factors of the whole matrix, which solve for the lifted unknowns too."""
+        return self.pattern.solver.factor(self.data)
+
+    def solve(self, b: np.ndarray, transposed: bool = False, refine: bool = True) -> np.ndarray:
+        """J⁻¹ b or J⁻ᵀ b, by factors that the first solve makes. May raise `SingularMatrix`."""
+        with self._lock:
+            if self._factors is None:
+                self._factors = self.factor()
+        padding = np.zeros((self.pattern.num_lifted, *b.shape[1:]))
+        return self._factors.solve(np.concatenate([b, padding]), transposed, refine)[: len(b)]
+
+    def eliminated(self) -> csr_array:
+        """J itself."""
+        pattern = self.pattern.elimination.pattern
+        matrix = with_values(pattern, np.empty(pattern.nnz))
+        self.pattern.elimination.values(self.data, matrix.data)
+        return matrix
+
+    @cached_property
+    def _top(self) -> csr_array:
+        return row_range(self.whole, 0, self.shape[0])
+
+    @cached_property
+    def _bottom(self) -> csr_array:
+        return row_range(self.whole, self.shape[0])
+
+    @cached_property
+    def _top_transposed(self) -> Any:
+        return self._top.T
+
+    @cached_property
+    def _bottom_transposed(self) -> Any:
+        return self._bottom.T
+
+    @cached_property
+    def _nonzero_parts(self) -> Partition:
+        return Partition.split(nonzeros(self.whole), *self.shape)
+
+    @cached_property
+    def _substitution(self) -> tuple[csr_array, Substitution]:
+        # Two branches may order the lifted values differently. Their zeros would close a cycle.
+        positions = self.pattern.links
+        links = nonzeros(with_data(positions, -self.data[positions.data]))
+        return links, Substitution(links)
+
+    @cached_property
+    def _transposed_substitution(self) -> tuple[csr_array, Substitution]:
+        links = transposed(self._substitution[0])
+        return links, Substitution(links)
+
+    def _multipliers(self, pulled: np.ndarray) -> np.ndarray:
+        return self._solve_lifts(-pulled, True)
+
+    def _solve_lifts(self, b: np.ndarray, transposed: bool) -> np.ndarray:
+        """D⁻¹ b or D⁻ᵀ b."""
+        if not self.pattern.links.nnz:
+            return b
+        links, substitution = self._transposed_substitution if transposed else self._substitution
+        columns = b.reshape(len(b), -1)
+        if np.isfinite(links.data).all():
+            return substitution.dense(links, columns).reshape(b.shape)
+        return substitution.sparse(links, csr_array(columns)).toarray().reshape(b.shape)
+
+
+def _has_nan(values: np.ndarray) -> bool:
+    return bool(np.isnan(values.max(initial=0.0)))
+
+
+def _sparse(vectors: np.ndarray) -> csr_array:
+    return csr_array(vectors.reshape(len(vectors), -1))

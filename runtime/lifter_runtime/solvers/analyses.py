@@ -1,0 +1,20 @@
+"""Analyses of a pattern, kept for as long as the plan that has that pattern."""
+
+from collections.abc import Callable, Hashable
+from threading import Lock
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+Analysis = TypeVar("Analysis")
+
+_analyses: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
+_lock = Lock()
+
+
+def analysis_for(structure: Any, key: Hashable, analyse: Callable[[], Analysis]) -> Analysis:
+    """What `analyse` gave for this structure and key. It must not refer to the structure."""
+    with _lock:
+        known = _analyses.setdefault(structure, {})
+    if key not in known:
+        known[key] = analyse()
+    return known[key]
