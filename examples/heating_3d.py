@@ -3,7 +3,8 @@
     python examples/heating_3d.py [points per side]
     OMP_NUM_THREADS=1 mpiexec -n 2 python examples/heating_3d.py 100
 
-The function is ordinary NumPy, and knows nothing of ranks. It needs petsc4py: see docs/clusters.md.
+The function is ordinary NumPy, and knows nothing of ranks. The script needs petsc4py, and on
+several ranks mpi4py: see docs/clusters.md.
 """
 
 import sys

@@ -33,6 +33,8 @@ def launcher(ranks):
         unavailable("petsc4py is not installed; .ci/petsc installs it and runs these tests")
     if ranks == 1:
         return []
+    if importlib.util.find_spec("mpi4py") is None:
+        unavailable("two ranks need mpi4py; .ci/petsc installs it and runs these tests")
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if not mpiexec or b"HYDRA" not in subprocess.check_output([mpiexec, "--version"]):
         unavailable("two ranks need MPICH's mpiexec, which can be kept to the loopback interface")
@@ -163,13 +165,15 @@ def test_ranks_must_have_the_same_problem(ranks, name):
         assert "not solving the same problem" in rank[name] if ranks[1:] else rank[name].success
 
 
+@pytest.mark.parametrize("first_import", ["petsc4py", "mpi4py.MPI"])
 @pytest.mark.parametrize(
     "fault",
     ["fail()", "matrix.DistributedMatrix._make_solver = fail"],
     ids=["between solves", "while the other rank is inside PETSc"],
 )
-def test_an_exception_that_cannot_be_passed_on_ends_the_job(fault):
+def test_an_exception_that_cannot_be_passed_on_ends_the_job(fault, first_import):
     program = f"""
+import {first_import}
 from petsc4py import PETSc
 from lifter_runtime.solvers.petsc import matrix, ranks
 from petsc_scenarios import solve
@@ -178,11 +182,68 @@ def fail(*arguments):
     raise MemoryError("out of " + "room")
 solve()
 if PETSc.COMM_WORLD.rank == 1:
+    print("last words", end="")
     {fault}
 solve()
 """
     done = run(2, "-c", program)
     assert done.returncode != 0 and "MemoryError: out of room" in done.stderr
+    assert "last words" in done.stdout
+
+
+def test_a_rank_that_fails_between_solves_runs_its_exit_handlers():
+    program = """
+import atexit
+from petsc4py import PETSc
+from lifter_runtime.solvers.petsc import ranks
+from petsc_scenarios import raises, solve
+ranks._PATIENCE = 1
+atexit.register(print, "saved", flush=True)
+solve()
+raises(KeyError(), PETSc.COMM_WORLD.rank == 1)
+solve()
+"""
+    done = run(2, "-c", program)
+    assert done.returncode != 0 and "saved" in done.stdout
+
+
+def test_an_exception_after_a_ranks_last_collective_call_is_raised_on_all():
+    program = """
+from petsc4py import PETSc
+from lifter_runtime.solvers.petsc.ranks import Gatherer
+from petsc_scenarios import raises, solve
+gather, is_last = Gatherer.__call__, PETSc.COMM_WORLD.rank == 1
+Gatherer.__call__ = lambda *arguments: (gather(*arguments), raises(KeyError(), is_last))[0]
+try:
+    solve()
+except KeyError:
+    Gatherer.__call__ = gather
+    print(solve().success)
+"""
+    done = run(2, "-c", program)
+    assert done.returncode == 0 and done.stdout.count("True") == 2, done.stderr
+
+
+def test_the_program_may_start_mpi_itself():
+    program = "from mpi4py import MPI; from petsc_scenarios import solve; assert solve().success"
+    done = run(2, "-m", "mpi4py", "-c", program)
+    assert done.returncode == 0, done.stderr
+
+
+def test_only_several_ranks_need_mpi4py():
+    program = """
+import sys
+sys.modules["mpi4py"] = None
+from petsc_scenarios import solve
+try:
+    print(solve().message)
+except ImportError as error:
+    print(error)
+"""
+    assert "A root was found" in run(1, "-c", program).stdout
+    done = run(2, "-c", program)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("conda install -c conda-forge mpi4py") == 2
 
 
 def test_direct_solves_that_are_large_or_too_large_say_so():

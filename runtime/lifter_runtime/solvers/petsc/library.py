@@ -1,4 +1,4 @@
-"""Imports PETSc, which starts MPI, and gives it default options."""
+"""Imports PETSc, which starts MPI, and mpi4py for several ranks. Gives PETSc default options."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 _INSTALL = (
-    'Install it with `conda install -c conda-forge petsc4py "petsc=*=real*" mpich`, or with '
-    "`apt install python3-petsc4py` for Debian's own Python. See docs/clusters.md."
+    'Install it with `conda install -c conda-forge petsc4py mpi4py "petsc=*=real*" mpich`, or with '
+    "`apt install python3-petsc4py python3-mpi4py` for Debian's own Python. See docs/clusters.md."
 )
 
 try:
@@ -25,6 +25,17 @@ if np.dtype(PETSc.ScalarType) != np.float64:
         f'linear_solver="petsc" needs a PETSc built for float64, but this one is for '
         f"{np.dtype(PETSc.ScalarType)}. {_INSTALL}"
     )
+
+# Imported after PETSc, mpi4py finds MPI running, and leaves it to PETSc to finalise.
+if PETSc.COMM_WORLD.getSize() > 1:
+    try:
+        from mpi4py import MPI  # noqa: F401
+    except ImportError as error:
+        raise ImportError(
+            f'linear_solver="petsc" on several ranks needs mpi4py, which can\'t be imported '
+            f"({error}). Install one built for PETSc's MPI: `conda install -c conda-forge mpi4py`, "
+            "or `apt install python3-mpi4py` for Debian's own Python. See docs/clusters.md."
+        ) from error
 
 
 @contextmanager

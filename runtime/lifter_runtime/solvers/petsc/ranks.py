@@ -1,13 +1,15 @@
-"""Keeps the ranks in step, so that none waits for one that has failed.
+"""Keeps the MPI processes (ranks) in step, so that none waits forever for one that has failed.
 
-Every rank runs the whole Newton loop. Before each collective call they meet, and say what they
-are about to do. A rank that has raised comes to the same meeting with its exception.
+Every rank runs the whole Newton loop. A collective call, one that all ranks must make, hangs if a
+rank has raised and skips it. So before each one the ranks "meet": each tells all the others what it
+is about to do. A rank that has raised sends its exception instead, and then all of them raise it.
 """
 
 import atexit
 import pickle
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,24 +20,31 @@ import numpy as np
 
 from lifter_runtime.solvers.petsc.library import PETSc
 
-_PATIENCE = 10  # seconds that a failed rank waits for others that may never come
-_FAILED = "failed"
+_PATIENCE = 10  # seconds that a failed rank waits for the others before it ends the job
+_FAILED = "failed"  # the purpose with which a rank that has raised comes to a meeting
 
 
 class _Abandoned(Exception):
-    """Carries an exception past the Newton loop, which would handle some kinds itself."""
+    """Wraps the exception that ends the solve on all ranks, until `Ranks.leave` unwraps it.
+
+    Unwrapped, the Newton loop could take another rank's LinAlgError for its own, and carry on.
+    """
 
 
 class Ranks:
-    """All processes, for the length of one solve."""
+    """This process's link to all the ranks, for one solve."""
 
     def __init__(self) -> None:
         self.rank, self.size = PETSc.COMM_WORLD.getRank(), PETSc.COMM_WORLD.getSize()
-        self.in_step = True  # false if some rank may be stuck inside PETSc
 
     def meet(self, purpose: object, value: Any = None) -> list[Any]:
-        """Every rank's value. If one has failed, or has another purpose, all of them raise."""
-        reports = _exchange((purpose, value)) if self.size > 1 else [(purpose, value)]
+        """Wait for all ranks, and return their values in order of rank.
+
+        `purpose` names the place in the algorithm. If the ranks name different ones, or one rank
+        has failed, all of them raise.
+        """
+        mine = purpose, value
+        reports = _communicator().allgather(mine) if self.size > 1 else [mine]
         for rank, (theirs, report) in enumerate(reports):
             if theirs == _FAILED:
                 raise _Abandoned(_unpacked(report, rank))
@@ -45,24 +54,38 @@ class Ranks:
 
     @contextmanager
     def together(self, purpose: object) -> Iterator[None]:
-        """For collective calls of PETSc."""
+        """Guard a block of collective PETSc calls: all ranks enter it, and all must come out."""
+        if self.size == 1:
+            yield
+            return
         self.meet(purpose)
-        self.in_step = False
-        yield
-        self.in_step = True
+        try:
+            yield
+        except BaseException as error:
+            self._abort_unless_all_come_out(error)
+            raise
+        _communicator().Ibarrier().Wait()  # a plain Barrier would not match a failed rank's
+
+    def _abort_unless_all_come_out(self, error: BaseException) -> None:
+        """The others may be stuck in a PETSc call that this rank skipped, where no message helps.
+
+        They may also have raised as well, as on a misspelt option, and then the job can go on.
+        """
+        # Abort doesn't flush Python's streams, and the launcher needs time to pass their text on.
+        _flush_output()
+        print(f"rank {self.rank}: {_describe(error)}", file=sys.stderr, flush=True)
+        all_out, deadline = _communicator().Ibarrier(), time.monotonic() + _PATIENCE
+        while not all_out.Test():
+            if time.monotonic() > deadline:
+                _communicator().Abort(1)
+            time.sleep(0.001)
 
     def leave(self, error: BaseException | None) -> None:
-        """End the solve, and pass on this rank's exception or raise another's."""
+        """End the solve. This rank's own exception goes to the others, at their next meeting."""
         if isinstance(error, _Abandoned):
             raise error.args[0] from None
-        if error is None or self.size == 1:
-            return
-        if not self.in_step:
-            print(f"rank {self.rank}: {_describe(error)}", file=sys.stderr, flush=True)
-            _end_process_soon()
-        _exchange((_FAILED, _packed(error)))
-        if not self.in_step:
-            signal.alarm(0)
+        if error is not None and self.size > 1:
+            _communicator().allgather((_FAILED, _packed(error)))
 
 
 def disagreement(how: str) -> RuntimeError:
@@ -88,22 +111,10 @@ class Gatherer:
 
 
 @cache
-def _meeting_place() -> Any:
-    """A communicator that can't be confused with an unfinished call of PETSc."""
-    atexit.register(_end_all_after_uncaught_exception)
-    return PETSc.COMM_WORLD.duplicate()
-
-
-def _exchange(value: Any) -> list[Any]:
-    """An all-gather of Python values, as a PETSc vector so that mpi4py is not needed."""
-    message = pickle.dumps(value)
-    words = np.frombuffer(message + bytes(-len(message) % 4), np.uint32).astype(float)
-    mine = PETSc.Vec().createWithArray(words, (words.size, None), comm=_meeting_place())
-    gather = Gatherer(mine)
-    parts = np.split(gather(mine).astype(np.uint32), mine.getOwnershipRanges()[1:-1])
-    gather.destroy()
-    mine.destroy()
-    return [pickle.loads(part.tobytes()) for part in parts]
+def _communicator() -> Any:
+    """A private mpi4py communicator, so that our messages can't match PETSc's or the user's."""
+    atexit.register(_end_job_after_uncaught_exception)
+    return PETSc.COMM_WORLD.tompi4py().Dup()
 
 
 def _describe(error: BaseException) -> str:
@@ -111,6 +122,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _packed(error: BaseException) -> tuple[str, bytes]:
+    """The error's text, and its pickle if it survives one. Not every exception does."""
     with suppress(Exception):
         pickled = pickle.dumps(error)
         if str(pickle.loads(pickled)) == str(error):
@@ -119,6 +131,7 @@ def _packed(error: BaseException) -> tuple[str, bytes]:
 
 
 def _unpacked(report: tuple[str, bytes], rank: int) -> BaseException:
+    """The error that `rank` packed, or a RuntimeError with its text if it can't be rebuilt."""
     description, pickled = report
     try:
         error = pickle.loads(pickled)
@@ -128,17 +141,23 @@ def _unpacked(report: tuple[str, bytes], rank: int) -> BaseException:
     return error
 
 
-def _end_process_soon() -> None:
-    """The launcher ends all ranks when one is killed. An alarm works even inside a call of MPI."""
-    with suppress(ValueError):  # not the main thread
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(_PATIENCE)
-
-
-def _end_all_after_uncaught_exception() -> None:
-    """Python is about to wait in MPI_Finalize, while the others may wait in their next solve."""
-    reported = getattr(sys, "last_traceback", None)
-    # pytest and debuggers record handled exceptions there too, but not from the outermost frame.
-    if reported is not None and reported.tb_frame.f_back is None and not hasattr(sys, "ps1"):
+def _flush_output() -> None:
+    with suppress(AttributeError, OSError, ValueError):  # the stream may be None, broken or closed
         sys.stdout.flush()
-        _end_process_soon()
+
+
+def _end_job_after_uncaught_exception() -> None:
+    """At exit, PETSc's clean-up waits for all ranks, which may be waiting for this one in a solve.
+
+    No Python code runs during that wait, to call Abort. Calling it now would skip exit handlers,
+    and kill ranks that are about to finish. So set an alarm, which kills this process only if it is
+    still there. The launcher then ends the other ranks.
+    """
+    reported = getattr(sys, "last_traceback", None)  # set when Python prints an uncaught exception
+    # pytest and debuggers set it for handled ones too, but those don't reach the outermost frame.
+    # An interactive session, which has sys.ps1, outlives its exceptions.
+    if reported is not None and reported.tb_frame.f_back is None and not hasattr(sys, "ps1"):
+        _flush_output()
+        with suppress(ValueError):  # only the main thread may set a handler
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_PATIENCE)
