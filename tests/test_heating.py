@@ -116,7 +116,7 @@ def test_heating_approaches_the_exact_solution_at_first_order(modules):
     heating, errors = modules[0].heating, []
     for n in (999, 9_999, 99_999):
         system = lifter.freeze(heating, np.zeros(n))
-        assert (system.sparsity.nnz, system.num_colors) == (5 * n - 1, 2)
+        assert (system.sparsity.nnz, system.num_colors) == (5 * n - 1, 4)
         t, alpha = np.arange(1, n + 1) / (n + 1), np.pi / 6
         exact = 2 * np.log(np.cos(alpha * (2 * t - 1)) / np.cos(alpha))
         errors.append(abs(lifter.solve(heating, np.zeros(n)).x - exact).max())

@@ -4,8 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter.explanation.findings import Summary
-from lifter_runtime.derivatives.coloring import color_columns
-from lifter_runtime.graph.index import Array
+from lifter_runtime.derivatives.coloring import Coloring, color_columns
 from lifter_runtime.linalg.lifted import LiftedPattern
 
 _COUNTABLE = 4_200_000  # a pattern is formed if it has this few entries, or as few as the lifted
@@ -34,23 +33,10 @@ def summarize_plain(pattern: csr_array, shape: tuple[int, int]) -> tuple[Summary
         rows = lifted.sample(np.linspace(0, shape[0] - 1, _SAMPLED_ROWS))
     longest = int(np.diff(rows.indptr).max(initial=0))
     if formed is not None and longest <= _LONG_ROW:
-        return Summary(shape, entries, _count(color_columns(formed))), formed
+        return Summary(shape, entries, int(color_columns(formed).max(initial=-1)) + 1), formed
     return Summary(shape, entries, longest, formed is not None, longest == shape[1]), formed
 
 
-def wide_rows(pattern: csr_array) -> Array:
-    """A mask of the rows that are far longer than most, as a lifted sum's is."""
-    lengths = np.diff(pattern.indptr)
-    typical = np.median(lengths) if lengths.size else 0
-    return lengths > max(6, 2 * typical, min(24, pattern.shape[1] ** 0.5 / 2))
-
-
-def summarize_lifted(pattern: csr_array) -> tuple[Summary, Array]:
-    """The lifted Jacobian, and its columns' colours once the wide rows are set aside."""
-    wide = wide_rows(pattern)
-    colors = color_columns(pattern[~wide] if wide.any() else pattern)
-    return Summary(pattern.shape, pattern.nnz, _count(colors), wide_rows=int(wide.sum())), colors
-
-
-def _count(colors: Array) -> int:
-    return int(colors.max(initial=-1)) + 1
+def summarize_lifted(pattern: csr_array, coloring: Coloring) -> Summary:
+    wide = coloring.wide_rows.size
+    return Summary(pattern.shape, pattern.nnz, coloring.num_colors, wide_rows=wide)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter.explanation.counts import wide_rows
 from lifter.explanation.findings import Findings, Summary
 from lifter.explanation.wording import figures
+from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.linalg.patterns import entry_rows
@@ -29,7 +29,7 @@ _PALETTE = (
 class Patterns:
     plain: csr_array | None  # None if it is too large to form
     lifted: csr_array
-    colors: Array  # of the lifted pattern's columns
+    coloring: Coloring  # of the lifted pattern's columns
     lifts: list[tuple[str, int]]  # the label and size of each run of lifted unknowns
 
 
@@ -104,8 +104,8 @@ def _draw_lifted(axes: Any, findings: Findings, patterns: Patterns) -> None:
     if summary.colors > len(_PALETTE):
         palette = list(colormaps["turbo"](np.linspace(0.05, 0.95, min(summary.colors, 256))))
     entries = entry_rows(pattern)
-    shades = patterns.colors[pattern.indices] * len(palette) // summary.colors
-    shades[wide_rows(pattern)[entries]] = len(palette)
+    shades = patterns.coloring.colors[pattern.indices] * len(palette) // summary.colors
+    shades[np.isin(entries, patterns.coloring.wide_rows)] = len(palette)
     image = np.full((rows.count, columns.count), -1)
     # A cell with several entries takes the colour of one of them, chosen without bias.
     order = np.random.default_rng(0).permutation(pattern.nnz)

@@ -11,6 +11,7 @@ from lifter.explanation.findings import Findings, Summary
 from lifter.explanation.plot import Patterns, draw
 from lifter.explanation.suggestions import NameSearch
 from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.lifts import Lifted
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def explain(
 
     pattern = best.plan.jacobian.pattern
     plain, formed = summarize_plain(pattern, (best.plan.num_outputs, x.size))
-    lifted, colors = summarize_lifted(pattern)
+    coloring = Coloring.of(pattern)
+    lifted = summarize_lifted(pattern, coloring)
     groups = group_lifts(search.first, best)
     suggested = (*(f.names if isinstance(f, Lifted) else ()), *best.names)
     stays_dense = _is_dense(lifted, has_lifts=bool(groups))
@@ -55,7 +57,7 @@ def explain(
         stays_dense,
         busiest(search.first.trace) if stays_dense else (),
     )
-    return Explanation(findings, Patterns(formed, pattern, colors, _runs(groups)))
+    return Explanation(findings, Patterns(formed, pattern, coloring, _runs(groups)))
 
 
 class Explanation:

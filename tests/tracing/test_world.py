@@ -14,7 +14,8 @@ import scipy.interpolate
 import scipy.optimize
 
 import lifter
-from lifter_runtime.planning.cache import MAX_PLANS, plans
+from lifter_runtime.costs import MAX_PLANS
+from lifter_runtime.planning.cache import plans
 from oracles import assert_close, differences
 
 GAIN = 1.0

@@ -23,11 +23,16 @@ AS_CALLED, LIFTED = Mode(named=False), Mode(named=True)
 
 
 def jacobian(
-    f: Callable[..., Any], wrt: str | int | None = None, dense: bool = False
+    f: Callable[..., Any],
+    wrt: str | int | None = None,
+    dense: bool = False,
+    *,
+    method: str | None = None,
 ) -> Callable[..., Any]:
     """A function with the signature of `f` that returns its m x n Jacobian, as a `csr_array`.
 
-    `dense=True` gives a NumPy array, for solvers that refuse sparse ones.
+    `dense=True` gives a NumPy array, for solvers that refuse sparse ones. `method` is the route,
+    "colors" or "blocks"; by default it is the cheaper one.
     """
 
     def evaluate(branch: Branch, z: Array) -> Any:
@@ -36,7 +41,7 @@ def jacobian(
         matrix = branch.jacobian(z)
         return matrix.toarray() if dense else matrix
 
-    return _derivative(f, wrt, "jacobian", evaluate)
+    return _derivative(f, wrt, "jacobian", evaluate, Mode(named=False, method=method))
 
 
 def gradient(f: Callable[..., Any], wrt: str | int | None = None) -> Callable[..., Any]:
@@ -87,11 +92,12 @@ def _derivative(
     wrt: str | int | None,
     name: str,
     evaluate: Callable[[Branch, Array], Any],
+    mode: Mode = AS_CALLED,
 ) -> Callable[..., Any]:
     unknown = Unknown(f, wrt)
 
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        return evaluate(*_at_call(unknown, args, kwargs, AS_CALLED))
+        return evaluate(*_at_call(unknown, args, kwargs, mode))
 
     derivative.__name__ = derivative.__qualname__ = f"{name} of {getattr(f, '__name__', 'f')}"
     with contextlib.suppress(ValueError):

@@ -1,12 +1,14 @@
 """The pattern of a system's matrix: the union of those of the branches seen so far."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.derivatives.pattern import csr_pattern
 from lifter_runtime.errors import PatternChanged
 from lifter_runtime.graph.index import Array
@@ -22,6 +24,10 @@ class Union:
         self.identity = self if identity is None else identity
         self._places: WeakKeyDictionary[SparseMatrix, Array] = WeakKeyDictionary()
         self._checked: Callable[[], Array | None] = lambda: None
+
+    @cached_property
+    def coloring(self) -> Coloring:
+        return Coloring.of(self.pattern)
 
     def including(self, matrix: SparseMatrix) -> "Union":
         if matrix.pattern is self.pattern or matrix in self._places:

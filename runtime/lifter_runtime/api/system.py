@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.api.arguments import Unknown, as_point
 from lifter_runtime.api.patterns import Union
+from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import LiftLayout
@@ -19,7 +21,6 @@ from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.tracing.trace import Call
 
-MAX_BRANCHES = 4
 _FLOAT = np.dtype(float)
 
 
@@ -32,14 +33,16 @@ def freeze(
     kwargs: Mapping[str, Any] | None = None,
     wrt: str | int | None = None,
     compile: bool | None = None,
+    method: str | None = None,
 ) -> "System":
     """The lifted system of `f`, with every parameter fixed at its present value.
 
     `auto=True` also lifts whatever else makes the Jacobian dense. `compile=True` compiles kernels
-    at once and `False` never; by default they are compiled when that repays.
+    at once and `False` never; by default they are compiled when that repays. `method` is the route
+    to the Jacobian, "colors" or "blocks"; by default it is the cheaper one.
     """
     call = Unknown(f, wrt).with_others(args, kwargs)
-    return System(call, as_point(x0, "x0"), Mode(auto=auto), compile)
+    return System(call, as_point(x0, "x0"), Mode(auto=auto, method=method), compile)
 
 
 class System:
@@ -61,12 +64,20 @@ class System:
         self.input_shape, self.output_shape = x0.shape, plan.structure.output_shape
         self.num_inputs, self.num_outputs = plan.num_inputs, plan.num_outputs
         self.shape = plan.num_rows, plan.num_unknowns
-        self.num_colors = plan.num_colors
 
     @property
     def sparsity(self) -> csr_array:
         """The Jacobian's pattern on every branch seen so far, as a matrix of ones."""
         return with_values(self._jacobians.pattern, np.ones(self._jacobians.nnz))
+
+    @property
+    def coloring(self) -> Coloring:
+        """The colours of `sparsity`'s columns, and the wide rows that were set aside for them."""
+        return self._jacobians.coloring
+
+    @property
+    def num_colors(self) -> int:
+        return self.coloring.num_colors
 
     @property
     def structure(self) -> object:
@@ -124,9 +135,8 @@ class System:
     def _use(self, branch: Branch) -> Branch:
         with self._lock:
             others = [b for b in self._branches if b is not branch and b.only_at is None]
-            self._branches = [branch, *others[: MAX_BRANCHES - 1]]
+            self._branches = [branch, *others[: costs.MAX_BRANCHES - 1]]
             self._jacobians = self._jacobians.including(branch.plan.jacobian)
-            self.num_colors = max(self.num_colors, branch.plan.num_colors)
         return branch
 
     def _record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
@@ -156,7 +166,7 @@ class System:
     def __repr__(self) -> str:
         return (
             f"<System {self.shape[0]:,} x {self.shape[1]:,}: {self._jacobians.nnz:,} entries, "
-            f"{self.num_colors} colours, {_describe(self._plan)}>"
+            f"{_describe(self._plan)}>"
         )
 
 

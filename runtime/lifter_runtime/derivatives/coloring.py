@@ -1,20 +1,25 @@
 """Colours columns so that no two of one colour share a row.
 
 A stencil gets a colouring that is periodic on its grid, which is usually optimal and needs no loop
-over the columns. Anything else, and the seams of a periodic grid, is coloured first-fit.
+over the columns. Anything else, and the seams of a periodic grid, is coloured first-fit: each
+column in turn takes the lowest colour that its rows don't have yet. That is the greedy algorithm of
+Coleman and Moré (1983), "Estimation of sparse Jacobian matrices and graph coloring problems".
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.linalg.patterns import (
     as_pattern,
     column_counts,
     entry_keys,
+    ones_like,
     select_entries,
     transposed,
 )
@@ -26,6 +31,31 @@ _WIDEST_BITMASK = 4096  # longer rows would make a bitmask per row quadratic
 _SAMPLED_ROWS = 256
 _SEAM_COLORS = 2  # what mending the seams usually adds
 _SEARCH_BUDGET = 10_000_000  # pairs of a candidate colouring and a stencil offset
+
+
+@dataclass(frozen=True, eq=False)
+class Coloring:
+    """A colour for each column, such that two of one colour share no row but a wide one."""
+
+    colors: np.ndarray
+    wide_rows: np.ndarray  # far longer than most, as a lifted sum's is
+
+    @classmethod
+    def of(cls, pattern: csr_array) -> "Coloring":
+        wide = find_wide_rows(pattern)
+        narrow = ones_like(pattern, bool)[~wide] if wide.any() else pattern
+        return cls(color_columns(narrow), np.flatnonzero(wide))
+
+    @property
+    def num_colors(self) -> int:
+        return int(self.colors.max(initial=-1)) + 1
+
+
+def find_wide_rows(pattern: csr_array) -> np.ndarray:
+    """A mask of the rows to set aside before colouring."""
+    lengths = np.diff(pattern.indptr)
+    median = float(np.median(lengths)) if lengths.size else 0.0
+    return lengths > costs.wide_row_length(median, pattern.shape)
 
 
 def color_columns(pattern: Any) -> np.ndarray:

@@ -1,6 +1,11 @@
-"""Forward mode, graph to graph. It finds the pattern, the colours and the values in one sweep."""
+"""The block sweep: forward mode on sparse tangents, graph to graph.
 
-from collections.abc import Iterable
+It pushes the identity through the graph and stores only the entries that can be nonzero, so one
+sweep finds the pattern and the nodes that compute the values, and needs no colours. Griewank and
+Walther (2008), "Evaluating Derivatives", chapter 7, call this the sparse forward mode.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 
 from lifter_runtime.derivatives.tangent import Block, Tangent
 from lifter_runtime.derivatives.zeros import chain_rule
@@ -16,7 +21,6 @@ class Forward:
 
     def __init__(self) -> None:
         self.tangents: dict[Node, Tangent] = {}
-        self.colours: dict[Node, int] = {}  # the directions that each nonlinear node carries
 
     def run(self, rows: Iterable[tuple[int, Node]]) -> list[Tangent]:
         rows = list(rows)
@@ -75,25 +79,28 @@ class Forward:
         graph = node.graph
         parts: list[Tangent] = []
         blocks: list[Block] = []
-        is_nonlinear = False
-        for place, (operand, rule) in enumerate(
-            zip(node.operands, operation.partials, strict=True)
-        ):
-            if rule is None or not self.tangents[operand].blocks:
-                continue
-            partial = rule(node, *node.operands)
-            partial = partial if isinstance(partial, Node) else graph.literal(partial)
-            is_nonlinear |= partial.varies
+        for place, operand, partial in partials_of(node, lambda o: self.tangents[o].blocks):
             tangent = self.through(node, operand, partial)
             chain = chain_rule(operation, place, tangent.steep, tangent.overflows)
             parts.append(tangent)
             blocks += [(r, c, chain(value, graph.take(partial, r))) for r, c, value in tangent]
         result = _sum(node.size, parts, blocks)
-        if is_nonlinear:
-            self.colours[node] = len(result.blocks)
         result.steep |= bool(operation.singular) and operation is not ops.scale
         result.overflows |= operation is ops.exp
         return result
+
+
+def partials_of(node: Node, moves: Callable[[Node], object]) -> Iterator[tuple[int, Node, Node]]:
+    """For each operand of an elementwise node that moves with z: its place, it, and the partial."""
+    assert isinstance(node.kind, Operation)
+    for place, (operand, rule) in enumerate(zip(node.operands, node.kind.partials, strict=True)):
+        if rule is not None and moves(operand):
+            partial = rule(node, *node.operands)
+            yield (
+                place,
+                operand,
+                partial if isinstance(partial, Node) else node.graph.literal(partial),
+            )
 
 
 def differentiable_operands(node: Node) -> Iterable[Node]:
@@ -110,10 +117,10 @@ def _sum(size: int, parts: list[Tangent], blocks: list[Block]) -> Tangent:
         size,
         steep=any(part.steep for part in parts),
         overflows=any(part.overflows for part in parts),
-        folds=max((part.folds for part in parts), default=0),
+        halvings=max((part.halvings for part in parts), default=0),
     )
     result = result.add(blocks).tidied()
     if parts:
         grew = result.entries > max(part.entries for part in parts) and size > 1
-        result.spreads = max(part.spreads for part in parts) + grew
+        result.widenings = max(part.widenings for part in parts) + grew
     return result

@@ -1,9 +1,14 @@
 """The sparse Jacobian of one node, and how the constant linear maps act on it.
 
-A tangent is a sum of *blocks*. Block entry i is `value[i]` at `(rows[i], columns[i])`, and is
-left out where the column is absent. A block whose rows are all of the node's, in order, gives
-each element one column: it is one colour of vector forward mode, with a seed of exactly 0 or 1.
-As only the indices move under slices, sums and scatters, these never cost a colour.
+The *tangent* of a node is its Jacobian in z, kept as a sum of *blocks*. Entry i of a block is
+`value[i]`, at `(rows[i], columns[i])`, and is left out where the column is absent. The tangent of
+`y = x[:-1] * x[1:]` has two blocks:
+
+    rows 0, 1, 2, …    columns 0, 1, 2, …    value x[1:]
+    rows 0, 1, 2, …    columns 1, 2, 3, …    value x[:-1]
+
+Slices, gathers and sums move a block's indices and leave its values alone, so they cost nothing
+when the Jacobian is evaluated. An elementwise operation multiplies each block by its partial.
 """
 
 from __future__ import annotations
@@ -14,16 +19,13 @@ from functools import cached_property
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.derivatives.pattern import number_entries
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import ABSENT, Array, Index
 from lifter_runtime.graph.kinds import Presence
 from lifter_runtime.graph.nodes import Node
 from lifter_runtime.linalg.memory import require_memory
-
-# Past this many, blocks become one list of entries: colours turn into an array axis.
-MAX_BLOCKS = 36
-MAX_SMALL_BLOCKS = 8
 
 Block = tuple[Index, Index, Node]
 
@@ -34,8 +36,8 @@ class Tangent:
     blocks: dict[tuple[Index, Index], Node] = field(default_factory=dict)
     steep: bool = False  # whether an entry can be infinite where the node is finite
     overflows: bool = False  # whether an entry can be infinite because `exp` was
-    spreads: int = 0  # how many times in a row its elements came to read more columns
-    folds: int = 0  # how many times its colours were kept while its elements were halved
+    widenings: int = 0  # how many operations on the way here added entries, as time steps do
+    halvings: int = 0  # how many slices on the way here took half the rows, as a reduction's do
 
     def __iter__(self) -> Iterator[Block]:
         return ((rows, columns, value) for (rows, columns), value in self.blocks.items())
@@ -79,7 +81,8 @@ class Tangent:
         if index.is_identity(self.size):
             return self
         taken = self.like(index.size, self._taken(index))
-        taken.folds += len(self.blocks) > 1 and 1.9 * index.size < self.size < 2.2 * index.size
+        least, most = (factor * index.size for factor in costs.HALVING)
+        taken.halvings += len(self.blocks) > 1 and least < self.size < most
         return taken
 
     def _taken(self, index: Index) -> Iterator[Block]:
@@ -100,11 +103,11 @@ class Tangent:
                 yield targets.at(kept), columns.at(kept), value.graph.take(value, kept)
 
     def aligned(self) -> Tangent:
-        """The same, with each block that reaches most rows laid out as a colour."""
+        """The same, with each block that reaches most rows padded to all of them, in order."""
         blocks: list[Block] = []
-        everything = Index.range(self.size)
+        everything, least = Index.range(self.size), costs.FULL_BLOCK_SHARE * self.size
         for rows, group in self.by_rows().items():
-            if rows != everything and 2 * rows.size > self.size and rows.is_injective:
+            if rows != everything and rows.size > least and rows.is_injective:
                 sources = rows.inverse(self.size)
                 blocks += [_compact(everything, c.at(sources), v, sources) for c, v in group]
             else:
@@ -113,17 +116,17 @@ class Tangent:
 
     def tidied(self) -> Tangent:
         """The same in fewer blocks, where it has many."""
-        if len(self.blocks) <= MAX_SMALL_BLOCKS:
+        if len(self.blocks) <= costs.MANY_BLOCKS:
             return self
-        tidy = self.aligned()
-        small = [block for block in tidy if 16 * block[0].size <= self.size]
-        large = _merge_colours([block for block in tidy if 16 * block[0].size > self.size])
-        # The colours of a reduction's tree double at each level, and would soon be too many anyway.
-        if len(large) > (MAX_BLOCKS if self.folds < 3 else MAX_SMALL_BLOCKS):
+        tidy, few = self.aligned(), costs.SMALL_BLOCK_SHARE * self.size
+        small = [block for block in tidy if block[0].size <= few]
+        large = _merge_alike([block for block in tidy if block[0].size > few])
+        is_reduction = self.halvings >= costs.TREE_LEVELS
+        if len(large) > (costs.MANY_BLOCKS if is_reduction else costs.MAX_BLOCKS):
             return self.like(self.size, [_coalesce(large + small, self.size)])
         return self.like(
             self.size,
-            large + ([_coalesce(small, self.size)] if len(small) > MAX_SMALL_BLOCKS else small),
+            large + ([_coalesce(small, self.size)] if len(small) > costs.MANY_BLOCKS else small),
         )
 
     def deduplicated(self) -> Tangent:
@@ -144,8 +147,8 @@ def _present(index: Index) -> Index:
 
 
 def _compact(rows: Index, columns: Index, value: Node, sources: Index) -> Block:
-    """The block of `value[sources]`, without its absent entries if those are half or more."""
-    if 2 * columns.present <= columns.size:
+    """The block of `value[sources]`, without its absent entries if those are many."""
+    if columns.present <= costs.FULL_BLOCK_SHARE * columns.size:
         kept = _present(columns)
         rows, columns, sources = rows.at(kept), columns.at(kept), sources.at(kept)
     return rows, columns, value.graph.take(value, sources) if columns.size else value
@@ -164,6 +167,7 @@ def _expand(rows: Index, index: Index, size: int) -> tuple[Index, Index]:
 
 
 def _coalesce(blocks: list[Block], size: int) -> Block:
+    """One block for their sum, with each entry once, in the order of a CSR matrix."""
     counts, columns, places = number_entries([(r, c) for r, c, _ in blocks], size)
     rows = np.repeat(np.arange(size), counts)
     values = [value for _, _, value in blocks]
@@ -174,7 +178,7 @@ def _coalesce(blocks: list[Block], size: int) -> Block:
     )
 
 
-def _merge_colours(blocks: list[Block]) -> list[Block]:
+def _merge_alike(blocks: list[Block]) -> list[Block]:
     """Join blocks that differ only in where they are absent, as at the edges of a grid."""
     merged: list[Block] = []
     for rows, columns, value in blocks:

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import ABSENT, Array, Index
-
-MAX_DIAGONALS = 27
 
 
 class Kind:
@@ -146,15 +145,29 @@ def sum_axes(values: Array, axes: tuple[int, ...]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Product(Kind):
-    """A sparse matrix, whose entries are the first operand, times the second operand."""
+    """A sparse matrix, whose entries are the first operand, times the second operand.
+
+    That operand holds `vectors` of them, end to end, and so does the result.
+    """
 
     shape: tuple[int, int]
     indptr: Array
     indices: Array
+    vectors: int = 1
 
     def evaluate(self, *operands: Array) -> Array:
         entries, vector = operands
-        return csr_array((entries, self.indices, self.indptr), self.shape) @ vector
+        if self.vectors > 1 and self.is_full:
+            return (vector.reshape(self.vectors, -1) @ entries.reshape(self.shape).T).ravel()
+        matrix = csr_array((entries, self.indices, self.indptr), self.shape)
+        if self.vectors == 1:
+            return matrix @ vector
+        return (matrix @ vector.reshape(self.vectors, -1).T).T.ravel()
+
+    @cached_property
+    def is_full(self) -> bool:
+        """Whether the entries are those of a dense matrix, in C order."""
+        return self.columns == Index.strided(0, self.shape, (0, 1))
 
     @cached_property
     def rows(self) -> Index:
@@ -170,7 +183,10 @@ class Product(Kind):
         rows, columns, height = self.rows.array, self.columns.array, self.shape[0]
         offsets = columns - rows
         distinct = np.flatnonzero(np.bincount(offsets + height)) - height
-        if distinct.size > MAX_DIAGONALS or distinct.size * height > 2 * rows.size:
+        if (
+            distinct.size > min(costs.MAX_DIAGONALS, height)
+            or rows.size < costs.DIAGONAL_FILL * distinct.size * height
+        ):
             return None
         places = np.full((distinct.size, height), ABSENT)
         places[distinct.searchsorted(offsets), rows] = np.arange(rows.size)
@@ -181,7 +197,7 @@ class Product(Kind):
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, Product)
-            and self.shape == other.shape
+            and (self.shape, self.vectors) == (other.shape, other.vectors)
             and np.array_equal(self.indptr, other.indptr)
             and np.array_equal(self.indices, other.indices)
         )

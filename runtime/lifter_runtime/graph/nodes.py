@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Index, c_strides
@@ -18,7 +19,6 @@ from lifter_runtime.graph.operations import OPERATIONS, Operation
 
 # The size of an input: automatic lifts append unknowns while the graph is being read.
 UNBOUNDED = 1 << 60
-SHORT_SUM = 9
 
 
 def _operator(function: np.ufunc, reflected: bool = False) -> Callable[..., Node]:
@@ -132,7 +132,7 @@ class Graph:
     def _summed(self, index: Index, part: Node) -> tuple[Index, Node]:
         """Add up the axes along which an index repeats, in a node of their own.
 
-        Short ones are added as slices, which kernels fuse and which keep colours apart.
+        Short ones are added as slices, which kernels fuse, and whose tangents keep their blocks.
         """
         if 0 not in index.strides:
             return index, part
@@ -142,7 +142,7 @@ class Graph:
         kept = [axis for axis in axes if axis[2]]
         shape, own_steps, strides = zip(*kept, strict=True) if kept else ((), (), ())
         targets = Index.strided(index.offset, shape, strides)
-        if not kept or prod(length for length, _ in summed) > SHORT_SUM:
+        if not kept or prod(length for length, _ in summed) > costs.SHORT_SUM:
             places = iter(c_strides(shape))
             packed = Index.strided(0, index.shape, [s and next(places) for s in index.strides])
             return targets, self.node(Scatter(targets.size, (packed,)), (part,), targets.size)
@@ -192,6 +192,9 @@ class Graph:
         """A node of the same kind and size on other operands."""
         same = all(new is old for new, old in zip(operands, node.operands, strict=True))
         return node if same else self.node(node.kind, tuple(operands), node.size)
+
+
+Rows = list[tuple[int, Node]]  # the parts of a vector, each with its size
 
 
 def ancestry(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Parameter
@@ -101,8 +102,10 @@ class Tape:
 
     def is_small(self, size: int) -> bool:
         """Whether an array this size is likely one of many, and so best recorded as scalars."""
-        in_loop = 8 * size <= self.num_inputs or len(self.instructions) > 256
-        return size == 1 or (size <= 64 and in_loop)
+        in_loop = (
+            costs.LOOP_SHARE * size <= self.num_inputs or len(self.instructions) > costs.LONG_TAPE
+        )
+        return size == 1 or (size <= costs.SMALL_ARRAY and in_loop)
 
     def record(self, kind: Kind, operands: tuple[Index, ...], size: int) -> int:
         """Append an array instruction and return its address."""

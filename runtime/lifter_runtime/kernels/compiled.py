@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Inputs
 from lifter_runtime.graph.nodes import Node
@@ -16,8 +17,6 @@ from lifter_runtime.kernels.loop_code import LoopCode
 from lifter_runtime.kernels.runs import Layout
 from lifter_runtime.kernels.schedule import Loop, NumpyStep, Schedule
 
-# Elements moved, or ten times as many operations, from which a loop is worth sharing out.
-SHARED_WORK = 250_000
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SHARE = ctypes.CFUNCTYPE(_INTEGER, _POINTER, _POINTER, _POINTER, _INTEGER, _INTEGER, _INTEGER)
 _BATCH = ctypes.CFUNCTYPE(None, _POINTER)
@@ -145,8 +144,8 @@ def _run_numpy(evaluate: Any, result: int, operands: list[int], workspace: _Work
 
 def _is_shared(layout: Layout) -> bool:
     loop = layout.loop
-    work = loop.size * (len(layout.loads) / 4 + len(loop.stores) + len(loop.body) / 10)
-    return layout.is_exclusive and len(layout.runs) > 1 and work >= SHARED_WORK
+    work = loop.size, len(layout.loads), len(loop.stores), len(loop.body)
+    return layout.is_exclusive and len(layout.runs) > 1 and costs.is_worth_sharing(*work)
 
 
 def _with_zeroing(layouts: list[Layout]) -> list[Layout]:

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Numbers, Parameter
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.kernels.interpreter import Interpreter
-
-# Only arrays this large are worth comparing with the last call's.
-REMEMBERED_SIZE = 4096
 
 
 class Folding:
@@ -20,7 +18,7 @@ class Folding:
         computed = [node for node in self._nodes if node not in parameters]
         self._parameters = parameters
         self._afresh = Interpreter(list(parameters), computed, results)
-        self._is_large = any(node.size >= REMEMBERED_SIZE for node in computed)
+        self._is_large = any(node.size >= costs.REMEMBERED_SIZE for node in computed)
         self._last: dict[Node, Array] | None = None
 
     def run(self, numbers: Numbers) -> list[Array]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Input, Inputs, Numbers, Scatter
 from lifter_runtime.graph.nodes import Node, ancestry
@@ -15,12 +16,6 @@ from lifter_runtime.kernels.interpreter import Interpreter
 
 if TYPE_CHECKING:
     from lifter_runtime.kernels.compiled import Compiled
-
-# Rough seconds, by which a program decides to compile. They are not read from a clock, so that
-# the same calls switch tiers at the same point on every run.
-NUMPY_PER_NODE, NUMPY_PER_ELEMENT = 1.5e-6, 0.6e-9
-COMPILE_FIXED, COMPILE_PER_NODE, COMPILE_PER_ELEMENT = 20e-3, 0.15e-3, 6e-9
-MAX_COMPILED_NODES = 3000
 
 
 class Program:
@@ -45,12 +40,11 @@ class Program:
         scatters = [node.kind for node in self.varying if type(node.kind) is Scatter]
         moved = sum(index.size for kind in scatters for index in kind.indices)
         elements = sum(node.size for node in self.varying) + 2 * moved
-        self._run_cost = NUMPY_PER_NODE * (len(self.varying) + 2) + NUMPY_PER_ELEMENT * elements
-        # LLVM's time grows faster than the code does.
+        self.numpy_seconds = costs.numpy_seconds(len(self.varying), elements)
         code = len(self.varying) + 2 * sum(len(kind.indices) for kind in scatters)
-        self._budget = COMPILE_FIXED + COMPILE_PER_ELEMENT * moved
-        self._budget += COMPILE_PER_NODE * code * (1 + code / 500)
-        self._compilable = 0 < code <= MAX_COMPILED_NODES and size > 0 and output.varies
+        self._budget = costs.compile_seconds(code, moved)
+        self.is_too_long = code > costs.MAX_COMPILED_NODES
+        self._compilable = not self.is_too_long and code > 0 and size > 0 and output.varies
 
     def bind(self, numbers: Numbers) -> list[Array]:
         """The constants that `run` needs, for these parameters."""
@@ -69,7 +63,7 @@ class Program:
         if self.compiled is not None and compile is not False:
             self.compiled.run(constants, inputs, out)
             return out
-        self._budget -= self._run_cost
+        self._budget -= self.numpy_seconds
         with np.errstate(all="ignore"):
             given = [*[inputs[node.kind] for node in self.inputs], *constants]
             self._fill(out, *self._interpreter.run(given))

@@ -10,13 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import ABSENT, Array, Index
 from lifter_runtime.graph.nodes import Node
 from lifter_runtime.kernels.schedule import Loop, Value
 
-MAX_RUN = 2048  # so that threads can share the work evenly
-MIN_MEAN_RUN = 6  # with shorter ones, tables are quicker
-MAX_INTERLEAVE = 64
 PREFETCH = 32  # passes ahead, for scattered stores, which would otherwise each wait for memory
 _SAMPLES = 61
 
@@ -59,7 +57,7 @@ class Layout:
         read += [value for _, _, value in loop.stores]
         self.loads = [value for value in dict.fromkeys(read) if value not in loop.body]
         self._breaks = np.zeros(size, dtype=bool)
-        self._breaks[::MAX_RUN] = True
+        self._breaks[:: costs.MAX_RUN] = True
         self.bundles = _bundle(loop)
         for bundle in self.bundles:
             self._find_regular_passes(bundle)
@@ -92,7 +90,7 @@ class Layout:
     def _accept(self, breaks: Array) -> bool:
         """Start new runs after these passes, unless that makes runs too short."""
         joined = self._breaks[1:] | breaks
-        if np.count_nonzero(joined) > self.loop.size // MIN_MEAN_RUN + 2:
+        if np.count_nonzero(joined) > self.loop.size // costs.MIN_MEAN_RUN + 2:
             return False
         self._breaks[1:] = joined
         return True
@@ -105,7 +103,7 @@ class Layout:
         if index.has_absent:
             absent = positions == ABSENT
             breaks |= absent[1:] != absent[:-1]
-            if abs(step) * min(MAX_RUN, index.size - index.present) <= index.bounds[1]:
+            if abs(step) * min(costs.MAX_RUN, index.size - index.present) <= index.bounds[1]:
                 breaks &= ~(absent[1:] & absent[:-1])
         if self._accept(breaks):
             return Stream(step)
@@ -192,7 +190,7 @@ def _bundle(loop: Loop) -> list[Bundle]:
     passes = _sample(loop.size)
     for target, index, value in loop.stores:
         step = _usual_step(index)
-        if not 0 < step <= MAX_INTERLEAVE or (loop.size == 1 and loop.target is not None):
+        if not 0 < step <= costs.MAX_INTERLEAVE or (loop.size == 1 and loop.target is not None):
             step = 0
         for bundle in bundles:
             if bundle.target is target and bundle.step == step:

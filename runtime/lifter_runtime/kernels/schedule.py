@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import Scatter, Take
 from lifter_runtime.graph.nodes import Node
@@ -14,10 +15,6 @@ from lifter_runtime.kernels.vector_code import is_native
 # A node at these positions: one for each pass of a loop, or a single one for all passes.
 Value = tuple[Node, Index]
 _ONLY = Index.range(1)
-
-_SLOW = ("divide", "sqrt", "root", "exp", "sin", "cos", "power", "log", "log10")
-MAX_COPIES = 9  # of the code of one node, for the edges of a grid or the terms of a short sum
-CHEAP = 3  # operations, which are quicker to repeat than to store and load
 
 
 @dataclass(eq=False)
@@ -46,7 +43,7 @@ class Schedule:
         self._needed_whole: dict[Node, int] = {}  # by a NumPy step, at this stage
         self._shared_loops: dict[tuple[int, int], Loop] = {}
         self._composed: dict[tuple[Index, Index], Index] = {}
-        self._costs = _costs(nodes)
+        self._operation_counts = _operation_counts(nodes)
 
         # The result is written in place if it is a scatter, and otherwise by one more loop.
         self.result = output
@@ -89,10 +86,13 @@ class Schedule:
             self._compute(node, loop, everywhere)
 
     def _is_worth_repeating(self, node: Node, places: list[Index]) -> bool:
-        if self._costs[node] <= CHEAP:
-            return len(places) <= 2 * MAX_COPIES
+        if self._operation_counts[node] <= costs.CHEAP_OPERATIONS:
+            return len(places) <= 2 * costs.MAX_COPIES
         work = sum(at.size for at in places)
-        return len(places) <= MAX_COPIES and work <= 1.3 * node.size + MAX_COPIES
+        return (
+            len(places) <= costs.MAX_COPIES
+            and work <= costs.REPEATED_WORK * node.size + costs.MAX_COPIES
+        )
 
     def _compute(self, node: Node, loop: Loop, at: Index) -> None:
         inner = at
@@ -122,21 +122,25 @@ class Schedule:
 
 
 def _is_loopable_scatter(node: Node) -> bool:
-    """NumPy's sums are pairwise and vectorised, which a loop that adds in place can't match."""
+    """Whether it is a scatter, and not a long sum, which is left to NumPy."""
     return type(node.kind) is Scatter and not any(
-        index.size > 256 and index.strides[-1:] == (0,) and index.shape[-1] > 16
+        index.size > costs.LONG_SUM
+        and index.strides[-1:] == (0,)
+        and index.shape[-1] > costs.LONG_SUM_AXIS
         for index in node.kind.indices
     )
 
 
-def _costs(nodes: Sequence[Node]) -> dict[Node, int]:
+def _operation_counts(nodes: Sequence[Node]) -> dict[Node, int]:
     """The operations between each node and arrays that exist anyway, counted up to a few."""
-    costs: dict[Node, int] = {}
+    counts: dict[Node, int] = {}
     for node in nodes:
-        below = sum(costs.get(operand, 0) for operand in node.operands if operand.size > 1)
+        below = sum(counts.get(operand, 0) for operand in node.operands if operand.size > 1)
         if type(node.kind) is Take:
-            costs[node] = below
+            counts[node] = below
         elif is_native(node):
-            slow = getattr(node.kind, "name", "") in _SLOW
-            costs[node] = min(below + (CHEAP + 1 if slow else 1), CHEAP + 1)
-    return costs
+            slow = getattr(node.kind, "name", "") in costs.SLOW_OPERATIONS
+            counts[node] = min(
+                below + (costs.CHEAP_OPERATIONS + 1 if slow else 1), costs.CHEAP_OPERATIONS + 1
+            )
+    return counts

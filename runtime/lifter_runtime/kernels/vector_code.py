@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.kinds import Kind
 from lifter_runtime.graph.nodes import Node
 from lifter_runtime.graph.operations import OPERATIONS, Operation, root, scale, where
@@ -144,9 +145,7 @@ _ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": 
 _INTRINSICS = {"absolute": "fabs"} | {
     n: n for n in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 }
-# These call the C library for each lane, up to a size past which NumPy's own loops are quicker.
-_FROM_LIBM = {"sin": math.inf, "cos": math.inf, "power": 128, "log": 256, "log10": 256}
-_INTRINSICS |= {name: "pow" if name == "power" else name for name in _FROM_LIBM}
+_INTRINSICS |= {name: "pow" if name == "power" else name for name in costs.LIBM_SIZES}
 _RELATIONS = {
     **{"less": "olt", "less_equal": "ole", "greater": "ogt", "greater_equal": "oge"},
     **{"equal": "oeq", "not_equal": "une", "logical_not": "oeq", "isnan": "uno"},
@@ -175,5 +174,5 @@ EMITTERS: dict[Kind, Callable[..., str]] = {
 def is_native(node: Node) -> bool:
     if not isinstance(node.kind, Operation) or node.kind not in EMITTERS:
         return False
-    limit = _FROM_LIBM.get(node.kind.name)
+    limit = costs.LIBM_SIZES.get(node.kind.name)
     return limit is None or (os.name == "posix" and node.size <= limit)

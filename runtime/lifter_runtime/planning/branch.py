@@ -1,11 +1,11 @@
 """A plan with its numbers: one path through the user's function, evaluated at any point."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
@@ -18,9 +18,6 @@ from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.structure.replay import replay
 from lifter_runtime.tracing.trace import Call, trace
-
-# Up to this many lifted values, a sweep of the graph for each is quicker than replaying the tape.
-MAX_SWEEPS = 4
 
 
 class Branch:
@@ -46,7 +43,7 @@ class Branch:
         """x followed by the values of the lifted names."""
         listing = self.plan.listing
         sweeps = sum(len(layout.shapes) for layout in listing.structure.layouts)
-        if sweeps > MAX_SWEEPS or (sweeps and self.plan.carried.size):
+        if sweeps > costs.MAX_SWEEPS or (sweeps and self.plan.carried.size):
             memory = replay(listing, self.numbers, x)
             return np.concatenate([x, *[index.take(memory) for index in listing.unknowns]])
         z = np.zeros(listing.num_named)
@@ -80,8 +77,9 @@ class Branch:
     def _readable(self, z: Array) -> Array:
         return z if z.size >= self.plan.num_traced else self.with_carried(z)
 
-    def _with_hidden(self, z: Array, hidden: Program) -> Array:
-        z = self._readable(z)
+    def with_hidden(self, z: Array, hidden: Program | None = None) -> Array:
+        """z followed by the values of the hidden cuts: the Jacobian's, unless others are given."""
+        z, hidden = self._readable(z), hidden or self.plan.hidden_values
         return np.concatenate([z, self.run(hidden, z)]) if hidden.size else z
 
     def residual(self, z: Array) -> Array:
@@ -95,34 +93,33 @@ class Branch:
 
     def jacobian_values(self, z: Array, out: Array) -> None:
         plan = self.plan
+        matrix = plan.jacobian
         if plan.num_all > plan.num_unknowns:
-            self._values(plan.jacobian, out, self._with_hidden(z, plan.hidden_values))
+            matrix.fill(self.run, self.with_hidden(z), None, out)
+        elif matrix.colored is None:  # the usual case, kept short
+            self.run(matrix.program, z, None, out)
         else:
-            self.run(plan.jacobian.program, z, out=out)
+            matrix.fill(self.run, z, None, out)
 
     def lifted_jacobian(self, z: Array) -> LiftedMatrix:
         """The Jacobian at z, with the hidden cuts kept as lifted unknowns."""
         plan = self.plan
-        everything = self._with_hidden(z, plan.hidden_values)
+        everything = self.with_hidden(z)
         return self._lifted(plan.whole_jacobian, everything)
 
     def _lifted(self, matrix: SparseMatrix, everything: Array) -> LiftedMatrix:
         pattern = LiftedPattern(matrix.whole, (self.plan.num_rows, self.plan.num_unknowns))
-        return LiftedMatrix(pattern, self.run(matrix.program, everything))
+        values = matrix.whole_values(self.run, everything, None, np.empty(matrix.whole.nnz))
+        return LiftedMatrix(pattern, values)
 
     def hessian_values(self, z: Array, weights: Array, out: Array) -> None:
         curvature = self.plan.curvature
-        everything = self._with_hidden(z, curvature.hidden)
+        everything = self.with_hidden(z, curvature.hidden)
         if curvature.jacobian is not None:
             # The cuts' multipliers make the Lagrangian stationary in the cuts.
             extended = self._lifted(curvature.jacobian, everything).with_multipliers(weights)
             everything = np.concatenate([everything, extended[weights.size :]])
-        self._values(curvature.hessian, out, everything, {WEIGHTS: weights})
-
-    def _values(
-        self, matrix: SparseMatrix, out: Array, z: Array, others: Inputs | None = None
-    ) -> None:
-        matrix.fill(partial(self.run, matrix.program, z, others), out)
+        curvature.hessian.fill(self.run, everything, {WEIGHTS: weights}, out)
 
 
 def record(

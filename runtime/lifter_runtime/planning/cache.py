@@ -7,13 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
-
-# The newest plan is always kept. Older ones go when there are too many, or they are too large.
-MAX_PLANS, MAX_ELEMENTS = 32, 20_000_000
 
 
 class PlanCache:
@@ -41,8 +39,8 @@ class PlanCache:
         with self._lock:
             self.builds += 1
             self._plans[self.builds] = mode, plan
-            while len(self._plans) > MAX_PLANS or (
-                len(self._plans) > 1 and self._elements() > MAX_ELEMENTS
+            while len(self._plans) > costs.MAX_PLANS or (
+                len(self._plans) > 1 and self._elements() > costs.MAX_PLAN_ELEMENTS
             ):
                 self._plans.popitem(last=False)
         return plan

@@ -5,26 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.derivatives.forward import Forward, differentiable_operands
 from lifter_runtime.derivatives.tangent import Tangent
 from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import Scan
-from lifter_runtime.graph.nodes import Node, ancestry
+from lifter_runtime.graph.nodes import Node, Rows, ancestry
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.sites import Site
-from lifter_runtime.structure.build import Rows
-
-# An array that was widened this often, to this many entries a row, is a recurrence's state.
-LONG_RECURRENCE, RECURRENCE_WIDTH = 16, 24
-
-
-@dataclass(frozen=True)
-class Policy:
-    """When a cut is worth making."""
-
-    width: int  # a value is wide if it reads this many unknowns
-    entries: int  # fill below this is cheaper to compute than to avoid
-    curvature: bool = False  # whether the Hessian's fill counts too
 
 
 def substitute(
@@ -45,6 +33,17 @@ def substitute(
             equations[node] = unknown - _definition(image[node], unknown)
             image[node] = unknown
     return image, [(cut.size, equations[cut]) for cut in cuts]
+
+
+def with_cuts(rows: Rows, cuts: Sequence[Node], first_column: int) -> tuple[dict[Node, Node], Rows]:
+    """What `substitute` makes of each node, and the rows followed by the cuts' equations."""
+    image, equations = substitute([node for _, node in rows], cuts, first_column)
+    return image, [(size, image[node]) for size, node in rows] + equations
+
+
+def running_sums(nodes: Sequence[Node]) -> list[Node]:
+    """Those that are always cut, as only their recurrences are sparse."""
+    return [node for node in nodes if node.varies and isinstance(node.kind, Scan)]
 
 
 def _definition(node: Node, unknown: Node) -> Node:
@@ -68,29 +67,26 @@ class Differentiated:
     cuts: list[Node]  # in the order of their columns
     rows: Rows  # the given rows, then the cuts' equations
     tangents: list[Tangent]
-    colours: int
 
 
 def differentiate(
     rows: Rows,
     num_columns: int,
-    policy: Policy,
+    policy: costs.CutPolicy,
     sites: Sequence[Site] = (),
     cuts: Sequence[Node] = (),
 ) -> Differentiated:
     """Differentiate with the given cuts, followed by those that the policy calls for."""
-    outputs = [node for _, node in rows]
-    reached = ancestry(outputs, differentiable_operands)
-    found = {node for node in reached if node.varies and isinstance(node.kind, Scan)}
+    reached = ancestry([node for _, node in rows], differentiable_operands)
+    found = set(running_sums(reached))
     while True:
         every = [*cuts, *sorted(found.difference(cuts), key=lambda node: node.number)]
-        image, equations = substitute(outputs, every, num_columns)
-        cut_rows = [(size, image[node]) for size, node in rows] + equations
+        image, cut_rows = with_cuts(rows, every, num_columns)
         origins = {new: old for old, new in image.items()} if every else {n: n for n in reached}
         sweep = _CutFinder(policy, sites, origins, num_columns + sum(cut.size for cut in every))
         tangents = sweep.run(cut_rows)
         if not sweep.found:
-            return Differentiated(every, cut_rows, tangents, max(sweep.colours.values(), default=1))
+            return Differentiated(every, cut_rows, tangents)
         found |= sweep.found
 
 
@@ -98,7 +94,7 @@ class _CutFinder(Forward):
     """A sweep that notes where fill would start, and goes on as if an unknown stood there."""
 
     def __init__(
-        self, policy: Policy, sites: Sequence[Site], origins: dict[Node, Node], spare: int
+        self, policy: costs.CutPolicy, sites: Sequence[Site], origins: dict[Node, Node], spare: int
     ) -> None:
         super().__init__()
         self.policy, self.sites, self.origins, self.spare = policy, sites, origins, spare
@@ -111,8 +107,8 @@ class _CutFinder(Forward):
         tangent, policy = self.tangents[node], self.policy
         if node in self.origins and tangent.blocks:
             if (
-                tangent.spreads >= LONG_RECURRENCE
-                and tangent.entries >= RECURRENCE_WIDTH * node.size
+                tangent.widenings >= costs.LONG_RECURRENCE
+                and tangent.entries >= costs.RECURRENCE_WIDTH * node.size
             ):
                 return self._cut(node, [node]).take(index)
             if not index.is_injective and tangent.is_wide(policy.width):
@@ -120,7 +116,7 @@ class _CutFinder(Forward):
                 wide = (tangent.widths >= policy.width) & (reads > 1)
                 widths, reads = tangent.widths[wide].astype(float), reads[wide]
                 lifted = widths.sum() + reads.sum() + 2 * node.size
-                if widths @ reads > max(policy.entries, 1.5 * lifted):
+                if widths @ reads > max(policy.entries, costs.CUT_GAIN * lifted):
                     return self._cut(node, self._sources(node)).take(index)
         return super().gathered(node, index)
 
@@ -129,7 +125,9 @@ class _CutFinder(Forward):
         if policy.curvature and partial.varies and operand in self.origins:
             is_wide = operand not in self._stand_ins and tangent.is_wide(policy.width)
             widths = tangent.widths[tangent.widths >= policy.width] if is_wide else np.zeros(1)
-            if np.square(widths, dtype=float).sum() > max(policy.entries, 4 * operand.size):
+            if np.square(widths, dtype=float).sum() > max(
+                policy.entries, costs.CURVATURE_CUT_GAIN * operand.size
+            ):
                 self._cut(operand, self._sources(operand))
         if operand in self._stand_ins and operand.size == node.size:
             return self._stand_ins[operand]

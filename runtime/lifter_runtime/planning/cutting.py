@@ -8,24 +8,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lifter_runtime import costs
+from lifter_runtime.derivatives.forward import differentiable_operands
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
-from lifter_runtime.graph.nodes import Node
+from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.graph.record import LiftLayout, Trace
 from lifter_runtime.graph.sites import Site
 from lifter_runtime.linalg.lifted import LiftedPattern
-from lifter_runtime.planning.cuts import Policy, differentiate
+from lifter_runtime.planning.cuts import differentiate, running_sums, with_cuts
 from lifter_runtime.planning.matrix import SparseMatrix
+from lifter_runtime.planning.routes import by_colors_alone, choose_route
 from lifter_runtime.structure.build import build
 from lifter_runtime.structure.chains import find_sums
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.recurrences import carried_scalars
 from lifter_runtime.structure.regroup import regroup
-
-# Cuts that users don't see are joined again numerically, which repays only for much fill.
-HIDDEN = Policy(width=12, entries=300_000)
-# The depth of scalar recurrence past which it is cut: to lift it, and just to regroup it.
-LIFTED_RECURRENCE, HIDDEN_RECURRENCE = 12, 40
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,11 @@ class Mode:
     named: bool = True  # whether lifted names are unknowns
     auto: bool = False  # whether cuts that save entries are unknowns too
     curvature: bool = False  # whether entries of the Hessian count
+    method: str | None = None  # the route to the Jacobian's values, if it isn't left to us
+
+    def __post_init__(self) -> None:
+        if self.method not in ("colors", "blocks", None):
+            raise ValueError(f"method must be 'colors', 'blocks' or None, not {self.method!r}")
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,12 @@ class Cutting:
         self._sums = find_sums(self.listing)
         if mode.auto:
             self._lift_automatically(locate(), mode)
+            choose_route(self.whole_jacobian, self.cut_rows, mode.method)
         else:
-            self._build(trace, locate, HIDDEN_RECURRENCE)
-            self._differentiate(HIDDEN, ())
+            self._build(trace, locate, costs.HIDDEN_RECURRENCE_DEPTH)
+            if not self._color_without_sweep(mode.method):
+                self._differentiate(costs.HIDDEN_CUTS, ())
+                choose_route(self.whole_jacobian, self.cut_rows, mode.method)
             self._choose_visible([], False)
         del self._sums
         self.graph.forget()
@@ -71,8 +77,11 @@ class Cutting:
         self._carried_lifts: list[tuple[Site, int]] = []
         depth = len(set(groups.depths))
         # Many short recurrences side by side are already wide groups.
-        is_thin = longest == LIFTED_RECURRENCE or listing.num_scalars < 32 * len(groups.depths)
-        is_long = depth > (longest if is_thin else 10 * longest)
+        is_thin = (
+            longest == costs.LIFTED_RECURRENCE_DEPTH
+            or listing.num_scalars < costs.WIDE_GROUP * len(groups.depths)
+        )
+        is_long = depth > (longest if is_thin else costs.WIDE_GROUP_PATIENCE * longest)
         if is_long and (located := locate()).structure == self.structure:
             carried = carried_scalars(listing, sums, located, longest)
             if carried.size:
@@ -92,24 +101,37 @@ class Cutting:
             (located.sites[n], int(c)) for n, c in zip(numbers, counts, strict=True)
         ]
 
-    def _differentiate(self, policy: Policy, cuts: Sequence[Node]) -> None:
+    def _differentiate(self, policy: costs.CutPolicy, cuts: Sequence[Node]) -> None:
         found = differentiate(self.equations.all_rows, self.num_traced, policy, self.sites, cuts)
-        self.cuts, self.num_colors = found.cuts, found.colours
+        self.cuts, self.cut_rows = found.cuts, found.rows
         self.num_all = self.num_traced + sum(cut.size for cut in found.cuts)
         # In all the unknowns, so it is sparse even where the Jacobian that users see is not.
-        self.whole_jacobian = SparseMatrix(self.graph, found.tangents, self.num_all)
+        self.whole_jacobian = SparseMatrix.of(self.graph, found.tangents, self.num_all)
+
+    def _color_without_sweep(self, method: str | None) -> bool:
+        """With few unknowns no fill is large, so colours need no cuts but the running sums."""
+        if self.num_traced > costs.FEW_UNKNOWNS:
+            return False
+        rows = self.equations.all_rows
+        cuts = running_sums(ancestry([node for _, node in rows], differentiable_operands))
+        total = self.num_traced + sum(cut.size for cut in cuts)
+        _, rows = with_cuts(rows, cuts, self.num_traced)
+        matrix = by_colors_alone(self.graph, rows, total, method)
+        if matrix is not None:
+            self.cuts, self.cut_rows, self.num_all, self.whole_jacobian = cuts, rows, total, matrix
+        return matrix is not None
 
     def _lift_automatically(self, trace: Trace, mode: Mode) -> None:
-        policy = Policy(min(12, max(4, self.num_inputs // 2)), 0, mode.curvature)
-        self._build(trace, lambda: trace, LIFTED_RECURRENCE)
+        policy = costs.automatic_lifts(self.num_inputs, mode.curvature)
+        self._build(trace, lambda: trace, costs.LIFTED_RECURRENCE_DEPTH)
         self._differentiate(policy, ())
         show_carried = self._saves(self.listing.num_named, self.carried.size)
         if self.carried.size and not show_carried:
-            self._build(trace, lambda: trace, HIDDEN_RECURRENCE)
+            self._build(trace, lambda: trace, costs.HIDDEN_RECURRENCE_DEPTH)
             self._differentiate(policy, ())
         visible = self.cuts if mode.curvature else self._cuts_that_save()
         if visible != self.cuts:
-            self._differentiate(HIDDEN, visible)
+            self._differentiate(costs.HIDDEN_CUTS, visible)
         # A cut can be read from z only if the carried scalars, which may follow from it, are too.
         self._choose_visible(visible, show_carried or bool(visible) or mode.curvature)
 

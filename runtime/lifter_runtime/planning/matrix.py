@@ -4,44 +4,74 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime import costs
 from lifter_runtime.derivatives.matrix import stored_values
 from lifter_runtime.derivatives.tangent import Tangent
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.nodes import Graph
+from lifter_runtime.graph.kinds import Inputs
+from lifter_runtime.graph.nodes import Graph, Node
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.elimination import Elimination
 from lifter_runtime.linalg.lifted import LiftedPattern
+from lifter_runtime.planning.colored import ColoredJacobian
 
-FEW_HIDDEN = 64
+Run = Callable[..., Array]  # `Branch.run`
 
 
 class SparseMatrix:
-    """A Jacobian whose trailing rows and columns, if any, belong to hidden cuts."""
+    """A Jacobian whose trailing rows and columns, if any, belong to hidden cuts.
 
-    def __init__(self, graph: Graph, tangents: list[Tangent], num_columns: int) -> None:
-        self.whole, values = stored_values(graph, tangents, num_columns)
-        self.program = Program(values, self.whole.nnz)
-        self.pattern = self.whole
+    Its values come from `colored` if that is set, and otherwise from the blocks of its tangents.
+    """
+
+    def __init__(self, whole: csr_array, blocks: Callable[[], Node]) -> None:
+        self.whole = self.pattern = whole
+        self._blocks = blocks
+        self.colored: ColoredJacobian | None = None
         self._elimination: Elimination | None = None
         self._kept: Any = slice(None)  # the entries of `whole` that the elimination needs
         self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, graph: Graph, tangents: list[Tangent], num_columns: int) -> SparseMatrix:
+        pattern, values = stored_values(graph, tangents, num_columns)
+        return cls(pattern, lambda: values)
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self._blocks(), self.whole.nnz)
 
     def hide(self, count: int) -> SparseMatrix:
         with self._lock:
             if count and self._elimination is None:
                 rows, columns = (size - count for size in self.whole.shape)
                 lifted = LiftedPattern(self.whole, (rows, columns))
-                if count > FEW_HIDDEN:
+                if count > costs.FEW_HIDDEN:
                     lifted, self._kept = lifted.without_idle_lifts()
                 self._elimination = lifted.elimination
                 self.pattern = self._elimination.pattern
         return self
 
-    def fill(self, run: Callable[..., Array], out: Array) -> None:
-        """Write the values of `pattern`, given a function that runs `program`."""
+    def whole_values(self, run: Run, z: Array, others: Inputs | None, out: Array) -> Array:
+        """Write the values of `whole`."""
+        if self.colored is None:
+            return run(self.program, z, others, out)
+        self.colored.fill(run, z, out)
+        # A seed's zeros spread an infinite or NaN partial along its row. Blocks have no such zeros.
+        if not (finite := np.isfinite(out)).all():
+            np.copyto(out, run(self.program, z), where=~finite)
+        return out
+
+    def fill(self, run: Run, z: Array, others: Inputs | None, out: Array) -> None:
+        """Write the values of `pattern`."""
         if self._elimination is None:
-            run(out=out)
+            self.whole_values(run, z, others, out)
         else:
-            self._elimination.values(run()[self._kept], out)
+            values = self.whole_values(run, z, others, np.empty(self.whole.nnz))
+            self._elimination.values(values[self._kept], out)

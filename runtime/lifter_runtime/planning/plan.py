@@ -5,19 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from lifter_runtime import costs
 from lifter_runtime.derivatives.forward import Forward
 from lifter_runtime.derivatives.matrix import transposed_product
 from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import WEIGHTS
-from lifter_runtime.graph.nodes import Node
+from lifter_runtime.graph.nodes import Node, Rows
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.planning.cuts import Differentiated, Policy, differentiate, substitute
+from lifter_runtime.planning.cuts import Differentiated, differentiate, substitute
 from lifter_runtime.planning.cutting import Cutting
 from lifter_runtime.planning.matrix import SparseMatrix
-from lifter_runtime.structure.build import Rows
-
-# Without a cut, the work on a Hessian grows as the cube of a value's width.
-HIDDEN_CURVATURE = Policy(width=12, entries=1000, curvature=True)
 
 
 @dataclass
@@ -79,7 +76,11 @@ class Plan(Cutting):
     def curvature(self) -> Curvature:
         graph = self.graph
         found: Differentiated = differentiate(
-            self.equations.all_rows, self.num_traced, HIDDEN_CURVATURE, (), self.visible_cuts
+            self.equations.all_rows,
+            self.num_traced,
+            costs.HIDDEN_CURVATURE_CUTS,
+            (),
+            self.visible_cuts,
         )
         shown = self.num_unknowns
         total = self.num_traced + sum(cut.size for cut in found.cuts)
@@ -97,8 +98,8 @@ class Plan(Cutting):
         rows = [(shown, graph.take(gradient, Index.range(shown))), *equations]
         if hidden:
             rows.append((hidden, graph.take(gradient, Index.range(hidden, shown))))
-        hessian = SparseMatrix(graph, Forward().run(rows), total + hidden).hide(2 * hidden)
-        jacobian = SparseMatrix(graph, found.tangents, total) if hidden else None
+        hessian = SparseMatrix.of(graph, Forward().run(rows), total + hidden).hide(2 * hidden)
+        jacobian = SparseMatrix.of(graph, found.tangents, total) if hidden else None
         values = self._values_of(found.cuts[len(self.visible_cuts) :])
         graph.forget()
         return Curvature(hessian, values, jacobian)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.tracing.values import scalar
@@ -148,7 +149,7 @@ def _to_complex(real_part: Any, imaginary: Any = 0.0) -> Any:
 
 
 def _sum(iterable: Iterable[Any], /, start: Any = 0) -> Any:
-    if is_lazy(iterable) or (isinstance(iterable, TracedArray) and len(iterable) > 4):
+    if is_lazy(iterable) or (isinstance(iterable, TracedArray) and len(iterable) > costs.FEW_TERMS):
         return start + call(np.sum, iterable, axis=0)
     return sum(iterable, start)
 
@@ -159,7 +160,7 @@ def _fsum(iterable: Iterable[Any]) -> Any:
 
 
 def _prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
-    if isinstance(iterable, TracedArray) and len(iterable) > 4:
+    if isinstance(iterable, TracedArray) and len(iterable) > costs.FEW_TERMS:
         return start * call(np.prod, iterable, axis=0)
     return reduce(operator.mul, iterable, start)
 

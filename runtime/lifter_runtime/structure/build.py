@@ -7,15 +7,13 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS, Scatter
-from lifter_runtime.graph.nodes import UNBOUNDED, Graph, Node
+from lifter_runtime.graph.nodes import UNBOUNDED, Graph, Node, Rows
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.tape import UNKNOWN, Instruction
 from lifter_runtime.structure.chains import Sums
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.regroup import SUM, Groups
-
-Rows = list[tuple[int, Node]]  # the parts of a vector, each with its size
 
 
 @dataclass

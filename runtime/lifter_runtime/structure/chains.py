@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
 from lifter_runtime.structure.listing import Listing
-
-# A shorter chain is more likely a stencil, which is faster as elementwise additions.
-LONG_CHAIN = 8
 
 
 @dataclass
@@ -44,7 +42,7 @@ def find_sums(listing: Listing) -> Sums:
         root[climbing] = root[root[climbing]]
         climbing = climbing[root[root[climbing]] != root[climbing]]
 
-    in_sum = np.bincount(root, minlength=count)[root] >= LONG_CHAIN
+    in_sum = np.bincount(root, minlength=count)[root] >= costs.LONG_CHAIN
     absorbed = in_sum & (root != np.arange(count))
     links = np.flatnonzero(in_sum)
     links = links[np.argsort(root[links], kind="stable")]

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
 from lifter_runtime.structure.chains import Sums
 from lifter_runtime.structure.listing import Listing
 
 SUM = -1  # the code of a flattened chain of additions
-# Past this many, look-alike expressions are too varied, and scalars are grouped by depth instead.
-MAX_SIGNATURES = 256
 
 
 @dataclass
@@ -63,7 +62,7 @@ def regroup(listing: Listing, sums: Sums, columns: Array) -> Groups:
 
     labels = np.array(signatures)[active + num_arrays]
     by_depth = np.array(depths) * (max(signature_codes) + 2) + signature_codes
-    order_by = by_depth[labels] if len(table) > MAX_SIGNATURES else labels
+    order_by = by_depth[labels] if len(table) > costs.MAX_SIGNATURES else labels
     order = np.argsort(order_by.astype(np.min_scalar_type(order_by.max(initial=0))), kind="stable")
     starts = np.flatnonzero(np.diff(order_by[order], prepend=-1))
     chosen = labels[order[starts]].tolist()

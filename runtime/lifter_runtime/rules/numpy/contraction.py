@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.nodes import SHORT_SUM
 from lifter_runtime.rules.numpy.complex_numbers import join, split
 from lifter_runtime.rules.numpy.pairs import bilinear
 from lifter_runtime.rules.numpy.reductions import summed
@@ -91,7 +91,7 @@ def _real_contraction(a: Factor, b: Factor, labels: Labels, inner: Labels) -> An
     in_left = _entries(left, range(len(batch))) if rows else None
     in_right = _entries(right, range(len(columns), len(columns) + len(batch))) if columns else None
     depth = prod(left.shape[-len(inner) :])
-    is_thin = min(depth, left.size // (depth or 1)) <= SHORT_SUM
+    is_thin = min(depth, left.size // (depth or 1)) <= costs.SHORT_SUM
     is_constant_map = bool(rows) and not batch and not is_thin and not depends(left)
     if not (left.size and right.size) or (
         in_left is None and in_right is None and not is_constant_map
@@ -149,12 +149,18 @@ def _sparse_product(
 
 def is_small_product(a: TracedArray, b: TracedArray) -> bool:
     """Whether `small_product` takes these operands, and should."""
-    if not (0 < a.ndim < 3 and 0 < b.ndim < 3 and a.size and b.size and a.size * b.size < 8192):
+    if not (
+        0 < a.ndim < 3
+        and 0 < b.ndim < 3
+        and a.size
+        and b.size
+        and a.size * b.size < 2 * costs.SMALL_ARRAY**2
+    ):
         return False
     if a.dtype.kind + b.dtype.kind not in ("ff", "fi", "if") or not any_depends((a, b)):
         return False
     terms = a.size * b.size // b.shape[0]
-    return terms <= 256 and current_tape().is_small(max(a.size, b.size))
+    return terms <= costs.SMALL_PRODUCT and current_tape().is_small(max(a.size, b.size))
 
 
 def small_product(a: TracedArray, b: TracedArray) -> Any:

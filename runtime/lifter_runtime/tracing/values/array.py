@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.tape import Tape
 from lifter_runtime.tracing.values import scalar
-from lifter_runtime.tracing.values.deferred import MAX_TOUCHES, deferred_assignment
+from lifter_runtime.tracing.values.deferred import deferred_assignment
 from lifter_runtime.tracing.values.dispatch import (
     ATOMS,
     NUMBERS,
@@ -28,7 +29,7 @@ from lifter_runtime.tracing.values.dispatch import (
 from lifter_runtime.tracing.values.flat import Flat
 from lifter_runtime.tracing.values.operators import ArrayOperators
 from lifter_runtime.tracing.values.scalar import SCALARS, Scalar, refuse_escape
-from lifter_runtime.tracing.values.storage import LARGE, Storage
+from lifter_runtime.tracing.values.storage import Storage
 
 _FLOAT = np.dtype(float)
 _LAYOUT = ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides", "device")
@@ -116,8 +117,8 @@ class TracedArray(ArrayOperators):
 
     def _element_address(self, key: Any) -> Any:
         storage = self.storage
-        is_unlisted = storage.listed is None and storage.root.size >= LARGE
-        if is_unlisted and storage.touches < MAX_TOUCHES and _is_basic(key):
+        is_unlisted = storage.listed is None and storage.root.size >= costs.LARGE_ARRAY
+        if is_unlisted and storage.touches < costs.MAX_TOUCHES and _is_basic(key):
             storage.touches += 1
             return storage.first + storage.geometry(self._view(key))[0]
         return self.addresses.item(key)
@@ -158,7 +159,7 @@ class TracedArray(ArrayOperators):
             target[...] = source.values
             storage.renumber(tape, first, source._pending())
             return True
-        if storage.root.size < LARGE or not (target.size and target.flags.writeable):
+        if storage.root.size < costs.LARGE_ARRAY or not (target.size and target.flags.writeable):
             return False
         np.broadcast_shapes(source.shape, target.shape)
         if not deferred_assignment((target, storage), (source.values, source.storage)):

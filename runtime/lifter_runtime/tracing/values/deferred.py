@@ -11,16 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Scatter
 from lifter_runtime.graph.tape import Move
 from lifter_runtime.tracing.values.dispatch import ATOMS, current_tape
-from lifter_runtime.tracing.values.storage import LARGE, Storage
+from lifter_runtime.tracing.values.storage import Storage
 
 View = tuple[Array, Storage]
-# An array that is touched more often is being filled in a loop, for which listing is quicker.
-MAX_TOUCHES = 24
 _CONSTANTS = (np.dtype, type, type(np.sum), BuiltinFunctionType, MethodDescriptorType, np.ufunc)
 
 
@@ -39,7 +38,7 @@ def deferred_move(
         key, function = _frozen(function)
     except _NotComparableError:
         return None
-    if touches > MAX_TOUCHES:
+    if touches > costs.MAX_TOUCHES:
         return None
     storage = Storage(moved)
     _record(storage, Move(key, tuple(values.shape for values, _ in views), function), views)
@@ -61,7 +60,7 @@ def deferred_assignment(target: View, source: View) -> bool:
     if view.shape == source[0].shape and not source[0].flags.c_contiguous:
         axes = np.argsort([-stride for stride in source[0].strides], kind="stable")
         view, source = view.transpose(axes), (source[0].transpose(axes), source[1])
-    if storage.listed is not None or storage.touches >= MAX_TOUCHES or not _can_wait(source):
+    if storage.listed is not None or storage.touches >= costs.MAX_TOUCHES or not _can_wait(source):
         return False
     storage.touches += 1 if view.size > 1 else 3
     offset, strides = storage.geometry(view)
@@ -74,7 +73,7 @@ def deferred_assignment(target: View, source: View) -> bool:
 
 
 def _as_accumulation(storage: Storage, places: Index, source: View) -> bool:
-    """Record `a[part] += b` as a sum into all of `a`, which keeps a stencil's colours whole."""
+    """Record `a[part] += b` as a sum into all of `a`, which keeps a stencil's blocks whole."""
     tape = current_tape()
     kind, reads, start, size, _ = tape.instructions[-1]
     values, held = source
@@ -122,7 +121,7 @@ def _lister(values: Array, storage: Storage) -> Callable[[], Array]:
 
 
 def _is_large(array: Array) -> bool:
-    return array.size >= LARGE and array.dtype.kind == "f"
+    return array.size >= costs.LARGE_ARRAY and array.dtype.kind == "f"
 
 
 def _can_wait(view: View) -> bool:
@@ -130,7 +129,11 @@ def _can_wait(view: View) -> bool:
     # A function such as `ravel("K")` follows the layout, and will be given addresses in C order.
     steps = [abs(step) for step, n in zip(values.strides, values.shape, strict=True) if n > 1]
     in_order = steps == sorted(steps, reverse=True)
-    return values.dtype.kind != "c" and in_order and (storage.listed is None or values.size < LARGE)
+    return (
+        values.dtype.kind != "c"
+        and in_order
+        and (storage.listed is None or values.size < costs.LARGE_ARRAY)
+    )
 
 
 def _frozen(value: Any) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, sum_axes
@@ -236,7 +237,7 @@ def scan(function: np.ufunc, operand: Any, axis: int) -> TracedArray:
     values = np.ascontiguousarray(function.accumulate(array.values, axis))
     if not depends(array):
         return adopt(values)
-    if array.shape[axis] <= 4 or array.tape.is_small(array.size):
+    if array.shape[axis] <= costs.FEW_TERMS or array.tape.is_small(array.size):
         numbers = array if array.dtype == values.dtype else 1 * array
         layers = list(move(lambda a: np.moveaxis(a, axis, 0), numbers))
         for i in range(1, len(layers)):

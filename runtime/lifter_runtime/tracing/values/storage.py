@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import DATA_OFFSET, Array, Index, c_strides
 from lifter_runtime.graph.operations import positive
 from lifter_runtime.graph.tape import CONSTANT, Tape
 from lifter_runtime.tracing.values.dispatch import current_tape, refuse_stale
-
-# Listing the addresses of an array this large costs more than the bookkeeping that avoids it.
-LARGE = 4096
 
 
 def root_of(array: Array) -> Array:
@@ -106,7 +104,7 @@ class Storage:
         """Whether any value of a view depends on x."""
         if self.tape is None or view.size == 0:
             return False
-        if self.listed is None and (self.pending is None or view.size >= LARGE // 2):
+        if self.listed is None and (self.pending is None or view.size >= costs.LARGE_ARRAY // 2):
             return True
         addresses = self.addresses(view)
         return bool(addresses.item(addresses.size // 2) or addresses.any())
@@ -138,7 +136,10 @@ class Storage:
 
     def _consolidate(self, tape: Tape, view: Array) -> bool:
         """If a view is much of the memory, as a stencil's are, record that as one instruction."""
-        if not (self.root.flags.forc and 64 < view.size < self.extent[1] <= 4 * view.size):
+        least, count = costs.STENCIL_SHARE * self.extent[1], view.size
+        if not (
+            self.root.flags.forc and count > costs.SMALL_ARRAY and least <= count < self.extent[1]
+        ):
             return False
         assert self.listed is not None
         operand = Index.of(_with_constants_stored(tape, self.listed, self.memory))

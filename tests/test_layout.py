@@ -1,0 +1,52 @@
+"""The architecture: imports point one way, and a name means one thing."""
+
+import ast
+import subprocess
+import sys
+from collections import Counter
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import grimp
+
+ROOT = Path(__file__).parent.parent
+TREES = {
+    path: ast.parse(path.read_text(encoding="utf-8"))
+    for folder in ("lifter", "runtime")
+    for path in (ROOT / folder).rglob("*.py")
+}
+NODES = [(path, node) for path, tree in TREES.items() for node in ast.walk(tree)]
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_the_layers_in_pyproject_hold():
+    program = "from importlinter.cli import lint_imports; exit(lint_imports(no_cache=True))"
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode() + done.stderr.decode()
+
+
+def test_no_modules_import_each_other():
+    graph = grimp.build_graph("lifter", "lifter_runtime", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
+
+
+def test_each_class_name_has_one_meaning():
+    names = Counter(node.name.lstrip("_") for _, node in NODES if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_no_private_name_is_used_from_another_module():
+    owners = {}
+    for path, node in NODES:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            owners.setdefault(node.name, set()).add(path)
+        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            owners.setdefault(getattr(node, "id", None) or node.attr, set()).add(path)
+    used = [(path, node.attr) for path, node in NODES if isinstance(node, ast.Attribute)]
+    used += [(path, node.name) for path, node in NODES if isinstance(node, ast.alias)]
+    borrowed = {(p.name, n) for p, n in used if is_private(n) and p not in owners.get(n, {p})}
+    assert borrowed == set()
