@@ -1,19 +1,34 @@
-"""Run the benchmarks, print their tables, and write them into docs/performance.md."""
+"""Run the benchmarks, print their tables, and write them into the docs and the README."""
 
 import argparse
 import sys
-import time
+from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 
-from suite import document, scripts
-from suite.session import Session
+from suite import document
+from suite.session import Report, Session
+from suite.timing import timed
 
-# Imported on demand, because each fresh process imports this file and its memory is measured.
-SECTIONS = ("peers", "solving", "tracing", "interfaces", "rewriter")
+# Each is a module of `suite` with a `run(session) -> Report`. They are imported on demand, because
+# each fresh process imports this file and its memory is measured.
+SECTIONS = (
+    "peers",
+    "solving",
+    "tracing",
+    "interfaces",
+    "rewriter",
+    "adjoints",
+    "estimation",
+    "stiff_ode",
+    "petsc_heating",
+)
+# A section is left out where its package, which pip can't supply, is missing.
+NEEDS = {"petsc_heating": "petsc4py"}
 
 
 def parse_options() -> argparse.Namespace:
-    known = [*SECTIONS, *scripts.available()]
+    known = [name for name in SECTIONS if name not in NEEDS or find_spec(NEEDS[name])]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(known))
     parser.add_argument("--quick", action="store_true", help="small sizes; the docs are left alone")
@@ -32,7 +47,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := [name for name in options.sections if name not in known]:
         parser.error(f"no section {unknown[0]!r} can run here; choose from {', '.join(known)}")
-    options.sections = options.sections or (SECTIONS if options.quick else known)
+    options.sections = options.sections or known
     return options
 
 
@@ -44,20 +59,26 @@ def main() -> int:
         seconds=options.cap or (5 if options.quick else 15),
         gigabytes=options.memory,
     )
+    writing = not (options.quick or options.no_docs)
+    complete: dict[str, Report] = {}
     for name in options.sections:
-        start, gaps = time.perf_counter(), session.gaps
-        if name in SECTIONS:
-            report = import_module(f"suite.{name}").run(session)
-        else:
-            report = scripts.run(session, name)
-        print(f"\n## {name} ({time.perf_counter() - start:.0f} s)\n", flush=True)
+        gaps = session.gaps
+        seconds, report = timed(partial(import_module(f"suite.{name}").run, session))
+        print(f"\n## {name} ({seconds:.0f} s)\n", flush=True)
         print("\n\n".join(filter(None, [report.details, report.tables])), flush=True)
-        if options.quick or options.no_docs:
-            continue
-        if session.gaps > gaps:
+        if session.gaps == gaps:
+            complete[name] = report
+            if writing:
+                document.publish(name, report)
+        elif writing:
             print(f"\nThe docs keep their {name} section: some results are missing or faulty.")
-        else:
-            document.publish(name, report)
+    if headline := document.headline(complete):
+        print(f"\n## headline\n\n{headline}")
+        if writing:
+            document.publish_headline(headline)
+    elif writing and complete.keys() & document.HEADLINE_SECTIONS:
+        needed = " and ".join(document.HEADLINE_SECTIONS)
+        print(f"\nThe README keeps its table: that needs the results of {needed} in one run.")
     for fault in session.faults:
         print(f"FAULT {fault}", file=sys.stderr)
     return bool(session.faults)

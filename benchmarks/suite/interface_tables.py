@@ -6,7 +6,7 @@ from statistics import median
 from suite.isolation import Result
 from suite.tables import duration, number, size_label, table, times
 
-Results = dict[str, dict[str, dict[int, Result]]]  # by program, interface and size
+InterfaceResults = dict[str, dict[str, dict[int, Result]]]  # by program, interface and size
 
 ROWS = {
     "`freeze`, to the first Jacobian": ("freeze", "first"),
@@ -27,7 +27,7 @@ NOT_APPLICABLE = ("no lifts", "dense", "not run")
 GROWTH_MARGIN = 2
 
 
-def every_figure(results: Results) -> str:
+def every_figure(results: InterfaceResults) -> str:
     def cell(result: Result, plain: Result) -> str:
         if failure := result.get("failed") or plain.get("failed"):
             return failure
@@ -46,10 +46,10 @@ def every_figure(results: Results) -> str:
     return table(["Plain calls, first / again", *next(iter(results.values()))], rows)
 
 
-def summary(results: Results, size_names: Sequence[str]) -> str:
+def summary(results: InterfaceResults, size_names: Sequence[str]) -> str:
     rows = [
-        [label, *[_spread(results, *source, place) for place in range(len(size_names))]]
-        for label, source in ROWS.items()
+        [label, *[_spread(results, interface, figure, rank) for rank in range(len(size_names))]]
+        for label, (interface, figure) in ROWS.items()
     ]
     parts = [table(["Plain calls: median, worst", *size_names], rows)]
     if len(size_names) > 2:
@@ -61,10 +61,12 @@ def summary(results: Results, size_names: Sequence[str]) -> str:
     return "\n\n".join(parts)
 
 
-def _spread(results: Results, interface: str, figure: str, place: int) -> str:
+def _spread(results: InterfaceResults, interface: str, figure: str, rank: int) -> str:
+    """Over the programs, each at its own `rank`-th smallest size."""
     costs = {}
     for name, program in results.items():
-        n, plain = list(program["plain"].items())[place]
+        n = sorted(program["plain"])[rank]
+        plain = program["plain"][n]
         if figure in program[interface][n] and "again" in plain:
             costs[name] = program[interface][n][figure] / plain["again"]
     if not costs:
@@ -73,7 +75,7 @@ def _spread(results: Results, interface: str, figure: str, place: int) -> str:
     return f"{number(median(costs.values()))}, {number(costs[worst])} ({worst})"
 
 
-def _growth_outliers(results: Results) -> list[list[str]]:
+def _growth_outliers(results: InterfaceResults) -> list[list[str]]:
     rows = []
     for label, (interface, figure) in ROWS.items():
         for name, program in results.items():
@@ -92,11 +94,11 @@ def _growth_outliers(results: Results) -> list[list[str]]:
     return rows
 
 
-def _failures(results: Results) -> list[list[str]]:
+def _failures(results: InterfaceResults) -> list[list[str]]:
     rows = []
     for name, program in results.items():
         for interface, by_size in program.items():
-            failed = [(n, result["failed"]) for n, result in by_size.items() if "failed" in result]
-            if failed and failed[0][1] not in NOT_APPLICABLE:
-                rows.append([name, interface, size_label(failed[0][0]), failed[0][1]])
+            failed = {n: result["failed"] for n, result in by_size.items() if "failed" in result}
+            if failed and (why := failed[min(failed)]) not in NOT_APPLICABLE:
+                rows.append([name, interface, size_label(min(failed)), why])
     return rows

@@ -1,24 +1,21 @@
 """Every program in tests/problems through every interface, in plain calls of the program."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import splu
 
 import lifter
-from suite.interface_tables import Results, every_figure, summary
+from suite.interface_tables import InterfaceResults, every_figure, summary
 from suite.isolation import Result, capped
+from suite.repository import problem, problem_names
 from suite.session import Report, Session, reason_to_skip
 from suite.tables import size_label
 from suite.timing import least, load_lifter, timed
 
-PROBLEMS = Path(__file__).parents[2] / "tests" / "problems"
 SIZES, LOOP_SIZES = (100, 10_000, 100_000), (100, 1000, 10_000)
 SIZE_NAMES = ("small", "large", "10 x large")
 MAX_ENTRIES = 30_000_000
@@ -50,13 +47,14 @@ def plain(p: Program) -> Call:
 
 def freeze(p: Program) -> Call:
     """The first call freezes. Later ones are `System.jacobian` alone."""
-    frozen: list[Any] = []
+    system: lifter.System | None = None
+    z: list[np.ndarray] = []
 
     def call(k: int) -> int:
-        if not frozen:
-            frozen.append(p.freeze())
-            frozen.append([frozen[0].expand(x) for x in p.points])
-        system, z = frozen
+        nonlocal system, z
+        if system is None:
+            system = p.freeze()
+            z = [system.expand(x) for x in p.points]
         return system.jacobian(z[k]).nnz
 
     return call
@@ -164,14 +162,13 @@ def measure(module: Any, interface: str, n: int, cap: float) -> Result:
 
 
 def run(session: Session) -> Report:
-    sys.path.insert(0, str(PROBLEMS.parent))
     load_lifter()
     for name in ("explain", "linearize", "least_squares"):
         getattr(lifter, name)
     chosen = slice(2 if session.quick else None)
-    results: Results = {}
-    for name in sorted(path.stem for path in PROBLEMS.glob("[!_]*.py")):
-        module = import_module(f"problems.{name}")
+    results: InterfaceResults = {}
+    for name in problem_names():
+        module = problem(name)
         sizes = tuple(LOOP_SIZES if module.LOOPS else SIZES)[chosen]
         results[name] = {interface: {} for interface in MEASURED}
         for interface, by_size in results[name].items():

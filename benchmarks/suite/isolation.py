@@ -24,6 +24,12 @@ def megabytes(field: str = "VmHWM", process: int | str = "self") -> float:
     return int(found[1]) * 1024 / 1e6 if found else 0.0
 
 
+def environment(**variables: str) -> dict[str, str]:
+    """For a new interpreter that a measurement starts, so that it can import the suite."""
+    paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **variables}
+
+
 @contextlib.contextmanager
 def capped(seconds: float) -> Iterator[None]:
     """End this process if the block takes longer. A Python handler would wait for C code."""

@@ -50,6 +50,16 @@ def bratu_loop(x: np.ndarray, lam: float = 2.0) -> np.ndarray:
     return rows
 
 
+def bratu_comprehension(x: np.ndarray, lam: float = 2.0) -> list[float]:
+    n = len(x)
+    h = 1 / (n + 1)
+    return [
+        ((x[i - 1] if i else 0.0) - 2 * x[i] + (x[i + 1] if i + 1 < n else 0.0)) / h**2
+        + lam * math.exp(x[i])
+        for i in range(n)
+    ]
+
+
 Step = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 

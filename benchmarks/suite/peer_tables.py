@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 from statistics import geometric_mean
 
 from suite.isolation import Result
-from suite.tables import duration, memory, size_label, table, times, verdict
+from suite.tables import Row, duration, memory, size_label, table, times
 
 Case = dict[str, Result]  # by tool
-Results = dict[str, dict[int, Case]]  # by workload, then size
+PeerResults = dict[str, dict[int, Case]]  # by workload, then size
 
 LABELS = {
     "lifter": "lifter",
@@ -16,10 +16,11 @@ LABELS = {
     "asdex": "asdex",
     "sparsediffpy": "sparsediffpy",
 }
-PEERS = tuple(LABELS)[1:]
-SMALL_PEERS = ("asdex", "sparsediffpy")  # the warm target at n = 100 leaves CasADi out
-SMALL, SET_UP_SIZE, MEMORY_SIZE = 100, 100_000, 1_000_000
-NEAR_FLOOR = 1.5
+PEERS = tuple(tool for tool in LABELS if tool != "lifter")
+# At the smallest size CasADi's calls cost least, so the others get a row of their own.
+SMALL, OTHER_PEERS = 100, ("asdex", "sparsediffpy")
+MEMORY_SIZE = 1_000_000
+MAX_NAMES = 3  # in one cell
 
 
 def best_peer(case: Case, figure: str, peers: Collection[str] = PEERS) -> str | None:
@@ -34,31 +35,23 @@ def ratio(case: Case, figure: str, peers: Collection[str] = PEERS) -> float | No
     )
 
 
-def meets(case: Case, figure: str, target: float, peers: Collection[str] = PEERS) -> bool | None:
-    """None until every tool has been tried."""
-    if any(case[tool].get("failed") == "not run" for tool in ("lifter", *peers)):
-        return None
-    ours, measured = case["lifter"], ratio(case, figure, peers)
-    if measured is None:
-        return figure in ours
-    return measured >= target or (figure == "warm" and ours["warm"] <= NEAR_FLOOR * ours["floor"])
-
-
 def leader_is_absent(by_size: dict[int, Case], n: int) -> bool:
     """Whether a peer that was fastest warm at a smaller size didn't finish at this one."""
     leaders = [best_peer(case, "warm") for size, case in by_size.items() if SMALL < size < n]
     return any(leader and "failed" in by_size[n][leader] for leader in leaders)
 
 
-def summary(results: Results, imported: Result) -> str:
+def summary(results: PeerResults, imported: Result) -> str:
+    import_time = imported.get("failed") or duration(imported["seconds"])
     parts = [
-        _targets(results, imported),
+        _overview(results),
+        f"`import lifter`, after NumPy and `scipy.sparse`: {import_time}.",
         "### Warm Jacobian",
         _warm(results),
         "### Set-up to the first Jacobian",
-        _by_size(results, "setup", duration),
+        _by_size(results, "setup"),
         "### Set-up plus ten Jacobians",
-        _by_size(results, "ten", duration),
+        _by_size(results, "ten"),
     ]
     if MEMORY_SIZE in _sizes(results):
         rows = [
@@ -68,7 +61,22 @@ def summary(results: Results, imported: Result) -> str:
     return "\n\n".join(parts)
 
 
-def every_figure(results: Results) -> str:
+def headline(results: PeerResults, n: int) -> dict[str, str]:
+    warm, setup = _ratios(results, n, "warm"), _ratios(results, n, "setup")
+    if "heating" not in warm:
+        return {}
+    heating = duration(results["heating"][n]["lifter"]["warm"])
+    size = f"n = {size_label(n)}"
+    return {
+        f"a Jacobian, {size}": (
+            f"{_mean(warm)} in the geometric mean, {times(min(warm.values()))} at worst; "
+            f"{times(warm['heating'])} on heating ({heating})"
+        ),
+        f"set-up to the first Jacobian, {size}": f"{_mean(setup)} in the geometric mean",
+    }
+
+
+def every_figure(results: PeerResults) -> str:
     rows = [
         [f"{name}, {size_label(n)}", figure, *_each_tool(case, figure, show)]
         for figure, show in (("setup", duration), ("ten", duration), ("memory", memory))
@@ -78,7 +86,7 @@ def every_figure(results: Results) -> str:
     return table(["Workload, n", "Figure", *LABELS.values()], rows)
 
 
-def _sizes(results: Results) -> list[int]:
+def _sizes(results: PeerResults) -> list[int]:
     return list(next(iter(results.values())))
 
 
@@ -86,73 +94,68 @@ def _each_tool(case: Case, figure: str, show: Callable[[float], str]) -> list[st
     return [case[tool].get("failed") or show(case[tool][figure]) for tool in LABELS]
 
 
-def _ratios(results: Results, n: int, figure: str, peers: Collection[str] = PEERS) -> list[float]:
-    return [r for by_size in results.values() if (r := ratio(by_size[n], figure, peers))]
+def _ratios(
+    results: PeerResults, n: int, figure: str, peers: Collection[str] = PEERS
+) -> dict[str, float]:
+    return {name: r for name, by_size in results.items() if (r := ratio(by_size[n], figure, peers))}
 
 
-def _targets(results: Results, imported: Result) -> str:
-    def row(
-        what: str, n: int, figure: str, each: int, mean: int = 0, peers: Collection[str] = PEERS
-    ) -> list[str]:
+def _mean(ratios: dict[str, float]) -> str:
+    return times(geometric_mean(ratios.values()))
+
+
+def _loses(case: Case, figure: str, peers: Collection[str]) -> bool:
+    """Whether a peer did better, or finished where lifter didn't."""
+    if (measured := ratio(case, figure, peers)) is not None:
+        return measured < 1
+    return best_peer(case, figure, peers) is not None and case["lifter"]["failed"] != "not run"
+
+
+def _overview(results: PeerResults) -> str:
+    def row(what: str, n: int, figure: str, peers: Collection[str] = PEERS) -> Row:
         ratios = _ratios(results, n, figure, peers)
-        outcomes = {name: meets(r[n], figure, each, peers) for name, r in results.items()}
-        missed = [name for name, outcome in outcomes.items() if outcome is False]
-        met = not missed and (not ratios or geometric_mean(ratios) >= mean)
+        lost = [name for name, by_size in results.items() if _loses(by_size[n], figure, peers)]
         mark = " †" * (figure == "warm" and any(leader_is_absent(r, n) for r in results.values()))
         return [
             f"{what}, n = {size_label(n)}",
-            f"{each}x on each" + (f", {mean}x mean" if mean else ""),
-            *([times(geometric_mean(ratios)) + mark, times(min(ratios))] if ratios else ["", ""]),
-            ", ".join(missed) if len(missed) <= 3 else f"{len(missed)} of {len(results)}",
-            verdict(None if None in outcomes.values() else met),
+            *([_mean(ratios) + mark, times(min(ratios.values()))] if ratios else ["", ""]),
+            f"{len(lost)} of {len(results)}"
+            if len(lost) > MAX_NAMES
+            else ", ".join(lost) or "none",
         ]
 
     sizes = _sizes(results)
-    rows = [row("warm Jacobian", n, "warm", 2, 4) for n in sizes if n != SMALL]
+    rows = [row("warm Jacobian", n, "warm") for n in sizes]
     if SMALL in sizes:
-        rows.append(row("warm, against asdex and sparsediffpy", SMALL, "warm", 1, 0, SMALL_PEERS))
-    if SET_UP_SIZE in sizes:
-        rows.append(row("set-up", SET_UP_SIZE, "setup", 1, 2))
-    rows += [row("set-up plus ten Jacobians", n, "ten", 1) for n in sizes]
+        rows.append(row("warm, against asdex and sparsediffpy", SMALL, "warm", OTHER_PEERS))
+    rows += [row("set-up", n, "setup") for n in sizes]
+    rows += [row("set-up plus ten Jacobians", n, "ten") for n in sizes]
     if MEMORY_SIZE in sizes:
-        rows.append(row("peak memory", MEMORY_SIZE, "memory", 1))
-    taken = imported.get("failed") or duration(imported["seconds"])
-    met = verdict(imported.get("seconds", 1) <= 0.05)
-    rows.append(
-        [f"`import lifter` after NumPy and `scipy.sparse`: {taken}", "50 ms", "", "", "", met]
-    )
-    return table(["What", "Target", "Geometric mean", "Worst", "Missed on", "Met"], rows)
+        rows.append(row("peak memory", MEMORY_SIZE, "memory"))
+    return table(["What", "Geometric mean", "Worst", "lifter loses on"], rows)
 
 
-def _warm(results: Results) -> str:
+def _warm(results: PeerResults) -> str:
     rows = []
     for name, by_size in results.items():
         for n, case in by_size.items():
-            target, peers = (1, SMALL_PEERS) if n == SMALL else (2, PEERS)
-            measured, floor = ratio(case, "warm", peers), case["lifter"].get("floor")
+            measured, floor = ratio(case, "warm"), case["lifter"].get("floor")
             rows.append(
                 [
                     f"{name}, {size_label(n)}",
                     duration(floor) if floor else "",
                     *_each_tool(case, "warm", duration),
                     times(measured) + " †" * leader_is_absent(by_size, n) if measured else "",
-                    verdict(meets(case, "warm", target, peers)),
                 ]
             )
-    return table(["Workload, n", "Floor", *LABELS.values(), "Ratio", "Met"], rows)
+    return table(["Workload, n", "Floor", *LABELS.values(), "Ratio"], rows)
 
 
-def _by_size(results: Results, figure: str, show: Callable[[float], str]) -> str:
+def _by_size(results: PeerResults, figure: str) -> str:
     def cell(case: Case) -> str:
         ours, measured = case["lifter"], ratio(case, figure)
-        if measured is None:
-            return ours.get("failed") or f"{show(ours[figure])}, no peer"
-        return f"{show(ours[figure])}, " + ("{}" if measured >= 1 else "**{}**").format(
-            times(measured)
-        )
+        against = times(measured) if measured else "no peer"
+        return ours.get("failed") or f"{duration(ours[figure])}, {against}"
 
-    sizes = _sizes(results)
     rows = [[name, *map(cell, by_size.values())] for name, by_size in results.items()]
-    means = [_ratios(results, n, figure) for n in sizes]
-    rows.append(["geometric mean", *[times(geometric_mean(r)) if r else "" for r in means]])
-    return table(["lifter's time, ratio", *[f"n = {size_label(n)}" for n in sizes]], rows)
+    return table(["lifter's time, ratio", *[f"n = {size_label(n)}" for n in _sizes(results)]], rows)

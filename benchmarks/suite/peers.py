@@ -1,28 +1,27 @@
 """lifter's Jacobians beside those of CasADi, asdex and sparsediffpy."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 
 import numpy as np
 
 from suite import peer_tables
-from suite.isolation import Result, capped, megabytes
+from suite.isolation import Result, capped, environment, megabytes
 from suite.namespaces import ComplexNumpy
 from suite.plot import draw
 from suite.session import Report, Session, reason_to_skip
 from suite.tables import size_label
-from suite.timing import least
+from suite.timing import least, timed
 from suite.tools import DRIVERS, Prepared, lifted_by_hand
 from suite.workloads import WORKLOADS, Workload
 
 SIZES, QUICK_SIZES = (100, 10_000, 100_000, 1_000_000), (10_000,)
+HEADLINE_SIZE = 100_000
 IMPORT = (
-    "import time, numpy, scipy.sparse; start = time.perf_counter(); import lifter; "
-    "print(time.perf_counter() - start)"
+    "import numpy, scipy.sparse; from suite.timing import timed; "
+    "seconds, _ = timed(lambda: __import__('lifter')); print(seconds)"
 )
 
 
@@ -52,15 +51,20 @@ def measure(tool: str, name: str, n: int, cap: float) -> Result:
     workload = WORKLOADS[name](n)
     points = two_points(workload)
 
-    with capped(cap):
-        start = time.perf_counter()
+    def first() -> Prepared:
         prepared = set_up(workload, points)
         prepared.evaluate(0)
-        result = {"setup": time.perf_counter() - start}
+        return prepared
+
+    def nine_more() -> None:
         for count in range(1, 10):
             prepared.evaluate(count % 2)
-        result["ten"] = time.perf_counter() - start
+
+    with capped(cap):
+        setup, prepared = timed(first)
+        more, _ = timed(nine_more)
     prepared.evaluate(0)
+    result = {"setup": setup, "ten": setup + more}
     result |= {"warm": least(prepared.evaluate), "memory": megabytes()}
 
     if not is_right(prepared, workload, points):
@@ -73,15 +77,15 @@ def measure(tool: str, name: str, n: int, cap: float) -> Result:
 def import_time() -> Result:
     """With cached bytecode, as after an install, even where the environment forbids writing it."""
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        variables = environment(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=cache)
         command = [sys.executable, "-c", IMPORT]
-        runs = [subprocess.check_output(command, env=environment) for _ in range(6)]
+        runs = [subprocess.check_output(command, env=variables) for _ in range(6)]
     return {"seconds": min(map(float, runs))}
 
 
 def run(session: Session) -> Report:
     sizes = QUICK_SIZES if session.quick else SIZES
-    results: peer_tables.Results = {name: {n: {} for n in sizes} for name in WORKLOADS}
+    results: peer_tables.PeerResults = {name: {n: {} for n in sizes} for name in WORKLOADS}
     for name, by_size in results.items():
         for n in sizes:
             for tool in DRIVERS:
@@ -99,4 +103,5 @@ def run(session: Session) -> Report:
         details=peer_tables.every_figure(results),
         packages=("CasADi", "asdex", "JAX", "sparsediffpy"),
         draw=partial(draw, results),
+        headline=peer_tables.headline(results, max(sizes) if session.quick else HEADLINE_SIZE),
     )

@@ -2,15 +2,21 @@
 
 from pathlib import Path
 
-from suite.peer_tables import LABELS, Results
+from suite.peer_tables import LABELS, PeerResults
 
-COLOURS = dict(zip(LABELS, ("#d55e00", "#56b4e9", "#0072b2", "#009e73", "#8c6bb1"), strict=True))
-MARKERS = dict(zip(LABELS, "os^Dv", strict=True))
+COLOURS = {
+    "lifter": "#d55e00",
+    "casadi-sx": "#56b4e9",
+    "casadi-mx": "#0072b2",
+    "asdex": "#009e73",
+    "sparsediffpy": "#8c6bb1",
+}
+MARKERS = {"lifter": "o", "casadi-sx": "s", "casadi-mx": "^", "asdex": "D", "sparsediffpy": "v"}
 FIGURES = {"warm": "Warm Jacobian", "setup": "Set-up to the first Jacobian"}
 COLUMNS = 6
 
 
-def draw(results: Results, path: Path) -> None:
+def draw(results: PeerResults, path: Path) -> None:
     from matplotlib.figure import Figure
 
     rows = len(results) // COLUMNS + 1  # with room for the legend

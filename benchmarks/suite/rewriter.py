@@ -10,7 +10,7 @@ from lifter.cli import main
 from suite.isolation import Result
 from suite.models import heating
 from suite.session import Report, Session
-from suite.tables import TARGET_COLUMNS, cost_row, table
+from suite.tables import comparison, cost_row, figure
 from suite.timing import least
 
 LINES = 10_000
@@ -42,5 +42,5 @@ def measure() -> Result:
 def run(session: Session) -> Report:
     result = session.measure(("rewriter", "lifter"), measure)
     what = f"a module of {LINES:,} lines, against libcst's parse and print"
-    row = cost_row(what, result, {"seconds": result.get("libcst")}, 3)
-    return Report(table(TARGET_COLUMNS, [row]), packages=("libcst",))
+    row = cost_row(what, result, figure(result, "libcst"))
+    return Report(comparison([row]), packages=("libcst",))

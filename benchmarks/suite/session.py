@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +9,12 @@ from typing import Any
 
 from suite.isolation import Result, isolated
 from suite.machine import hardware
+from suite.timing import timed
 
 # Imports, building the problem and checking the result come on top of the capped part.
 ALLOWANCE = 45
+# The limit for a section whose cases all share one process.
+WHOLE_SECTION = 600
 
 
 @dataclass
@@ -21,6 +23,8 @@ class Report:
     details: str = ""  # printed, but too long for the docs
     packages: tuple[str, ...] = ()  # whose versions matter, besides lifter's own dependencies
     draw: Callable[[Path], None] | None = None
+    page: str = "performance.md"  # in docs/
+    headline: dict[str, str] = field(default_factory=dict)  # for the README: what, and its speed
 
 
 @dataclass
@@ -52,11 +56,15 @@ class Session:
         """
         name = " ".join(key)
         if all(words.intersection(key) for words in self.only):
-            start, limit = time.perf_counter(), seconds or self.seconds + ALLOWANCE
-            result = {"failed": skip} if skip else isolated(work, args, limit, self.gigabytes, fork)
+            limit = seconds or self.seconds + ALLOWANCE
+            taken, result = timed(
+                lambda: (
+                    {"failed": skip} if skip else isolated(work, args, limit, self.gigabytes, fork)
+                )
+            )
             self._keep(name, result)
             outcome = result.get("error") or result.get("failed", "")
-            print(f"{name}: {time.perf_counter() - start:.1f} s {outcome}", file=sys.stderr)
+            print(f"{name}: {taken:.1f} s {outcome}", file=sys.stderr)
         elif not (result := self._kept().get(name, {})):
             self.gaps += 1
             return {"failed": "not run"}

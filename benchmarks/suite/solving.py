@@ -11,7 +11,16 @@ from suite.counts import counting
 from suite.isolation import Result, megabytes
 from suite.models import dense_step, heating, lifted_step, newton
 from suite.session import Report, Session
-from suite.tables import TARGET_COLUMNS, cost_row, memory, size_label, speedup_row, table, verdict
+from suite.tables import (
+    comparison,
+    cost_row,
+    duration,
+    memory,
+    size_label,
+    speedup_row,
+    times,
+    value_row,
+)
 from suite.timing import load_lifter, timed
 
 TIME_STEP = 1e-3
@@ -46,21 +55,24 @@ def march_by_hand(n: int, steps: int) -> np.ndarray:
     return march(lambda old: newton(partial(implicit_euler, heating, old=old), old, step), n, steps)
 
 
-# By name: whose way it is, and the whole computation.
-WAYS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
-    "decorated": ("lifter", lambda n: with_lifter(lifter.lift("s")(heating), np.zeros(n))),
-    "undecorated": ("lifter", lambda n: with_lifter(heating, np.zeros(n))),
-    "steps": ("lifter", march_with_lifter),
-    "splu": ("by-hand", lambda n: newton(heating, np.zeros(n), lifted_step(n))),
-    "dense": ("by-hand", lambda n: newton(heating, np.zeros(n), dense_step)),
-    "splu-steps": ("by-hand", march_by_hand),
+# By name, the whole computation.
+WITH_LIFTER: dict[str, Callable[..., np.ndarray]] = {
+    "decorated": lambda n: with_lifter(lifter.lift("s")(heating), np.zeros(n)),
+    "undecorated": lambda n: with_lifter(heating, np.zeros(n)),
+    "steps": march_with_lifter,
 }
+BY_HAND: dict[str, Callable[..., np.ndarray]] = {
+    "splu": lambda n: newton(heating, np.zeros(n), lifted_step(n)),
+    "dense": lambda n: newton(heating, np.zeros(n), dense_step),
+    "splu-steps": march_by_hand,
+}
+WAYS = WITH_LIFTER | BY_HAND
 
 
 def measure(way: str, *sizes: int) -> Result:
     load_lifter()
     with counting() as counts:
-        seconds, x = timed(lambda: WAYS[way][1](*sizes))
+        seconds, x = timed(lambda: WAYS[way](*sizes))
     sample = x[:: len(x) // 20].tolist()
     return {"seconds": seconds, "memory": megabytes(), "sample": sample, **counts}
 
@@ -69,7 +81,7 @@ def run(session: Session) -> Report:
     def best(way: str, n: int, *more: int, like: Result | None = None) -> Result:
         """Each repeat has a process of its own, so that none finds a plan or a kernel ready."""
         repeats = 1 if session.quick else REPEATS
-        key = "solving", way, WAYS[way][0], size_label(n)
+        key = "solving", way, "lifter" if way in WITH_LIFTER else "by-hand", size_label(n)
         runs = [session.measure((*key, f"#{k}"), measure, way, n, *more) for k in range(repeats)]
         result = min(runs, key=lambda run: run.get("seconds", 0))
         samples = [r["sample"] for r in (result, like or {}) if "sample" in r]
@@ -82,27 +94,28 @@ def run(session: Session) -> Report:
     small, marching = best("decorated", dense), best("steps", 10_000, steps)
     what = f"`solve(heating)`, n = {size_label(large)}"
     stepping = f"{steps} implicit time steps, n = 1e4"
+    by_hand = best("splu", large, like=ours)
     rows = [
-        speedup_row(f"{what}, against `splu`", ours, best("splu", large, like=ours), 2),
-        cost_row(f"the same, against n = {size_label(large // 10)}", ours, smaller, 15),
-        cost_row(
-            "undecorated, against decorated", best("undecorated", large, like=ours), ours, 1.5
-        ),
-        speedup_row(
-            f"n = {dense}, against dense Newton", small, best("dense", dense, like=small), 50
-        ),
+        speedup_row(f"{what}, against `splu`", ours, by_hand),
+        cost_row(f"the same, against n = {size_label(large // 10)}", ours, smaller),
+        value_row("its peak memory", ours.get("failed") or memory(ours["memory"])),
+        cost_row("undecorated, against decorated", best("undecorated", large, like=ours), ours),
+        speedup_row(f"n = {dense}, against dense Newton", small, best("dense", dense, like=small)),
         speedup_row(
             f"{stepping}, against `splu`",
-            *(marching, best("splu-steps", 10_000, steps, like=marching), 1),
+            marching,
+            best("splu-steps", 10_000, steps, like=marching),
+        ),
+        value_row(
+            "built for all those steps",
+            marching.get("failed") or f"plans: {marching['plans']}, kernels: {marching['kernels']}",
         ),
     ]
-    if "memory" in ours:
-        met = verdict(ours["memory"] < 1000)
-        rows.insert(2, ["its peak memory", memory(ours["memory"]), "", "", "< 1,000 MB", met])
-    if "plans" in marching:
-        # A plan compiles each of its kernels at most once.
-        counts = f"plans: {marching['plans']}, kernels: {marching['kernels']}"
-        rows.append(
-            ["built for all those steps", counts, "", "", "1 plan", verdict(marching["plans"] == 1)]
-        )
-    return Report(table(TARGET_COLUMNS, rows))
+    return Report(comparison(rows), headline=_headline(what, ours, by_hand))
+
+
+def _headline(what: str, ours: Result, by_hand: Result) -> dict[str, str]:
+    if "failed" in ours or "failed" in by_hand:
+        return {}
+    taken, speed = duration(ours["seconds"]), times(by_hand["seconds"] / ours["seconds"])
+    return {what: f"{taken}; {speed} a hand-written Jacobian with SciPy's `splu`"}

@@ -1,4 +1,4 @@
-"""Figures and targets as Markdown."""
+"""Figures as Markdown."""
 
 from collections.abc import Iterable, Sequence
 from math import log10
@@ -6,7 +6,6 @@ from math import log10
 from suite.isolation import Result
 
 Row = list[str]
-TARGET_COLUMNS = ("What", "lifter", "Against", "Ratio", "Target", "Met")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -16,6 +15,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     cells = [[line[0].ljust(first), *map(str.rjust, line[1:], rest)] for line in lines]
     cells.insert(1, ["-" * first, *["-" * (width - 1) + ":" for width in rest]])
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def comparison(rows: Iterable[Row]) -> str:
+    """The table for the rows that this module makes."""
+    return table(["What", "lifter", "Against", "Ratio"], rows)
 
 
 def number(value: float) -> str:
@@ -37,24 +41,40 @@ def memory(megabytes: float) -> str:
 
 def size_label(n: int) -> str:
     exponent = round(log10(n))
-    return f"1e{exponent}" if n == 10**exponent and n > 1000 else str(n)
+    return f"1e{exponent}" if n == 10**exponent and n > 1000 else f"{n:,}" if n > 9999 else str(n)
 
 
-def verdict(met: bool | None) -> str:
-    return "" if met is None else "yes" if met else "**no**"
+def part(result: Result, name: str) -> Result:
+    """One of the cases that a result holds. A failure passes through."""
+    return result if "failed" in result else result[name]
 
 
-def speedup_row(what: str, ours: Result, theirs: Result, target: float) -> Row:
+def figure(result: Result, name: str) -> Result:
+    """One of a result's several times, in the form that the rows take. A failure passes through."""
+    return result if "failed" in result else {"seconds": result[name]}
+
+
+def speedup_row(what: str, ours: Result, theirs: Result) -> Row:
+    """Against another way to do the same work."""
     if failure := ours.get("failed") or theirs.get("failed"):
-        return [what, "", "", failure, f"≥ {target:g}x", verdict(False)]
+        return value_row(what, failure)
     ratio = theirs["seconds"] / ours["seconds"]
-    figures = duration(ours["seconds"]), duration(theirs["seconds"]), f"{times(ratio)} the speed"
-    return [what, *figures, f"≥ {target:g}x", verdict(ratio >= target)]
+    outcome = f"{times(ratio)} the speed" + (": slower" if ratio < 1 else "")
+    return [what, duration(ours["seconds"]), duration(theirs["seconds"]), outcome]
 
 
-def cost_row(what: str, ours: Result, unit: Result, target: float) -> Row:
+def cost_row(what: str, ours: Result, unit: Result) -> Row:
+    """Against other work, as a yardstick."""
     if failure := ours.get("failed") or unit.get("failed"):
-        return [what, "", "", failure, f"≤ {target:g}x", verdict(False)]
+        return value_row(what, failure)
     ratio = ours["seconds"] / unit["seconds"]
-    figures = duration(ours["seconds"]), duration(unit["seconds"]), f"{times(ratio)} the time"
-    return [what, *figures, f"≤ {target:g}x", verdict(ratio <= target)]
+    return [what, duration(ours["seconds"]), duration(unit["seconds"]), f"{times(ratio)} the time"]
+
+
+def memory_row(what: str, megabytes: float, unit: float) -> Row:
+    ratio = f"{times(megabytes / unit)} the memory" if unit else ""
+    return [what, memory(megabytes), memory(unit), ratio]
+
+
+def value_row(what: str, value: str) -> Row:
+    return [what, value, "", ""]

@@ -1,13 +1,15 @@
-"""Clocks, and what has to happen before one starts."""
+"""The clock, the ways to repeat a timing, and what has to happen before it starts."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
     value = work()
     return time.perf_counter() - start, value
@@ -20,10 +22,25 @@ def least(call: Callable[[int], Any], seconds: float = 0.25, calls: int = 3) -> 
     while count < calls or (total - worst < seconds and best < seconds):
         count += 1
         point = count % 2
+        # Not through `timed`, whose extra call would show in a Jacobian of a microsecond.
         start = time.perf_counter()
         call(point)
         taken = time.perf_counter() - start
         best, worst, total = min(best, taken), max(worst, taken), total + taken
+    return best
+
+
+def in_turn(
+    works: Mapping[str, Callable[[], Any]], rounds: int, before: Callable[[], Any] = lambda: None
+) -> dict[str, float]:
+    """The least time of each. They take turns, so that all see the same state of the machine."""
+    best = dict.fromkeys(works, np.inf)
+    for _ in range(rounds):
+        for name, work in works.items():
+            before()
+            # The value is dropped on the clock, so that freeing it counts as well.
+            seconds, _ = timed(lambda work=work: work() is None)
+            best[name] = min(best[name], seconds)
     return best
 
 

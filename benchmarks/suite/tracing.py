@@ -1,7 +1,5 @@
 """What it costs to take code as it stands: scalar loops, and tracing again on every call."""
 
-import sys
-from importlib import import_module
 from itertools import count
 from typing import Any
 
@@ -10,22 +8,21 @@ import numpy as np
 import lifter
 from suite import models
 from suite.counts import counting
-from suite.interfaces import PROBLEMS
 from suite.isolation import Result, megabytes
+from suite.repository import problem, problem_names
 from suite.session import Report, Session
 from suite.tables import (
-    TARGET_COLUMNS,
     Row,
+    comparison,
     cost_row,
-    memory,
+    figure,
+    memory_row,
+    number,
     size_label,
     table,
-    verdict,
+    value_row,
 )
 from suite.timing import least, load_lifter, timed
-
-LINEAR_GROWTH = 15  # for ten times the size, with room for the caches
-FLAT_MEMORY = 1.05
 
 
 def measure(model: str, n: int) -> Result:
@@ -85,8 +82,7 @@ def measure_memory(calls: int) -> Result:
 
 def measure_program(name: str, scale: int) -> Result:
     """What a repeated `jacobian` or `.lifted_jacobian` adds to the `System`'s time."""
-    sys.path.insert(0, str(PROBLEMS.parent))
-    module = import_module(f"problems.{name}")
+    module = problem(name)
     x, args = module.problem(scale // 10 if module.LOOPS else scale)
     f = lifter.lift(*module.LIFT)(module.residual) if module.LIFT else module.residual
     derivative = f.lifted_jacobian if module.LIFT else lifter.jacobian(f)
@@ -97,42 +93,30 @@ def measure_program(name: str, scale: int) -> Result:
     return {"calls": extra / least(lambda _: module.residual(x, *args), 0.1), "loops": module.LOOPS}
 
 
-def _programs_table(session: Session, n: int) -> str:
-    names = sorted(path.stem for path in PROBLEMS.glob("[!_]*.py"))
-    results = {
-        name: session.measure(("tracing", name, "lifter", size_label(n)), measure_program, name, n)
-        for name in names
-    }
+def _programs_table(programs: dict[str, Result], n: int) -> str:
     rows = []
-    for kind, size, target in (("vectorised", n, 5), ("scalar loops", n // 10, 20)):
-        loops = kind != "vectorised"
-        calls = {name: r["calls"] for name, r in results.items() if r.get("loops") is loops}
-        over = [f"{name} {value:.1f}" for name, value in calls.items() if value > target]
-        what = f"{len(calls)} in `tests/problems/`, {kind}, n = {size_label(size)}"
-        median = f"{np.median(list(calls.values())):.1f}"
-        rows.append([what, median, f"≤ {target}", ", ".join(over), verdict(not over)])
-    return table(
-        ["Extra plain calls of a repeated call", "Median", "Target", "Over it", "Met"], rows
-    )
+    for kind, size, loops in (("vectorised", n, False), ("scalar loops", n // 10, True)):
+        calls = {name: r["calls"] for name, r in programs.items() if r.get("loops") is loops}
+        if calls:
+            what = f"{len(calls)} in `tests/problems/`, {kind}, n = {size_label(size)}"
+            middle, worst = np.median(list(calls.values())), max(calls, key=calls.__getitem__)
+            rows.append([what, number(middle), f"{number(calls[worst])} ({worst})"])
+    return table(["Extra plain calls of a repeated call", "Median", "Worst"], rows)
 
 
-def _figure(result: Result, name: str) -> Result:
-    return result if "failed" in result else {"seconds": result[name]}
+def _every_program(programs: dict[str, Result]) -> str:
+    rows = [[name, r.get("failed") or number(r["calls"])] for name, r in programs.items()]
+    return table(["Program", "Extra plain calls"], rows)
 
 
 def _loop_rows(model: str, n: int, loop: Result, smaller: Result, vectorised: Result) -> list[Row]:
-    what, plain = f"{model} as a loop, n = {size_label(n)}", _figure(loop, "plain")
-    setup, warm = _figure(loop, "setup"), _figure(loop, "warm")
+    what, plain = f"{model} as a loop, n = {size_label(n)}", figure(loop, "plain")
+    setup, warm = figure(loop, "setup"), figure(loop, "warm")
     return [
-        cost_row(f"{what}: warm, against vectorised", warm, _figure(vectorised, "warm"), 2),
-        cost_row("its set-up, against a plain call", setup, plain, 50),
-        cost_row(
-            f"its set-up, against n = {size_label(n // 10)}",
-            *(setup, _figure(smaller, "setup"), LINEAR_GROWTH),
-        ),
-        cost_row(
-            "a call with new x and λ, against a plain call", _figure(loop, "again"), plain, 20
-        ),
+        cost_row(f"{what}: warm, against vectorised", warm, figure(vectorised, "warm")),
+        cost_row("its set-up, against a plain call", setup, plain),
+        cost_row(f"its set-up, against n = {size_label(n // 10)}", setup, figure(smaller, "setup")),
+        cost_row("a call with new x and λ, against a plain call", figure(loop, "again"), plain),
     ]
 
 
@@ -141,7 +125,7 @@ def _changed_row(model: str, n: int, result: Result) -> Row:
         f"{model}, n = {size_label(n)}: new x and λ, less the `System`'s time, against a plain call"
     )
     extra = result if "failed" in result else {"seconds": result["again"] - result["new"]}
-    return cost_row(what, extra, _figure(result, "plain"), 5)
+    return cost_row(what, extra, figure(result, "plain"))
 
 
 def run(session: Session) -> Report:
@@ -161,14 +145,17 @@ def run(session: Session) -> Report:
         rows += [_changed_row(model, size, result) for size, result in vectorised.items()]
     if counts := [result["rebuilt"] for result in results if "rebuilt" in result]:
         what = "plans and kernels built by the calls with new x and λ"
-        rows.append([what, str(sum(counts)), "", "", "0", verdict(not any(counts))])
+        rows.append(value_row(what, str(sum(counts))))
 
     used = session.measure(("tracing", "memory", "lifter"), measure_memory, calls)
     what = f"memory after {calls:,} changing calls, against {calls // 5:,}"
     if "failed" in used:
-        rows.append([what, used["failed"], "", "", "", verdict(False)])
+        rows.append(value_row(what, used["failed"]))
     else:
-        growth = used["late"] / used["early"]
-        figures = memory(used["late"]), memory(used["early"]), f"{growth:.2f}x"
-        rows.append([what, *figures, f"≤ {FLAT_MEMORY}x", verdict(growth <= FLAT_MEMORY)])
-    return Report(f"{table(TARGET_COLUMNS, rows)}\n\n{_programs_table(session, n)}")
+        rows.append(memory_row(what, used["late"], used["early"]))
+
+    programs = {
+        name: session.measure(("tracing", name, "lifter", size_label(n)), measure_program, name, n)
+        for name in problem_names()
+    }
+    return Report(f"{comparison(rows)}\n\n{_programs_table(programs, n)}", _every_program(programs))

@@ -45,6 +45,10 @@ class PlanCache:
                 self._plans.popitem(last=False)
         return plan
 
+    def clear(self) -> None:
+        with self._lock:
+            self._plans.clear()
+
     def _elements(self) -> int:
         return sum(
             plan.whole_jacobian.whole.nnz
