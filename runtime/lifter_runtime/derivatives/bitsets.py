@@ -15,7 +15,7 @@ from lifter_runtime.graph.kinds import POINT
 from lifter_runtime.graph.nodes import Node
 
 
-class Flow(NamedTuple):
+class Traffic(NamedTuple):
     """What passes through one dependence."""
 
     node: Node
@@ -24,14 +24,14 @@ class Flow(NamedTuple):
     entries: int  # the columns that all its elements read, added up
 
 
-def detect_pattern(linearized: LinearizedGraph) -> tuple[csr_array, list[Flow]]:
+def detect_pattern(linearized: LinearizedGraph) -> tuple[csr_array, list[Traffic]]:
     """The pattern, for at most 64 columns, and how full the tangents are on the way to it."""
     bits = np.uint64(1) << np.arange(linearized.num_columns, dtype=np.uint64)
     last_reader = {d.operand: n for n, found in linearized.dependences.items() for d in found}
     for _, node in linearized.rows:
         last_reader.pop(node, None)
     sets: dict[Node, Array] = {}
-    flows = []
+    traffic = []
     for node, found in linearized.dependences.items():
         own = sets[node] = bits if node.kind is POINT else np.zeros(node.size, np.uint64)
         for d in found:
@@ -41,7 +41,7 @@ def detect_pattern(linearized: LinearizedGraph) -> tuple[csr_array, list[Flow]]:
             else:
                 np.bitwise_or.at(own, d.rows.array, read)
             counts = np.bitwise_count(read)
-            flows.append(Flow(node, d, int(counts.max()), int(counts.sum())))
+            traffic.append(Traffic(node, d, int(counts.max()), int(counts.sum())))
         for d in found:
             if last_reader.get(d.operand) is node:
                 sets.pop(d.operand, None)
@@ -49,4 +49,4 @@ def detect_pattern(linearized: LinearizedGraph) -> tuple[csr_array, list[Flow]]:
     parts = [np.broadcast_to(sets.get(node, nothing), n) for n, node in linearized.rows if n]
     rows = np.concatenate([nothing[:0], *parts])
     columns = np.nonzero(rows[:, np.newaxis] & bits)[1]
-    return csr_pattern(np.bitwise_count(rows), columns, (rows.size, bits.size)), flows
+    return csr_pattern(np.bitwise_count(rows), columns, (rows.size, bits.size)), traffic

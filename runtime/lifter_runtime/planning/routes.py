@@ -8,7 +8,7 @@ So colours win where a program is too long to compile, and in chains of small de
 import numpy as np
 
 from lifter_runtime import costs
-from lifter_runtime.derivatives.bitsets import Flow, detect_pattern
+from lifter_runtime.derivatives.bitsets import Traffic, detect_pattern
 from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.derivatives.forward import Forward
 from lifter_runtime.derivatives.matrix import stored_values
@@ -28,13 +28,13 @@ def by_colors_alone(
     if method is None and not _may_favour_colors(rows, num_columns):
         return None
     linearized = LinearizedGraph(rows, num_columns)
-    pattern, flows = detect_pattern(linearized)
+    pattern, traffic = detect_pattern(linearized)
 
     def blocks() -> Node:
         return stored_values(graph, Forward().run(rows), num_columns)[1]
 
     matrix = SparseMatrix(pattern, blocks)
-    rival = np.inf if method else _blocks_seconds(flows)
+    rival = np.inf if method else _blocks_seconds(traffic)
     return matrix if _color_if_cheaper(matrix, linearized, rival) else None
 
 
@@ -83,10 +83,10 @@ def _colors_seconds(linearized: LinearizedGraph, forward: float, reverse: int = 
     return costs.warm_seconds(nodes, elements) + products
 
 
-def _blocks_seconds(flows: list[Flow]) -> float:
+def _blocks_seconds(traffic: list[Traffic]) -> float:
     """One evaluation by blocks, foreseen from how full the tangents are."""
     nodes = elements = gathered = 0.0
-    for node, d, widest, entries in flows:
+    for node, d, widest, entries in traffic:
         if is_matrix_product(node, d):
             gathered += entries * (widest > 1)  # the first product's tangent is the matrix itself
         else:
