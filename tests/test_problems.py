@@ -5,9 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.optimize
 
 import lifter
-from oracles import assert_canonical, assert_close, differences, schur_complement
+from oracles import (
+    EPSILON,
+    assert_canonical,
+    assert_close,
+    differences,
+    schur_complement,
+    term_sizes,
+)
 
 NAMES = sorted(path.stem for path in (Path(__file__).parent / "problems").glob("*.py"))
 
@@ -43,7 +51,8 @@ def test_system(module, auto):
     x0, args = module.problem(40)
     system, x = lifter.freeze(f, x0, args, auto=auto, compile=auto), nearby(x0)
     value, z = np.ravel(module.residual(x, *args)), system.expand(x)
-    assert_close(system.residual(z), np.r_[value, np.zeros(z.size - x.size)], 1e-9)
+    terms = term_sizes(system.jacobian(z), z)
+    assert_close(system.residual(z), np.r_[value, np.zeros(z.size - x.size)], 1e-12, terms)
     want = oracle(lambda v: module.residual(v, *args), x)
     assert_close(schur_complement(system.jacobian(z), *want.shape), want, 1e-6)
 
@@ -64,14 +73,31 @@ def test_the_tiers_agree_on_a_large_problem(module):
     x0, args = module.problem(1500 if module.LOOPS else 60_000)
     slow, fast = (lifter.freeze(module.residual, x0, args, True, compile=c) for c in (False, True))
     z = slow.expand(nearby(x0))
-    assert_close(fast.jacobian(z).data, slow.jacobian(z).data, 1e-13)
-    assert_close(fast.residual(z), slow.residual(z), 1e-10)
+    matrix = slow.jacobian(z)
+    # The tiers add a long sum in different orders. Where its terms cancel, the row of its lift is
+    # no more exact than a second difference over a negligible step shows it to be.
+    above, below = (slow.jacobian(z * (1 + step)) for step in (1e-10, -1e-10))
+    rounding = abs(above - 2 * matrix + below).max(axis=1).toarray().ravel()
+    rounding[: matrix.shape[0] - (z.size - x0.size)] = 0
+    assert_close(fast.jacobian(z), matrix, 1e-13, 10 * rounding / 1e-13)
+    assert_close(fast.residual(z), slow.residual(z), 1e-13, term_sizes(matrix, z))
 
 
 def test_solve(module):
     x0, args = module.problem(200)
     solver = lifter.solve if module.SQUARE else lifter.least_squares
     result = solver(lifted(module), x0, args)
-    before, after = (np.linalg.norm(module.residual(x, *args)) for x in (x0, result.x))
     assert result.success, result.message
-    assert after < (1e-7 * max(1, before) if module.SQUARE else before / 2)
+
+    def f(x):
+        return np.ravel(module.residual(x, *args))
+
+    value, jacobian = f(result.x), lifter.jacobian(f)(result.x)
+    if module.SQUARE:
+        # An unknown whose root is zero ends in the rounding of the others, or of the start.
+        sizes = abs(np.ravel(result.x)) + EPSILON * np.max(np.abs([x0, result.x]))
+        assert_close(value, np.zeros(value.size), 1e-13, term_sizes(jacobian, sizes))
+    else:
+        best = scipy.optimize.least_squares(f, x0, x_scale="jac", ftol=1e-12, xtol=1e-12)
+        assert best.success
+        assert_close([result.cost, value @ value / 2], [best.cost] * 2, 1e-9)

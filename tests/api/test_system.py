@@ -194,7 +194,7 @@ DENSE = [
 @pytest.mark.parametrize("f", DENSE)
 def test_automatic_lifts_save_entries_and_keep_the_jacobian(f):
     x0, x = np.random.default_rng(0).random((2, 150))
-    want = differences(f, x, 1e-5)
+    want = differences(f, x)
     plain, system = lifter.freeze(f, x0), lifter.freeze(f, x0, auto=True)
     z = system.expand(x)
     assert system.sparsity.nnz < plain.sparsity.nnz
@@ -214,15 +214,15 @@ def test_gradient_and_hessian_through_cuts(f, n):
     along = differences(lambda t: objective(x + t * direction), [0.0])
     assert_close([[gradient(x) @ direction]], along, 1e-5)
     along = differences(lambda t: gradient(x + t * direction), [0.0])
-    assert_close(lifter.hessian(objective)(x) @ direction, along.ravel(), 1e-5)
+    assert_close(lifter.hessian(objective)(x) @ direction[:, None], along, 1e-5)
 
 
 def test_a_long_recurrence_over_arrays_is_cut():
     x, direction = np.random.default_rng(0).random((2, 1500))
     plain, system = lifter.freeze(stepping, x), lifter.freeze(stepping, x, auto=True)
     assert system.sparsity.nnz < plain.sparsity.nnz / 2
-    want = differences(lambda t: stepping(x + t * direction), [0.0]).ravel()
-    assert_close(plain.jacobian(x) @ direction, want)
+    want = differences(lambda t: stepping(x + t * direction), [0.0])
+    assert_close(plain.jacobian(x) @ direction[:, None], want)
 
 
 def fixed_point(x):

@@ -52,7 +52,7 @@ LAYOUTS = [grid, fluxes, mesh, interleaved, lambda x: x[::10] * x[5::10], lambda
 
 def both_tiers(f, x):
     systems = [lifter.freeze(f, x, compile=compiled) for compiled in (False, True)]
-    results = [(system.residual(x), system.jacobian(x).data) for system in systems]
+    results = [(system.residual(x), system.jacobian(x)) for system in systems]
     assert systems[1]._plan.residual.compiled is not None
     return zip(*results, strict=True)
 
@@ -61,6 +61,7 @@ def both_tiers(f, x):
 def test_nan_and_infinity_fall_the_same_way(ufunc):
     x = np.array(np.meshgrid(AWKWARD, AWKWARD)).reshape(2, -1)
     for slow, fast in both_tiers(lambda x: 1.0 * ufunc(*x[: ufunc.nin]), x):
+        slow, fast = (a.data if a.ndim == 2 else a for a in (slow, fast))
         np.testing.assert_allclose(fast, slow, rtol=5e-16, atol=0)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+import oracles
 from lifter_runtime import lifts
+from oracles import assert_close, estimate, term_sizes
 
 Function = Callable[..., Any]
 X = np.array([0.3, -0.8, 0.55, 1.1, -0.2, 0.7])
@@ -33,7 +35,7 @@ def shaped_like(template: Any, numbers: Iterator[float]) -> Any:
 
 
 def differences(f: Function, z: np.ndarray) -> np.ndarray:
-    return np.array([(f(z + step) - f(z - step)) / 2e-6 for step in 1e-6 * np.eye(z.size)]).T
+    return oracles.differences(f, z, step=1e-5)
 
 
 @dataclass
@@ -67,11 +69,14 @@ class LiftedSystem:
             return flat(plain(x.reshape(self.x.shape).copy(), *self.args))
 
         value, n = f(self.x), self.x.size
-        m, scale = value.size, max(1, abs(self.z).max(), abs(value).max())
-        assert_allclose(self(self.z), np.r_[value, np.zeros(self.z.size - n)], atol=1e-12 * scale)
-        a, expected = self.jacobian(), differences(f, self.x.ravel())
-        schur = a[:m, :n] - a[:m, n:] @ np.linalg.solve(a[m:, n:], a[m:, :n])
-        assert_allclose(schur, expected, atol=1e-6 * max(scale, abs(expected).max()))
+        a, m = self.jacobian(), value.size
+        assert_close(
+            self(self.z), np.r_[value, np.zeros(self.z.size - n)], 1e-12, term_sizes(a, self.z)
+        )
+        left = np.c_[np.eye(m), -np.linalg.solve(a[m:, n:].T, a[:m, n:].T).T]
+        right = np.r_[np.eye(n), -np.linalg.solve(a[m:, n:], a[m:, :n])]
+        schur = estimate(a[:m] @ right, abs(left) @ a.noise @ abs(right))
+        assert_close(schur, differences(f, self.x.ravel()))
 
     def assert_agrees_with_marked(self, function: lifts.Lifted) -> None:
         """Away from u(x) too, the tracer must meet the same unknowns and equations."""

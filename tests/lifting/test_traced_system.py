@@ -11,6 +11,7 @@ import lifter
 from lifting.checks import LiftedSystem, X, differences
 from lifting.test_programs import NOTES, PATH
 from lifting.test_running_sums import PLAIN_EQUATIONS, PROGRAM, RECURRENCES, Load
+from oracles import assert_close
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +23,10 @@ def assert_same_system(function: Any) -> None:
     expected = LiftedSystem(function.lifted, function.intermediates, X)
     system = lifter.freeze(function, X)
     assert_allclose(system.expand(X), expected.z, atol=1e-13)
-    assert_allclose(function.lifted_jacobian(X).toarray(), expected.jacobian(), atol=1e-5)
+    assert_close(function.lifted_jacobian(X), expected.jacobian())
     z = expected.z + 1e-3 * np.cos(np.arange(expected.z.size))
     assert_allclose(system.residual(z), expected(z), atol=1e-12)
-    assert_allclose(system.jacobian(z).toarray(), differences(expected, z), atol=1e-5)
+    assert_close(system.jacobian(z), differences(expected, z))
 
 
 @pytest.mark.parametrize("name", NOTES)

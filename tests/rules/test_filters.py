@@ -15,12 +15,12 @@ SOS = signal.butter(3, 0.3, output="sos")
 TIMES = np.cumsum(X[::-1])
 
 
-def check(program):
+def check(program, terms=0.0):
     def f(x):
         values = [np.ravel(v) for v in program(x, x.reshape(3, 4))]
         return np.concatenate([np.real(v) + 2 * np.imag(v) for v in values])
 
-    check_derivatives(f, X, hessian=False)
+    check_derivatives(f, X, hessian=False, terms=terms)
 
 
 @pytest.mark.parametrize("mode", ["reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap"])
@@ -37,7 +37,9 @@ def test_ndimage(mode):
             ndimage.gaussian_filter1d(x, 5.0, **edge),
             ndimage.laplace(u, **edge),
             ndimage.sobel(u, 0, **edge) + ndimage.prewitt(u, **edge),
-        )
+        ),
+        # An odd kernel on a mirrored edge gives zero, whatever x is.
+        terms=1.0 if mode == "mirror" else 0.0,
     )
 
 
@@ -54,7 +56,9 @@ def test_convolution(mode):
             signal.convolve2d(u, KERNEL.T, mode, fillvalue=2.0),
             signal.correlate2d(u, KERNEL, mode, "wrap"),
             signal.correlate2d(KERNEL, u, mode),
-        )
+        ),
+        # SciPy's FFT leaves rounding in the corner that only the kernel's zero reaches.
+        terms=1.0 if mode == "full" else 0.0,
     )
 
 

@@ -67,18 +67,30 @@ def test_slopes_of_a_tied_maximum_add_up_to_one():
 
 
 def leibniz(a):
+    """The terms of the determinant."""
     n = len(a)
     orders = np.array(list(itertools.permutations(range(n))))
-    return np.linalg.det(np.eye(n)[orders]) @ a[np.arange(n), orders].prod(1)
+    return np.linalg.det(np.eye(n)[orders]) * a[np.arange(n), orders].prod(1)
+
+
+def unit_steps(f, a):
+    """The exact Jacobian, at integers, of a polynomial that is linear in each entry."""
+    value, steps = f(a), np.eye(a.size).reshape(-1, *a.shape)
+    return np.array([np.ravel(f(a + step) - value) for step in steps]).T
+
+
+def cofactors(a):
+    return unit_steps(lambda b: leibniz(b).sum(), a)
 
 
 @pytest.mark.parametrize(("n", "rank"), [(2, 0), (2, 1), (3, 2), (4, 2), (5, 0), (5, 3), (5, 4)])
 def test_determinant_of_a_singular_matrix(n, rank):
     random = np.random.default_rng(n + rank)
     a = 1.0 * random.integers(-2, 3, (n, rank)) @ random.integers(-2, 3, (rank, n))
-    assert_close(lifter.jacobian(np.linalg.det)(a), complex_steps(leibniz, a), 1e-9)
-    want = differences(lambda b: complex_steps(leibniz, b), a)
-    assert_close(lifter.hessian(np.linalg.det)(a), want, 1e-7)
+    terms = abs(unit_steps(leibniz, a)).sum(axis=0).max()
+    assert_close(lifter.jacobian(np.linalg.det)(a), cofactors(a), 1e-14, terms)
+    terms = abs(a).max() ** (n - 2)
+    assert_close(lifter.hessian(np.linalg.det)(a), unit_steps(cofactors, a), 1e-13, terms)
 
 
 def test_nearly_parallel_rows_keep_their_digits():

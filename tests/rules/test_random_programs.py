@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import lifter
-from oracles import assert_canonical, assert_close, schur_complement
+from oracles import assert_canonical, assert_close, schur_complement, term_sizes
 from rules import duals
 
 # A step reads the vectors a and b, all of length n, and makes r or changes a. Results stay near 1.
@@ -139,14 +139,15 @@ def check_program(steps, n):
     value, want, _ = duals.evaluate(on_duals, elsewhere)
     for compiled in (False, True):
         system = lifter.freeze(f, x, compile=compiled)
-        assert_close(system.residual(elsewhere), value, 1e-9)
+        assert_close(system.residual(elsewhere), value, 1e-9, term_sizes(want, elsewhere))
         assert_close(system.jacobian(elsewhere), want, 1e-9)
 
     # Another branch may need other lifts, so a program with branches is frozen where it is used.
     start = elsewhere if " if " in source else x
     system = lifter.freeze(f, start, auto=True, compile=len(steps) % 2 == 0)
     z = system.expand(elsewhere)
-    assert_close(system.residual(z), np.r_[value, np.zeros(z.size - n)], 1e-9)
+    terms = term_sizes(system.jacobian(z), z)
+    assert_close(system.residual(z), np.r_[value, np.zeros(z.size - n)], 1e-9, terms)
     assert_close(schur_complement(system.jacobian(z), value.size, n), want, 1e-8)
 
 

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 
 import lifter
-from oracles import assert_close, check_derivatives
+from oracles import assert_close, check_derivatives, term_sizes
 
 X = np.array([0.7, 1.3, 0.4, 0.9])
 DENSE = np.array([[4.0, 1, 0, 0], [-1, 5, 2, 0], [0, 0, 3, 1], [2, 0, 0, 6]])
@@ -193,7 +193,7 @@ def test_assembly_at_size():
     u, v = np.random.default_rng(0).random((2, n))
     matrix = lifter.jacobian(f)(u)
     assert matrix.nnz == 3 * n - 2
-    assert_close(matrix @ v, (f(u + 1e-6 * v) - f(u - 1e-6 * v)) / 2e-6)
+    assert_close(matrix @ v, f(u + 1e-30j * v).imag / 1e-30, 1e-14, term_sizes(matrix, v))
 
 
 def test_explicit_zeros_are_not_stored_and_changes_are_followed():

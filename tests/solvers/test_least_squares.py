@@ -35,7 +35,13 @@ def test_damped_step_and_products_match_dense(m, n, k):
     )
     np.testing.assert_allclose(reduced.times(scales), J @ scales)
     np.testing.assert_allclose(reduced.transposed_times(F), J.T @ F)
-    np.testing.assert_allclose(reduced.column_norms(), np.linalg.norm(J, axis=0), rtol=0.9)
+    norms, want = reduced.column_norms(), np.linalg.norm(J, axis=0)
+    if m < 10:
+        np.testing.assert_allclose(norms, want, rtol=1e-12)
+    else:
+        # With many rows and lifts they are estimates, typically to within a quarter.
+        np.testing.assert_allclose(norms, want, rtol=0.9)
+        assert np.median(abs(norms / want - 1)) < 0.25
 
 
 @pytest.mark.parametrize("unit", [1.0, 1e-9, 1e9])

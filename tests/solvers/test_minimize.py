@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 import lifter
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
-from oracles import assert_close, differences
+from oracles import assert_close, differences, term_sizes
 
 CENTRE = np.random.default_rng(0).standard_normal(40)
 
@@ -62,12 +62,15 @@ def heating(x, lam):
 
 def assert_stationary(result, objective, constraints=None, tolerance=1e-5):
     assert result.success, result.message
-    gradient = differences(objective, result.x)[0]
-    assert_close(result.jac.ravel() + 1, gradient + 1, 1e-6)
-    total = gradient + result.bound_multipliers.ravel()
+    gradient = differences(objective, result.x)
+    assert_close(result.jac.reshape(1, -1), gradient)
+    total = gradient[0] + result.bound_multipliers.ravel()
     if constraints:
-        total += result.multipliers @ differences(constraints, result.x)
-        assert_close(result.constr + 1, np.ravel(constraints(result.x)) + 1, 1e-10)
+        slopes = differences(constraints, result.x)
+        total += result.multipliers @ slopes
+        assert_close(
+            result.constr, np.ravel(constraints(result.x)), 1e-12, term_sizes(slopes, result.x)
+        )
     assert abs(total).max() < tolerance
     assert result.fun == pytest.approx(objective(result.x), rel=1e-12, abs=1e-14)
 
@@ -107,9 +110,9 @@ def test_signs_and_order_of_multipliers(method):
         ],
         method=method,
     )
-    assert_close(result.x, [-1, 2, 3, -4, 0, 5], 1e-6)
-    assert_close(result.multipliers, [-6, 8, 0, -10], 1e-6)
-    assert_close(result.bound_multipliers, [2, -4, 0, 0, 0, 0], 1e-6)
+    assert_close(result.x, [-1, 2, 3, -4, 0, 5], 1e-6, scale=1)
+    assert_close(result.multipliers, [-6, 8, 0, -10], 1e-6, scale=1)
+    assert_close(result.bound_multipliers, [2, -4, 0, 0, 0, 0], 1e-6, scale=1)
 
 
 @pytest.mark.parametrize("kind", [np.array, csr_array])
@@ -148,7 +151,7 @@ def test_a_function_that_changes_its_x_does_not_disturb_the_others(method):
         return np.sum(x**2)
 
     result = lifter.minimize(objective, [0, 0], constraints=equal(lambda x: x[0]), method=method)
-    assert_close(result.x, [0, 1], 1e-6)
+    assert_close(result.x, [0, 1], 1e-6, scale=1)
 
 
 @pytest.mark.parametrize("named, auto", [(True, False), (False, True), (False, False)])
@@ -251,7 +254,8 @@ def test_functions_are_evaluated_only_inside_the_bounds(method):
     total = equal(lambda x: np.sum(x) - 1)
     result = lifter.minimize(entropy, np.zeros(40), (), Bounds(0, np.inf), total, method)
     assert result.success
-    assert_close(result.x, np.exp(-3 * CENTRE - log_sum_exp(-3 * CENTRE)), 1e-5)
+    # A barrier holds the small shares off their bound by an amount that doesn't shrink with them.
+    assert_close(result.x, np.exp(-3 * CENTRE - log_sum_exp(-3 * CENTRE)), 1e-6, scale=1)
 
 
 def test_a_step_out_of_the_domain_is_shortened(method):

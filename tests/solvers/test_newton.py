@@ -217,4 +217,4 @@ def test_solves_as_many_standard_problems_as_fsolve():
         assert not result.success or np.abs(f(result.x)).max() < 1e-9, f.__name__
         ours += result.success
         theirs += np.abs(f(fsolve(f, x0))).max() < 1e-6
-    assert ours >= theirs
+    assert ours >= theirs > 0

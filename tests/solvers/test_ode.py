@@ -102,7 +102,7 @@ def test_a_branch_in_t_changes_the_pattern_and_the_lifts(name):
 
 def test_no_diagonal_and_backwards(name):
     ours, _ = both(name, lambda t, y: [y[1], -y[0]], (1, 0), [math.sin(1), math.cos(1)])
-    assert_close(ours.y[:, -1], [0, 1], 1e-4)
+    assert_close(ours.y[:, -1], [0, 1], 1e-5, scale=1)
 
 
 def test_a_running_sum(name):

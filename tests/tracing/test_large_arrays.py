@@ -52,7 +52,7 @@ def test_values_and_slopes(f, side):
     system, want = lifter.freeze(f, x0), differences(lambda t: f(x + t * direction), [0.0])
     assert_close(system.residual(x), f(x).ravel(), 1e-14)
     for matrix in (system.jacobian(x), lifter.jacobian(f)(x)):
-        assert_close(matrix @ direction.ravel(), want.ravel())
+        assert_close(matrix @ direction.reshape(-1, 1), want)
 
 
 def test_constant_zeros_are_still_known():
