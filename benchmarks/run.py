@@ -14,6 +14,7 @@ from suite.timing import timed
 # each fresh process imports this file and its memory is measured.
 SECTIONS = (
     "peers",
+    "routes",
     "solving",
     "tracing",
     "interfaces",

@@ -119,9 +119,9 @@ def assert_canonical(matrix):
 def check_derivatives(f, x, elsewhere=None, tolerance=1e-7, hessian=True, terms=0.0):
     """Compare every way of differentiating `f` with differences of the plain function.
 
-    The system is frozen at x and also evaluated `elsewhere`, in both tiers, so that a value
-    mistaken for a constant, or a branch without its guard, shows. `terms` is the size of any
-    terms that cancel in both f and its Jacobian, and so can't be read from either.
+    The system is frozen at x and also evaluated `elsewhere`, by both routes in both tiers, so that
+    a value mistaken for a constant, or a branch without its guard, shows. `terms` is the size of
+    any terms that cancel in both f and its Jacobian, and so can't be read from either.
     """
     x = np.asarray(x, dtype=float)
     if elsewhere is None:
@@ -131,8 +131,9 @@ def check_derivatives(f, x, elsewhere=None, tolerance=1e-7, hessian=True, terms=
     assert_close(matrix, differences(f, x), tolerance, least)
     value, want = np.array(f(elsewhere.copy()), dtype=float).ravel(), differences(f, elsewhere)
     sizes = terms + term_sizes(want, elsewhere)
-    for compiled in (True, False):
-        system = lifter.freeze(f, x, compile=compiled)
+    for compiled, method in ((True, "colors"), (True, "blocks"), (False, "colors"), (False, None)):
+        system = lifter.freeze(f, x, compile=compiled, method=method)
+        assert np.array_equal(system.sparsity.indices, matrix.indices)
         assert_close(system.residual(elsewhere), value, 1e-12, sizes)
         assert_close(system.jacobian(elsewhere), want, tolerance, least)
     if hessian:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These have tests of their own: the first needs PETSc, and the second is a notebook.
 EXAMPLES = sorted(
     path
@@ -18,8 +18,9 @@ EXAMPLES = sorted(
 )
 
 
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+def snippets(page, language="python"):
+    text = page.read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
 
 
 def run(script, folder, *arguments):
@@ -27,13 +28,16 @@ def run(script, folder, *arguments):
     command = [sys.executable, script, *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()
 
 
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_snippets(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(snippets(page)), encoding="utf-8")
-    run(script, tmp_path)
+    printed = run(script, tmp_path).replace("\r\n", "\n")
+    for shown in snippets(page, "output"):
+        assert shown in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

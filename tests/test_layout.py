@@ -42,11 +42,14 @@ def test_each_class_name_has_one_meaning():
 def test_no_private_name_is_used_from_another_module():
     owners = {}
     for path, node in NODES:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            owners.setdefault(node.name, set()).add(path)
-        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
-            owners.setdefault(getattr(node, "id", None) or node.attr, set()).add(path)
+        if isinstance(node, ast.ClassDef):
+            for member in node.body:
+                target = getattr(member, "target", None)
+                name = getattr(member, "name", None) or getattr(target, "id", None)
+                owners.setdefault(name, set()).add(path)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            owners.setdefault(node.attr, set()).add(path)
     used = [(path, node.attr) for path, node in NODES if isinstance(node, ast.Attribute)]
-    used += [(path, node.name) for path, node in NODES if isinstance(node, ast.alias)]
     borrowed = {(p.name, n) for p, n in used if is_private(n) and p not in owners.get(n, {p})}
-    assert borrowed == set()
+    borrowed |= {(p.name, n.name) for p, n in NODES if type(n) is ast.alias and is_private(n.name)}
+    assert sorted(borrowed) == []

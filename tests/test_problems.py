@@ -18,6 +18,12 @@ from oracles import (
 )
 
 NAMES = sorted(path.stem for path in (Path(__file__).parent / "problems").glob("*.py"))
+SPARE_COLORS = {
+    "brusselator_periodic": 2,
+    "fem_nonlinear_diffusion": 5,
+    "pendulum_shooting": 1,
+    "pipe_network": 2,
+}
 
 
 @pytest.fixture(params=NAMES)
@@ -65,11 +71,16 @@ def test_system(module, auto):
 
     x0, args = module.problem(2000)
     system = lifter.freeze(f, x0, args, auto=auto)
-    assert system.sparsity.nnz < 40 * x0.size and system.num_colors < 40
+    assert system.sparsity.nnz < 40 * x0.size
+    narrow = system.sparsity[np.delete(np.arange(system.shape[0]), system.coloring.wide_rows)]
+    assert (narrow @ np.eye(system.num_colors)[system.coloring.colors]).max() == 1
+    # No colouring has fewer colours than a row has entries.
+    spare = SPARE_COLORS.get(module.__name__.removeprefix("problems."), 0)
+    assert system.num_colors <= np.diff(narrow.indptr).max() + spare
     assert module.LIFT or system.shape[1] == x0.size
 
 
-def test_the_tiers_agree_on_a_large_problem(module):
+def test_the_tiers_and_the_routes_agree_on_a_large_problem(module):
     x0, args = module.problem(1500 if module.LOOPS else 60_000)
     slow, fast = (lifter.freeze(module.residual, x0, args, True, compile=c) for c in (False, True))
     z = slow.expand(nearby(x0))
@@ -80,6 +91,9 @@ def test_the_tiers_agree_on_a_large_problem(module):
     rounding = abs(above - 2 * matrix + below).max(axis=1).toarray().ravel()
     rounding[: matrix.shape[0] - (z.size - x0.size)] = 0
     assert_close(fast.jacobian(z), matrix, 1e-13, 10 * rounding / 1e-13)
+    for compiled in (False, True):
+        colored = lifter.freeze(module.residual, x0, args, True, compile=compiled, method="colors")
+        assert_close(colored.jacobian(z), matrix, 1e-12, 10 * rounding / 1e-12)
     assert_close(fast.residual(z), slow.residual(z), 1e-13, term_sizes(matrix, z))
 
 

@@ -32,7 +32,7 @@ class Fate:
 
 @dataclass(frozen=True)
 class _Watch:
-    """Holds on to a site's storage like a variable would, and sets `flag` when that changes."""
+    """A made-up variable that refers to a lifted value's memory, and sets `flag` on a write."""
 
     site: LiftPoint
     flag: str
@@ -58,7 +58,11 @@ def _joined(first: Names, *others: Names) -> Names:
 
 
 def _certain(storages: Iterable[Buffer]) -> frozenset[Buffer]:
-    """Take guesses at their word, but for the caller's arrays, which are not ours to write."""
+    """The buffers to treat as shared, once a call that may return a view is assumed to do so.
+
+    A buffer of the caller's that is only guessed at is left out: the rewritten function would write
+    the unknown into it.
+    """
     kept = (s for s in storages if not (s.guessed and isinstance(s.origin, str)))
     return frozenset(storage._replace(guessed=False) for storage in kept)
 
@@ -138,7 +142,7 @@ class _Follower:
         return Evaluator(self.definition, names, node).value(node)
 
     def age(self, origin: cst.CSTNode, names: Names) -> None:
-        """What `origin` makes now is not what it made on the last pass."""
+        """Mark what `origin` made as from an earlier pass, so that a new value shares nothing."""
         if origin not in self.made:
             self.made.add(origin)
             return

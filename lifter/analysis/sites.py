@@ -52,7 +52,7 @@ class _Walk:
                 self.jump(step, path)
 
     def continues_value(self, step: Step) -> bool:
-        """Whether the value before this writing step is a starting value, or part garbage."""
+        """Whether this step only goes on building the value, as after `s = 0` or `np.empty`."""
         variable = self.variable
         writes = variable.writes_within(step)
         if variable.is_uninitialized and all(w.how is not How.BIND for w in writes):

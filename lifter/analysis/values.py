@@ -67,7 +67,7 @@ def outside(name: str, kind: ValueKind = ValueKind.UNKNOWN) -> Value:
 
 
 class Evaluator:
-    """Evaluates expressions to `Value`s. Whatever an expression makes, `origin` made."""
+    """Evaluates expressions to `Value`s. New memory counts as made by `origin`."""
 
     def __init__(
         self, definition: Definition, names: Mapping[object, Value], origin: cst.CSTNode

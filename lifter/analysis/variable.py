@@ -13,7 +13,7 @@ from lifter.analysis.syntax import descendants, is_name, root
 
 
 class LoopRole(Enum):
-    """The rows of the table of lifts that concern a loop which writes the name."""
+    """What a loop that writes the name does to it. docs/lifting.md has the table of cases."""
 
     BUILDS = auto()  # a total, or an array that it fills without reading
     FILLS_AND_READS = auto()

@@ -199,8 +199,14 @@ class Index:
         return hash((self.size, self.listed[:: self.size // 31 + 1].tobytes()))
 
     def __repr__(self) -> str:
-        described = (self.offset, self.shape, self.strides) if self.listed is None else self.listed
-        return f"Index{described}"
+        if self.listed is not None:
+            return str(self.listed)
+        if len(self.shape) > 1:
+            return f"[from {self.offset}, shape {self.shape}, steps {self.strides}]"
+        if self.is_uniform:
+            return f"[{self.offset}]" + f" * {self.size}" * (self.size > 1)
+        (step,) = self.strides
+        return f"[{self.offset}:{self.offset + self.size * step}" + f":{step}" * (step != 1) + "]"
 
 
 def c_strides(shape: Sequence[int]) -> list[int]:

@@ -29,6 +29,9 @@ class Input(Kind):
 
     name: str
 
+    def __str__(self) -> str:
+        return self.name
+
 
 POINT = Input("z")  # the unknowns
 WEIGHTS = Input("weights")  # of the rows, in a Hessian
@@ -56,6 +59,9 @@ class Literal(Kind):
     def evaluate(self, *operands: Array) -> Array:
         return np.array([self.value])
 
+    def __str__(self) -> str:
+        return str(self.value)
+
 
 @dataclass(frozen=True)
 class Presence(Kind):
@@ -75,6 +81,9 @@ class Take(Kind):
 
     def evaluate(self, *operands: Array) -> Array:
         return self.index.take(operands[0])
+
+    def __str__(self) -> str:
+        return f"take {self.index}"
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,9 @@ class Scatter(Kind):
 
     def evaluate(self, *operands: Array) -> Array:
         return self.fill(np.empty(self.size), *operands)
+
+    def __str__(self) -> str:
+        return f"scatter ({', '.join(map(str, self.indices))})"
 
     def fill(self, out: Array, *operands: Array) -> Array:
         if not self.is_tiling:

@@ -69,7 +69,7 @@ class Node:
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        return f"%{self.number}[{self.size}] = {self.kind}{[o.number for o in self.operands]}"
+        return " ".join([f"%{self.number} = {self.kind}", *[f"%{o.number}" for o in self.operands]])
 
 
 class Graph:

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class Program:
-    """Starts in NumPy, and compiles once it has spent there about what compiling costs."""
+    """Starts in NumPy, and compiles once it has spent there about what compiling costs.
+
+    However many calls follow, that takes at most about twice as long as the better of the two.
+    """
 
     def __init__(self, output: Node, size: int) -> None:
         self.output, self.size = output, size

@@ -1,7 +1,9 @@
-"""The memory layout of a loop: the runs of passes in which every index has a constant step.
+"""The memory layout of a loop: the *runs* of passes in which every index has a constant step.
 
-On a grid, the interior of each line is a run. There a loop loads whole vectors, and interleaves
-its results straight into a matrix's values. The edges, and irregular meshes, go by tables.
+On a grid, the interior of each line is a run. There a loop loads whole vectors, and interleaves its
+results straight into a matrix's values: three vectors become lower, diagonal, upper, lower, and so
+on. Where the step isn't constant, as at a grid's edge or on an irregular mesh, the loop reads each
+position from a table of them.
 """
 
 from __future__ import annotations

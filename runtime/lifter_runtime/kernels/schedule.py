@@ -1,4 +1,8 @@
-"""Fusion: which nodes are computed inside which loop, and which get an array of their own."""
+"""Fusion: which nodes are computed inside which loop, and which get an array of their own.
+
+Nodes are placed from the result backwards. A node that is cheap, or has one reader, is computed
+inside its readers' loops and never stored. Any other gets a loop of its own, at an earlier *stage*.
+"""
 
 from __future__ import annotations
 

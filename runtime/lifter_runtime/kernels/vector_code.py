@@ -1,8 +1,8 @@
 """LLVM instructions on vectors of doubles, and the elementwise operations written in them.
 
-Nothing is reassociated or fused, so each operation rounds as NumPy's does, and ties, NaNs and
-infinities fall the same way in both tiers. Only transcendental functions may differ, by about
-one unit in the last place.
+No elementwise operation is reassociated or fused, so each rounds as NumPy's does, and ties, NaNs
+and infinities fall the same way in both tiers. Transcendental functions may differ by about one
+unit in the last place, and a sum may add its terms in another order.
 """
 
 from __future__ import annotations

@@ -19,7 +19,8 @@ class DampedLeastSquares:
         [  Aᵀ  Cᵀ  αI  0 ] [p]   [ 0]
         [  0   0   C   D ] [q]   [ 0]      q: the step in the lifted unknowns
 
-    This has a full diagonal, and unlike JᵀJ it is sparse and doesn't square J's condition number.
+    This is the *augmented system* of least squares (Björck, 1967). It has a full diagonal, and
+    unlike JᵀJ it is sparse and doesn't square J's condition number.
     """
 
     def __init__(

@@ -71,7 +71,11 @@ class Substitution:
         return links if self._order is None else links[self._order][:, self._order]
 
     def _substitute(self, links: csr_array, B: csr_array) -> csr_array:
-        """The upper factor of [[L, B], [0, I]] holds L⁻¹B, so SuperLU does the graph searches."""
+        """L⁻¹B with work that follows the entries reached (Gilbert and Peierls, 1988).
+
+        SuperLU does that for each column that it factors, and the upper factor of [[L, B], [0, I]]
+        holds L⁻¹B.
+        """
         size = B.shape[0]
         lower = _unit_lower(self._in_order(links))
         right = (B if self._order is None else B[self._order]).tocsc()

@@ -1,4 +1,8 @@
-"""A plan with its numbers: one path through the user's function, evaluated at any point."""
+"""A plan with its numbers: one path through the user's function, evaluated at any point.
+
+The unknowns are, in order: x, the named lifts, the carried scalars, the visible cuts and the hidden
+cuts. Each method here that starts with `with_` appends some of them, computed from those before.
+"""
 
 from typing import Any
 
@@ -31,7 +35,7 @@ class Branch:
     def run(
         self, program: Program, z: Array, others: Inputs | None = None, out: Array | None = None
     ) -> Array:
-        inputs: Inputs = {POINT: z, **others} if others else {POINT: z}
+        inputs: Inputs = {POINT: z} if others is None else {POINT: z, **others}
         constants = self._constants.get(program)
         if constants is None:
             constants = self._constants[program] = program.bind(self.numbers)

@@ -1,4 +1,9 @@
-"""Cutting a graph: finding the nodes that make its derivative dense, and making them unknowns."""
+"""Cutting a graph: finding the nodes that make its derivative dense, and making them unknowns.
+
+A value that reads w unknowns and is read r times puts w × r entries into the Jacobian: its *fill*.
+To *cut* it is to give it a column of z and an equation, which takes w + r + 1 entries instead.
+That is lifting, done on the graph and not on the source.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -91,7 +96,10 @@ def differentiate(
 
 
 class _CutFinder(Forward):
-    """A sweep that notes where fill would start, and goes on as if an unknown stood there."""
+    """A sweep that notes where fill would start, and goes on as if an unknown stood there.
+
+    `origins` gives the uncut graph's node for each one here, and `spare` is the next free column.
+    """
 
     def __init__(
         self, policy: costs.CutPolicy, sites: Sequence[Site], origins: dict[Node, Node], spare: int

@@ -1,4 +1,8 @@
-"""Choosing a traced function's unknowns: where to cut it, and which cuts users see."""
+"""Choosing a traced function's unknowns: where to cut it, and which cuts users see.
+
+A *visible* cut is an automatic lift, and part of z. A *hidden* one only saves work: its value is
+computed from z, and its row and column are eliminated from the matrix before users see it.
+"""
 
 from __future__ import annotations
 

@@ -21,17 +21,17 @@ class Substitute(StandIn):
     def __real__(self) -> Any:
         return self._build()
 
-    def _refuse(self, action: str) -> NoReturn:
+    def __refuse__(self, action: str) -> NoReturn:
         what = describe(type(self.__real__()))
         refuse(f"a {what} that depends on x has no derivative rule for {action}", self.remedy)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.__real__(), name):
             raise AttributeError(name)
-        self._refuse(f".{name}")
+        self.__refuse__(f".{name}")
 
     def _operator(self, *operands: Any, **options: Any) -> NoReturn:
-        self._refuse("this operation")
+        self.__refuse__("this operation")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _operator
     __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = __array__ = __getitem__ = _operator

@@ -37,7 +37,7 @@ def find_sums(listing: Listing) -> Sums:
         root[operands[side, parents]] = parents
         flipped[operands[side, parents]] = subtracts[parents] & bool(side)
     climbing = np.flatnonzero(root[root] != root)
-    while climbing.size:  # each pass doubles how far up its chain a scalar points
+    while climbing.size:  # pointer jumping: each pass doubles how far up its chain one points
         flipped[climbing] ^= flipped[root[climbing]]
         root[climbing] = root[root[climbing]]
         climbing = climbing[root[root[climbing]] != root[climbing]]

@@ -1,4 +1,8 @@
-"""A tape's structure with its addresses packed into one flat memory."""
+"""A tape's structure, with its addresses packed into one flat memory.
+
+The tape numbers scalars and arrays in two ranges that are far apart, since it can't know how many
+of each are to come. Here they are renumbered without gaps, so that an address is an index.
+"""
 
 from bisect import bisect_right
 from functools import cached_property

@@ -1,7 +1,9 @@
 """The values that a long scalar loop carries from one pass to the next.
 
-A recurrence is a cycle among the places in the source that computed something. Cutting the values
-that flow backwards through the source leaves passes that are independent, and so can be regrouped.
+In `for t in times: y = y + h * sin(y)` each pass reads the last, so no two can run side by side.
+Once every y is an unknown, each pass reads only unknowns, and all can. These y are the *carried*
+scalars. To find them, take the graph of which place in the source reads which. A recurrence is a
+cycle in it, and a carried value is one that flows backwards through the source.
 """
 
 import numpy as np

@@ -1,4 +1,10 @@
-"""Which scalar operations can run side by side, as one array operation."""
+"""Which scalar operations can run side by side, as one array operation.
+
+Each scalar gets a *signature*: a number that stands for its operation and its operands' signatures,
+as in a compiler's value numbering. In `for i in range(n): y[i] = exp(x[i]) * x[i]`, every `exp` has
+one signature and every product another, so the loop becomes two *groups* of n scalars. A group's
+*depth* is the length of the longest chain of groups that leads to it.
+"""
 
 from dataclasses import dataclass
 from itertools import islice

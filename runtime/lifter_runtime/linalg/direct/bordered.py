@@ -157,7 +157,10 @@ class CheckedFactors:
 
 
 class _BackwardError:
-    """Measures a residual, row by row, against the rounding error of computing it."""
+    """Measures a residual, row by row, against the rounding error of computing it.
+
+    This is the componentwise backward error of Oettli and Prager (1964).
+    """
 
     def __init__(self, matrix: csr_array, transposed: bool) -> None:
         sizes = with_data(matrix, np.abs(matrix.data))

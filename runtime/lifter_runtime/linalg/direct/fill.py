@@ -1,4 +1,8 @@
-"""Counts the entries of a sparse factorisation without computing it."""
+"""Counts the entries of a sparse factorisation without computing it.
+
+The counts come from the elimination tree, as in Gilbert, Ng and Peyton (1994), "An efficient
+algorithm to compute row and column counts for sparse Cholesky factorization".
+"""
 
 import numpy as np
 from scipy.sparse import csr_array

@@ -114,7 +114,7 @@ class Reordered:
 
 
 def band_method(block: csr_array) -> BlockMethod | None:
-    """A banded factorisation, if the block is narrow as it stands or after reordering."""
+    """A banded method, if the block is narrow as it stands or in reverse Cuthill-McKee order."""
     offsets = entry_rows(block) - block.indices
     height, typical = _band_shape(offsets)[2], block.nnz / block.shape[0]
     if height > 3 * typical + 1:

@@ -136,7 +136,7 @@ class Spline(Substitute):
         order = nu if n is None else n
         pieces, like = self._pieces.antiderivative(order), self.__real__().antiderivative(order)
         if isinstance(like, interpolate.BSpline) and like.t[0] < like.t[like.k]:
-            self._refuse("an antiderivative that starts before its first piece")
+            self.__refuse__("an antiderivative that starts before its first piece")
         outside = outside_of(False) if pieces.outside == "periodic" else pieces.outside
         return Spline(replace(pieces, outside=outside), like)
 

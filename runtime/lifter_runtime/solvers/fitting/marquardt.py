@@ -1,4 +1,9 @@
-"""Levenberg-Marquardt steps on the lifted system, for `least_squares` and as `solve`'s fallback."""
+"""Levenberg-Marquardt steps on the lifted system, for `least_squares` and as `solve`'s fallback.
+
+Each step minimises |F + J p|² + μ |scales * p|². The damping μ follows how well that model
+predicted the last step, and the scales are J's column norms, as in Moré (1978), "The
+Levenberg-Marquardt algorithm: implementation and theory".
+"""
 
 from typing import NamedTuple
 

@@ -24,8 +24,8 @@ class LiftedProblem:
         self.bounds = statement.bounds.extended(num_lifted, np.inf)
         self.limits = statement.limits.extended(num_lifted, 0.0)
         self._hessian = system.hessian(z, np.ones(system.shape[0]))
-        self._jacobian = system.sparsity
-        self._gradient_entries = int(self._jacobian.indptr[1])
+        self.jacobian = system.sparsity
+        self._gradient_entries = int(self.jacobian.indptr[1])
         self._lower = np.flatnonzero(entry_rows(self._hessian) >= self._hessian.indices)
         self._latest: dict[str, tuple[Array, Any]] = {}
 
@@ -33,7 +33,7 @@ class LiftedProblem:
     def jacobian_entries(self) -> tuple[Array, Array]:
         """The rows and columns of `jacobian_values`."""
         first = self._gradient_entries
-        return entry_rows(self._jacobian)[first:] - 1, self._jacobian.indices[first:]
+        return entry_rows(self.jacobian)[first:] - 1, self.jacobian.indices[first:]
 
     @property
     def hessian_entries(self) -> tuple[Array, Array]:
@@ -41,10 +41,10 @@ class LiftedProblem:
         return entry_rows(self._hessian)[self._lower], self._hessian.indices[self._lower]
 
     def objective(self, z: Array) -> float:
-        return float(self._once("values", self._values, z)[0])
+        return float(self.remembered("values", self.compute_values, z)[0])
 
     def constraints(self, z: Array) -> Array:
-        return self._once("values", self._values, z)[1:]
+        return self.remembered("values", self.compute_values, z)[1:]
 
     def gradient(self, z: Array) -> Array:
         matrix, count, gradient = self.slopes(z), self._gradient_entries, np.zeros(z.size)
@@ -59,13 +59,13 @@ class LiftedProblem:
 
     def slopes(self, z: Array) -> csr_array:
         """The Jacobian of objective and constraints together, until the next call."""
-        return self._once("slopes", self._slopes, z)
+        return self.remembered("slopes", self.compute_slopes, z)
 
     def hessian(self, z: Array, objective_weight: float, multipliers: Array) -> csr_array:
         """The Hessian of the Lagrangian, until the next call."""
         weights = np.concatenate([[objective_weight], multipliers])
         try:
-            return self.system.hessian(self._point(z), weights, out=self._hessian)
+            return self.system.hessian(self.system_point(z), weights, out=self._hessian)
         except (PatternChanged, SizeChanged) as change:
             raise Restart(np.array(z), change) from None
 
@@ -74,28 +74,28 @@ class LiftedProblem:
         z = self.iterate if z is None else z
         return self.progress.step(z[: self.system.num_inputs], lambda: self.objective(z))
 
-    def _once(self, name: str, compute: Callable[[Array], Any], z: Array) -> Any:
+    def remembered(self, name: str, compute: Callable[[Array], Any], z: Array) -> Any:
         latest = self._latest.get(name)
         if latest is None or not np.array_equal(latest[0], z):
             z = np.array(z)
             latest = self._latest[name] = z, compute(z)
         return latest[1]
 
-    def _slopes(self, z: Array) -> csr_array:
+    def compute_slopes(self, z: Array) -> csr_array:
         self.iterate = z
         self.progress.njev += 1
         try:
-            return self.system.jacobian(self._point(z), out=self._jacobian)
+            return self.system.jacobian(self.system_point(z), out=self.jacobian)
         except (PatternChanged, SizeChanged) as change:
             raise Restart(np.array(z), change) from None
 
-    def _values(self, z: Array) -> Array:
+    def compute_values(self, z: Array) -> Array:
         self.progress.nfev += 1
         try:
             return self.system.residual(z)
         except SizeChanged as change:
             raise Restart(self.iterate, change) from None
 
-    def _point(self, z: Array) -> Array:
+    def system_point(self, z: Array) -> Array:
         """Where the system is evaluated for the solver's z."""
         return z

@@ -30,7 +30,7 @@ class ReducedProblem(LiftedProblem):
     def __init__(self, statement: Statement, system: System, z: Array, progress: Tally) -> None:
         super().__init__(statement, system, z, progress)
         self._inputs, self._outputs = system.num_inputs, system.num_outputs
-        self._pattern = LiftedPattern(self._jacobian, (self._outputs, self._inputs))
+        self._pattern = LiftedPattern(self.jacobian, (self._outputs, self._inputs))
         self._probes = np.random.default_rng(0).standard_normal((self._inputs, _PROBES))
         self._units = np.ones(self._pattern.num_lifted)
         self.start = np.concatenate([z[: self._inputs], np.zeros(self._pattern.num_lifted)])
@@ -41,8 +41,8 @@ class ReducedProblem(LiftedProblem):
         weights = self._unscaled.with_multipliers(own)
         return self._rescale(super().hessian(z, weights[0], weights[1:]), self._units)
 
-    def _slopes(self, z: Array) -> csr_array:
-        jacobian = super()._slopes(z)
+    def compute_slopes(self, z: Array) -> csr_array:
+        jacobian = super().compute_slopes(z)
         self._unscaled = LiftedMatrix(self._pattern, jacobian.data.copy())
         if self._units.size:
             moves = abs(self._unscaled.with_response(self._probes)[self._inputs :]).max(axis=1)
@@ -59,14 +59,14 @@ class ReducedProblem(LiftedProblem):
             matrix.data *= np.concatenate([np.ones(self._inputs), self._units])[matrix.indices]
         return matrix
 
-    def _values(self, z: Array) -> Array:
+    def compute_values(self, z: Array) -> Array:
         self.progress.nfev += 1
         try:
-            values = self.system.residual(self._point(z))
+            values = self.system.residual(self.system_point(z))
         except SizeChanged:  # only a trial so far, which is no reason to restart
             other, point = self.statement.lift(self.system, z[: self._inputs])
             values = other.residual(point)
         return np.concatenate([values[: self._outputs], np.zeros(self._units.size)])
 
-    def _point(self, z: Array) -> Array:
-        return self._once("point", self.system.expand, z[: self._inputs])
+    def system_point(self, z: Array) -> Array:
+        return self.remembered("point", self.system.expand, z[: self._inputs])

@@ -12,7 +12,7 @@ _SUFFICIENT = 1e-4
 def backtrack(
     problem: Problem, local: LocalModel, step: np.ndarray, converging: bool
 ) -> tuple[Point, float] | None:
-    """Halve the step in x until |F| falls.
+    """Halve the step in x until |F| falls by enough (Armijo, 1966).
 
     Near a root, rounding can hide the fall: then what exceeds the rounding error must fall, or
     while the steps are `converging`, stay zero.
@@ -36,7 +36,9 @@ def backtrack_lifted(
 ) -> tuple[Point, float] | None:
     """Halve the step in x and u until the next step, by the same Jacobian, is shorter.
 
-    |G| is no guide, since a good step can raise the residual of a lifted sum by any factor.
+    That is the natural monotonicity test of Deuflhard (2004), "Newton Methods for Nonlinear
+    Problems". |G| is no guide, since a good step can raise the residual of a lifted sum by any
+    factor.
     """
     scales = np.maximum(np.maximum(np.abs(here.z), np.abs(here.z + step)), 1.0)
     length = norm(step / scales)

@@ -1,4 +1,8 @@
-"""Damped Newton iteration on the lifted system."""
+"""Damped Newton iteration on the lifted system.
+
+Iterating on the lifted values too is the method of Albersmeyer and Diehl (2010), "The lifted Newton
+method and its application in optimization".
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any

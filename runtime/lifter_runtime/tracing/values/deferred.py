@@ -1,6 +1,7 @@
 """Moving a large array without moving its addresses.
 
-Most traces only confirm that a structure was seen before. For them it is enough to note which
+To record `np.roll(x, 1)`, the tracer would roll an array of addresses too, which doubles the work.
+But most traces only confirm that a structure was seen before. For them it is enough to note which
 function moved the data, and the addresses are worked out if the structure turns out to be new.
 """
 

@@ -39,10 +39,15 @@ def pointer(array: Array) -> int:
 class Storage:
     """Says, for each real number in the memory of `root`, which address it has.
 
-    It is constant (`tape` is None), or the addresses run on from `first`, or they are `listed`.
-    Listed addresses are floats laid out like the values, so that the NumPy call that moves the
-    values moves them too, complex pairs included. They alone tell which values are constants, so
-    if `first` covers any, `pending` can list them on demand.
+    It is in one of three states:
+
+    - constant: `tape` is None;
+    - numbered: the memory is one instruction's result, so its addresses run on from `first`;
+    - listed: `listed` has each address, or zero for a constant. They are floats laid out like the
+      values, so that the NumPy call that moves the values moves them too, complex pairs included.
+
+    A numbered array may hold constants, as the zeros of `np.pad`, which only a list can tell from
+    the rest. `pending` then makes that list on demand.
     """
 
     __slots__ = ("__weakref__", "_extent", "first", "listed", "pending", "root", "tape", "touches")

@@ -67,11 +67,11 @@ OPERATORS = (
 
 
 class ForeignObject(StandIn):
-    __slots__ = ("__held__", "_cached", "_target")
+    __slots__ = ("__held__", "__target__", "_cached")
     __array_ufunc__ = None
 
     def __init__(self, target: Any) -> None:
-        object.__setattr__(self, "_target", target)
+        object.__setattr__(self, "__target__", target)
         # Arrays that it handed out. The user may store x in them, and so in the object.
         object.__setattr__(self, "__held__", {})
         object.__setattr__(self, "_cached", [])
@@ -80,11 +80,11 @@ class ForeignObject(StandIn):
         return any_depends(self.__held__.values())
 
     def __real__(self) -> Any:
-        return self._target
+        return self.__target__
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._target, name)
-        if getattr(value, "__self__", None) is self._target and callable(value):
+        value = getattr(self.__target__, name)
+        if getattr(value, "__self__", None) is self.__target__ and callable(value):
             return partial(self._call_method, name)
         is_numbers = type(value) is np.ndarray and value.dtype != object
         if (
@@ -102,13 +102,15 @@ class ForeignObject(StandIn):
             if not isinstance(held, TracedArray) or held.shape != value.shape:
                 self._refuse(f"setting .{name}")
             if held.storage is not value.storage:
-                setattr(self._target, name, np.zeros_like(value.values))
+                setattr(self.__target__, name, np.zeros_like(value.values))
                 getattr(self, name)[...] = value
         else:
-            setattr(self._target, name, real(value))
+            setattr(self.__target__, name, real(value))
 
     def __copy__(self, *ignored: Any) -> Any:
-        return self._call_rule("copy") if self.__depends__() else adopt(copy.deepcopy(self._target))
+        return (
+            self._call_rule("copy") if self.__depends__() else adopt(copy.deepcopy(self.__target__))
+        )
 
     __deepcopy__ = __copy__
 
@@ -118,21 +120,21 @@ class ForeignObject(StandIn):
         return value
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        kind = type(self._target)  # these call the user's function, which may read x by itself
+        kind = type(self.__target__)  # these call the user's function, which may read x by itself
         calls_back = name == "__call__" and (kind is np.vectorize or hasattr(kind, "calls_back"))
         if calls_back or self.__depends__() or any_depends(args) or any_depends(kwargs.values()):
             return self._call_rule(name, *args, **kwargs)
-        result = getattr(self._target, name)(*real(args), **real(kwargs))
-        if result is self._target or result is NotImplemented:
-            return self if result is self._target else result
-        if name == "__call__" and hasattr(self._target, "cache_info"):
+        result = getattr(self.__target__, name)(*real(args), **real(kwargs))
+        if result is self.__target__ or result is NotImplemented:
+            return self if result is self.__target__ else result
+        if name == "__call__" and hasattr(self.__target__, "cache_info"):
             # A cache hands out the same array again, so what was stored in it must be remembered.
             self._cached.append(adopt(result))
             return self._cached[-1]
         return adopt(result)
 
     def _call_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        target = self._target
+        target = self.__target__
         if self.__depends__() and not issparse(target):
             self._refuse(f"{name}, as it shares memory with an array that x was stored in")
         traced = find_method_rule(target, name)
@@ -153,7 +155,7 @@ class ForeignObject(StandIn):
         self._refuse("calling it" if name == "__call__" else name)
 
     def _refuse(self, action: str) -> Any:
-        target = self._target
+        target = self.__target__
         what = describe(target if hasattr(target, "__name__") else type(target))
         refuse(f"{what} has no derivative rule for {action}")
 
@@ -166,10 +168,10 @@ def _foreign_type(cls: type) -> type[ForeignObject]:
         return lambda self, *args, **kwargs: self._call_method(name, *args, **kwargs)
 
     def to_array(self: ForeignObject, *args: Any, **kwargs: Any) -> Any:
-        return self._refuse("np.asarray") if self.__depends__() else np.asarray(self._target)
+        return self._refuse("np.asarray") if self.__depends__() else np.asarray(self.__target__)
 
     members = {name: forward(name) for name in OPERATORS if defines(cls, name)}
-    members["__hash__"] = lambda self: hash(self._target)
+    members["__hash__"] = lambda self: hash(self.__target__)
     if hasattr(cls, "__array__"):
         members["__array__"] = to_array
     return type(cls.__name__, (ForeignObject,), members | {"__slots__": ()})

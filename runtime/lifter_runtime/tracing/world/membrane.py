@@ -71,7 +71,7 @@ class Membrane:
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
         self.mentioned: set[str] = set()  # every global or attribute name in the rebound code
-        self._adopted: dict[int, tuple[Any, Any]] = {}  # id of the real value: it, its stand-in
+        self.adopted: dict[int, tuple[Any, Any]] = {}  # id of the real value: it, its stand-in
         self._originals: dict[int, Any] = {}  # id of a copy: the real value
         self._storages: MutableMapping[int, Storage] = weakref.WeakValueDictionary()
         self._namespaces: dict[int, Shadow] = {}
@@ -96,7 +96,7 @@ class Membrane:
             return value
         if (kind is np.ndarray or kind is np.memmap) and value.dtype.kind in "biufc":
             return self._adopt_array(np.asarray(value))
-        known = self._adopted.get(id(value))
+        known = self.adopted.get(id(value))
         if known is not None:
             return known[1]
         if kind in weakref.ProxyTypes:
@@ -117,7 +117,7 @@ class Membrane:
         return self._remember(value, self._stand_in(value))
 
     def _remember(self, value: Any, stand_in: Any) -> Any:
-        self._adopted[id(value)] = value, stand_in
+        self.adopted[id(value)] = value, stand_in
         self._originals[id(stand_in)] = value
         return stand_in
 
@@ -232,10 +232,10 @@ class Membrane:
             return function
         shadow = self._globals(function.__globals__)
         cells = function.__closure__ or ()
-        fresh = [cell for cell in cells if id(cell) not in self._adopted]
+        fresh = [cell for cell in cells if id(cell) not in self.adopted]
         closure = tuple(
-            self._adopted[id(cell)][1]
-            if id(cell) in self._adopted
+            self.adopted[id(cell)][1]
+            if id(cell) in self.adopted
             else self._remember(cell, CellType())
             for cell in cells
         )
@@ -246,7 +246,7 @@ class Membrane:
         rebound.__kwdefaults__ = self.adopt(function.__kwdefaults__)
         rebound.__dict__ = self.adopt(vars(function))
         for cell in fresh:
-            self._fill_cell(cell, self._adopted[id(cell)][1])
+            self._fill_cell(cell, self.adopted[id(cell)][1])
         names, catches, tests_identity = summarise(function.__code__)
         self.tape.decides_at_once |= tests_identity
         self.tape.volatile |= catches
@@ -314,7 +314,7 @@ class Membrane:
     def count_traced(self) -> int:
         """How many attributes, globals, closure variables and items now hold something traced."""
         held = [value for shadow in self._shadows for value in shadow.values.values()]
-        for _, twin in self._adopted.values():
+        for _, twin in self.adopted.values():
             if type(twin) is CellType:
                 held.append(cell_contents(twin))
             elif issubclass(type(twin), (dict, list)):
@@ -334,7 +334,7 @@ class Membrane:
                 shadow.values[name] = shadow.source.get(name)
             shadow.as_read.clear()
         self._shadows.clear()
-        for collection in (self._write_backs, self._adopted, self._originals, self._namespaces):
+        for collection in (self._write_backs, self.adopted, self._originals, self._namespaces):
             collection.clear()
 
 

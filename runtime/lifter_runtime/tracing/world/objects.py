@@ -72,17 +72,17 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
 
 class UserModule(StandIn):
     def __init__(self, module: Any, shadow: Shadow) -> None:
-        vars(self).update(_module=module, __shadow__=shadow)
+        vars(self).update(__target__=module, __shadow__=shadow)
 
     def __depends__(self) -> bool:
         return False
 
     def __real__(self) -> Any:
-        return self._module
+        return self.__target__
 
     def __getattr__(self, name: str) -> Any:
         value = self.__shadow__.get(name)
-        return adopt(getattr(self._module, name)) if value is MISSING else value
+        return adopt(getattr(self.__target__, name)) if value is MISSING else value
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__shadow__.values[name] = value

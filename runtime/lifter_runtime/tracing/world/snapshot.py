@@ -121,13 +121,13 @@ class _Explorer(FrozenMembrane):
         self._packages = {package_of(getattr(f, "__module__", None)) for f in functions}
         self.adopt(roots)
         explored = -1
-        while explored != len(self._adopted):
-            explored = len(self._adopted)
+        while explored != len(self.adopted):
+            explored = len(self.adopted)
             while self._unread:
                 for member in list(self._unread.pop().read_all().values()):
                     self._explore_member(member)
             # A module's attributes are read by name, so only those that some code mentions count.
-            for _, stand_in in list(self._adopted.values()):
+            for _, stand_in in list(self.adopted.values()):
                 if type(stand_in) is UserModule and self._is_own(real(stand_in).__name__):
                     for name in list(self.mentioned):
                         stand_in.__shadow__.get(name)
