@@ -128,6 +128,10 @@ class LiftedFunction(LiftedCallable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._outer(*args, **kwargs)
 
+    @property
+    def as_written(self) -> Function:
+        return self._outer
+
     @cached_property
     def marked(self) -> Function:
         return self._translation.marked(self._outer, self._inner)
@@ -189,6 +193,10 @@ class BoundLifted(LiftedCallable):
     @property
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(MethodType(self.__func__, self.__self__))
+
+    @property
+    def as_written(self) -> Function:
+        return MethodType(self.__func__.as_written, self.__self__)
 
     @property
     def marked(self) -> Function:

@@ -27,7 +27,7 @@ def diffusion_fit(steps: int) -> Model:
             source = 0.0
             for coefficient in p[1:]:
                 source = source * u + coefficient
-            u = u + 0.1 * p[0] * (np.roll(u, 1) - 2 * u + np.roll(u, -1)) + 1e-4 * source
+            u = u + 0.1 * p[0] * (np.roll(u, 1) - 2 * u + np.roll(u, -1)) + 1e-5 * source
         return u
 
     return f
@@ -70,10 +70,10 @@ def lifted_heating() -> Model:
 
 def cases(scale: int) -> dict[str, tuple[Callable[[], Model], int]]:
     """What makes each model, and its number of unknowns. `scale` divides the sizes."""
-    steps, n = 2000 // scale, 1_000_000 // scale**2
+    steps, n = 1000 // scale, 1_000_000 // scale**2
     return {
         f"2 parameters, {steps:,} array steps": (partial(diffusion_fit, steps), 2),
-        f"8 parameters, {steps:,} array steps": (partial(diffusion_fit, steps), 8),
+        f"6 parameters, {steps:,} array steps": (partial(diffusion_fit, steps), 6),
         f"4 parameters, {steps:,} scalar steps": (partial(predator_prey_fit, steps), 4),
         "20 peaks on 10,000 points": (partial(peaks, 10_000), 60),
         "one dense 60 x 60 layer": (partial(dense_layers, 60, 1), 60),

@@ -34,8 +34,6 @@ def explain(
     """
     unknown = Unknown(f, wrt)
     call, x = unknown.with_others(args, kwargs), as_point(x)
-    if x.size == 0:
-        raise ValueError("x is empty")
     parameter = None if unknown.position == 0 else unknown.name
     search = NameSearch(call, x, parameter)
     best = search.best()

@@ -16,9 +16,9 @@ from lifter_runtime.errors import LiftError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.sites import Frame, Site
-from lifter_runtime.planning.branch import record
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
+from lifter_runtime.planning.recording import record
 from lifter_runtime.tracing.trace import Call
 
 _MOST_TRIALS = 24

@@ -21,6 +21,11 @@ class Lifted(ABC):
         A name that is not repeated and never reaches `unknown` gets the equation `u - 0`.
         """
 
+    @property
+    @abstractmethod
+    def as_written(self) -> Callable[..., Any]:
+        """The function that its author wrote."""
+
     @abstractmethod
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run the function as its author wrote it."""

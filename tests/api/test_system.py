@@ -10,6 +10,7 @@ import pytest
 
 import lifter
 from lifter_runtime.planning.cache import plans
+from lifter_runtime.tracing.trace import Call
 from oracles import assert_close, differences, schur_complement
 
 SLOPE = 3.0
@@ -99,7 +100,8 @@ def test_a_snapshot_stays_out_of_other_packages():
         assert x[0] > 0  # pytest rewrites this to call into its own modules
         return x
 
-    assert len(lifter.freeze(f, [1.0])._snapshot.copies) < 30
+    names = Call(f, (), {}, 0).snapshot().function.__globals__
+    assert names is not globals() and names["@pytest_ar"] is globals()["@pytest_ar"]
 
 
 def test_a_branch_that_changes_the_size_raises():

@@ -159,7 +159,7 @@ def masked(x):
 def test_no_new_trace_when_a_piece_changes(f, monkeypatch):
     x = np.random.default_rng(0).standard_normal(48)
     system = lifter.freeze(f, x, compile=False)
-    monkeypatch.delattr("lifter_runtime.api.system.record")
+    monkeypatch.delattr("lifter_runtime.planning.recording.FrozenCall.record")
     assert_close(system.jacobian(-x), differences(f, -x, 1e-6), 1e-6)
 
 
@@ -183,22 +183,14 @@ class Cached:
         (Cached(lambda a, b: (a == b).all()), 2),
         (Cached(lambda a, b: not any(b != a)), 2),
         (Cached(np.array_equal, lambda x: 2 * x), 8),
+        (Cached(np.allclose, lambda x: 2 * x), 8),
+        (Cached(np.array_equal, lambda x: x.clip(0)), 2),
     ],
 )
-def test_a_cache_is_missed(f, slope):
+def test_a_cache_is_evicted(f, slope):
     x = np.array([1.5, 2.5])
     f(x)
     assert_close(lifter.jacobian(f)(x), np.diag(slope * x))
-
-
-@pytest.mark.parametrize(
-    "f", [Cached(np.allclose, lambda x: 2 * x), Cached(np.array_equal, lambda x: x.clip(0))]
-)
-def test_a_possible_cache_is_refused(f):
-    x = np.array([1.5, 2.5])
-    f(x)
-    with pytest.raises(lifter.TraceError, match="cache"):
-        lifter.jacobian(f)(x)
 
 
 def test_equality_that_holds_around_x_is_true():
@@ -218,7 +210,6 @@ def test_equality_that_holds_around_x_is_true():
         (lambda x: np.linalg.lstsq(np.vander(x, 2), x)[3] * x[0], "singular values"),
         (lambda x: np.linalg.pinv(np.outer(x, x)), "lost rank"),
         (lambda x: np.linalg.solve(np.resize(x, (300, 300)) + np.eye(300), np.ones(300)), "large"),
-        (lambda x: np.linalg.eigvalsh(np.diag(x)), "no derivative rule"),
         (lambda x: x.view(np.int64), "bytes"),
         (lambda x: np.quantile(x, x[0]), "depends on x"),
         (lambda x: np.roll(x, x[0]), "option"),

@@ -3,12 +3,13 @@
 import ast
 import contextlib
 import io
+import queue
 
 import numpy as np
 import pytest
 
 import lifter
-from lifter_runtime.tracing.values.dispatch import RULES
+from lifter_runtime.tracing.values.dispatch import RULES, real
 from oracles import assert_close, check_derivatives, differences
 from rules.numpy_table import CONSTANTS, LINES, function_of
 
@@ -40,14 +41,14 @@ def flattened(f):
 
 def assert_same_results(f, x):
     """What the function sees while it is traced is what it sees in a plain call."""
-    seen = []
+    seen = queue.SimpleQueue()  # which a trace can't copy, and so shares
 
     def keeping(x):
-        seen.append(f(x))
+        seen.put(real(f(x)))
         return x
 
     lifter.jacobian(keeping)(x)
-    for position, (got, want) in enumerate(zip(leaves(seen[0]), leaves(f(x)), strict=True)):
+    for position, (got, want) in enumerate(zip(leaves(seen.get()), leaves(f(x)), strict=True)):
         assert isinstance(got, np.ndarray) == isinstance(want, np.ndarray), position
         got, want = np.asarray(got), np.asarray(want)
         assert (got.shape, got.dtype) == (want.shape, want.dtype), position
@@ -81,6 +82,7 @@ def test_assertions_and_files_see_the_values():
             getattr(np.testing, "assert_" + name)(x[0], first)
         np.testing.assert_array_less(x, 1)
         for save, file in zip(savers, files, strict=True):
+            file.seek(0)
             save(file, x)
         return 2 * x
 

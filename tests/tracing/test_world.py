@@ -12,6 +12,7 @@ import pytest
 import scipy.integrate
 import scipy.interpolate
 import scipy.optimize
+import scipy.special
 
 import lifter
 from lifter_runtime.costs import MAX_PLANS
@@ -43,7 +44,7 @@ class Recorder:
 
 
 @pytest.mark.parametrize("fail", [False, True])
-def test_a_trace_leaves_what_a_plain_call_would(fail):
+def test_the_last_call_is_a_plain_one_at_x(fail):
     model, x, before = Recorder(), np.array([1.0, 2, 3]), Recorder.instances
     work = model.work
     if fail:
@@ -52,8 +53,9 @@ def test_a_trace_leaves_what_a_plain_call_would(fail):
     else:
         lifter.jacobian(model)(x)
     assert model.work is work and work.tolist() == [1, 4, 9]
-    assert (model.calls, Recorder.instances) == (1, before + 1)
-    ((first, whole),) = model.history
+    calls = 1 if fail else 2
+    assert (model.calls, Recorder.instances, len(model.history)) == (calls, before + calls, calls)
+    first, whole = model.history[-1]
     latest = model.cache["latest"]
     scalars = [first, latest.total, latest.parts[0], model.later()]
     assert scalars == [1, 6, 4, 3] and set(map(type, scalars)) == {np.float64}
@@ -180,20 +182,17 @@ def test_a_cached_result_is_not_taken_for_a_constant(is_same):
 
     x = np.array([0.3, 0.7])
     assert_close(lifter.jacobian(f)(x), np.diag(3 * x**2))
-    with pytest.raises(lifter.TraceError, match="cache"):
-        lifter.jacobian(f)(x)
+    assert_close(lifter.jacobian(f)(x), np.diag(3 * x**2))
 
 
 def test_a_start_at_the_previous_state_is_no_cache():
-    holder = types.SimpleNamespace(old=np.array([0.3, 0.7]), calls=0)
+    holder = types.SimpleNamespace(old=np.array([0.3, 0.7]))
 
     def f(x):
-        holder.calls += 1
         holder.change = x - holder.old
         return x if abs(holder.change).max() < 1e-9 else x**2
 
     assert_close(lifter.jacobian(f)(holder.old), np.eye(2))
-    assert holder.calls == 1
 
 
 def test_a_penalty_at_a_bound_is_a_constant():
@@ -202,7 +201,7 @@ def test_a_penalty_at_a_bound_is_a_constant():
 
 def swallows(x):
     try:
-        return np.linalg.eigvals(np.diag(x))
+        return scipy.special.struve(1, x)
     except Exception:
         return x
 
@@ -224,7 +223,7 @@ def fills_a_spline(x):
 
 REFUSED = {
     "shares memory": (fills_a_spline, 2),
-    "eigvals": (swallows, 2),
+    "struve": (swallows, 2),
     "int64": (stores_in_integers, 2),
     "quad": (lambda x: scipy.integrate.quad(math.sin, 0, x[0])[0], 0),
     "plain float": (lambda x: scipy.optimize.brentq(lambda t: t - x[0], -9, 9), 0),

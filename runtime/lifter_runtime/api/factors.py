@@ -1,24 +1,28 @@
 """`factors`: a program's Jacobian as P L⁻¹ Mᵀ, read off its tape one operation at a time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy.sparse import block_array, csr_array
 
 from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.checking.check import Care, Check
 from lifter_runtime.derivatives.zeros import settled, zero_partial_wins
+from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter
 from lifter_runtime.graph.operations import OPERATIONS, Operation
+from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.tape import Instruction
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import compact_indices
 from lifter_runtime.linalg.reachability import Edges
 from lifter_runtime.structure.listing import Listing
-from lifter_runtime.structure.replay import replay
-from lifter_runtime.tracing.trace import trace
+from lifter_runtime.structure.replay import replay, replay_outputs
+from lifter_runtime.tracing.trace import Call, trace
+from lifter_runtime.tracing.world.marks import Lifting
 
 _CONSTANT = -1
 
@@ -60,8 +64,13 @@ def factors(
     call, x = Unknown(f, wrt).with_others(args, kwargs), as_point(x)
     if x.size == 0:
         raise ValueError("x is empty")
-    recorded = trace(call, x, lifts=False)
-    listing = Listing(recorded.structure)
+
+    def make(x: Array, care: Care) -> tuple[_Replayed, Trace]:
+        recorded = trace(call, x, Lifting(False), careful=care.careful)
+        return _Replayed(call, recorded), recorded
+
+    replayed, recorded = Check(call, x, make).run()
+    listing = replayed.listing
     memory = replay(listing, recorded.numbers, x.ravel())
     instructions = _as_written(listing.instructions)
     vertices, count = _number_vertices(listing, instructions, memory.size)
@@ -95,6 +104,25 @@ def factors(
         _matrix(partials[~inner], targets[~inner], edges.sources[~inner], (nodes, x.size)),
         _matrix(np.ones(rows.size), rows, outputs[rows] - x.size, (outputs.size, nodes)),
     )
+
+
+class _Replayed:
+    """A tape that can be checked without the plan, which factors don't need."""
+
+    def __init__(self, call: Call, recorded: Trace) -> None:
+        self._call, self._recorded, self.listing = call, recorded, Listing(recorded.structure)
+        self.passed: dict[Any, Any] = {}
+
+    def outputs_at(self, x: Array) -> tuple[Array, Array]:
+        outputs, failed = replay_outputs(self.listing, self._recorded.numbers, x)
+        return outputs, np.append(failed, self._recorded.volatile)
+
+    def as_limit(self, trace: Trace, offset: Array | None) -> NoReturn:
+        raise TraceError(
+            "the function treats this very x as a special case, whose operations don't give its "
+            "slopes. Take the factors at a point beside it.",
+            *self._call.place_in_source or (),
+        )
 
 
 class _Partials(NamedTuple):

@@ -16,8 +16,9 @@ from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.linalg.patterns import with_values
-from lifter_runtime.planning.branch import Branch, record
+from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.recording import record
 
 AS_CALLED, LIFTED = Mode(named=False), Mode(named=True)
 
@@ -81,8 +82,6 @@ def _at_call(
     unknown: Unknown, args: tuple[Any, ...], kwargs: Mapping[str, Any], mode: Mode
 ) -> tuple[Branch, Array]:
     call, x = unknown.split(args, kwargs)
-    if x.size == 0:
-        raise ValueError("x is empty")
     branch, recorded = record(call, x, mode)
     return branch, recorded.point
 

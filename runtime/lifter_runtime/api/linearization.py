@@ -12,8 +12,8 @@ from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.planning.branch import record
 from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.recording import record
 
 
 def linearize(
@@ -30,8 +30,6 @@ def linearize(
     makes J dense. `f` needs no decorator, and is called once.
     """
     call, x = Unknown(f, wrt).with_others(args, kwargs), as_point(x)
-    if x.size == 0:
-        raise ValueError("x is empty")
     branch, _ = record(call, x, Mode(named=False))
     return Linearization(settled_matrix(branch.lifted_jacobian(x.ravel())))
 

@@ -16,9 +16,10 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import LiftLayout
 from lifter_runtime.linalg.patterns import with_values
-from lifter_runtime.planning.branch import Branch, record
+from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
+from lifter_runtime.planning.recording import FrozenCall
 from lifter_runtime.tracing.trace import Call
 
 _FLOAT = np.dtype(float)
@@ -51,13 +52,12 @@ class System:
     def __init__(self, call: Call, x0: Array, mode: Mode, compile: bool | None = None) -> None:
         if x0.size == 0:
             raise ValueError("x0 is empty")
-        self._call, self._mode, self._compile = call, mode, compile
         self._order: Any = "C" if x0.flags.c_contiguous else "F"
-        branch, _ = record(call, x0, mode, compile)
+        self._frozen = FrozenCall(call, x0, mode, compile)
+        branch = self._frozen.first
         plan = self._plan = branch.plan
         self._branches = [branch]
-        # Only a function with branches is ever run again.
-        self._snapshot = call.snapshot() if branch.is_guarded else None
+        self._has_branches = branch.is_guarded
         self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
         self._hessians: Union | None = None
         self._lock = threading.RLock()
@@ -124,7 +124,7 @@ class System:
         return union.evaluate(matrix, out, lambda values: branch.hessian_values(z, weights, values))
 
     def _branch_at(self, z: Array) -> Branch:
-        if self._snapshot is None:
+        if not self._has_branches:
             return self._branches[0]
         for branch in self._branches:
             if branch.holds(z):
@@ -134,27 +134,21 @@ class System:
 
     def _use(self, branch: Branch) -> Branch:
         with self._lock:
-            others = [b for b in self._branches if b is not branch and b.only_at is None]
+            others = [b for b in self._branches if b is not branch and not b.is_volatile]
             self._branches = [branch, *others[: costs.MAX_BRANCHES - 1]]
             self._jacobians = self._jacobians.including(branch.plan.jacobian)
         return branch
 
     def _record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
         with np.errstate(all="ignore"):
-            branch, recorded = record(
-                self._call,
-                np.asarray(x.reshape(self.input_shape), order=self._order),
-                self._mode,
-                self._compile,
-                given=given,
-                snapshot=self._snapshot,
-            )
+            x = np.asarray(x.reshape(self.input_shape), order=self._order)
+            branch, point = self._frozen.record(x, given)
         if _sizes(branch.plan) != _sizes(self._plan):
             raise SizeChanged(
                 f"at this point the function has {_describe(branch.plan)}, but at x0 it had "
                 f"{_describe(self._plan)}. Freeze it again here"
             )
-        return self._use(branch), recorded.point
+        return self._use(branch), point
 
     def _parts(self, z: Array, layouts: tuple[LiftLayout, ...]) -> dict[str, Array]:
         ends = np.cumsum([self.num_inputs] + [layout.size for layout in layouts])

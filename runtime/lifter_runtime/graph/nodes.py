@@ -158,6 +158,10 @@ class Graph:
             end += size
         return self.scatter(end, placed)
 
+    def total(self, parts: Iterable[tuple[int, Node]]) -> Node:
+        """The sum of all elements of the parts, each with its size."""
+        return self.scatter(1, [(Index.strided(0, (n,), (0,)), part) for n, part in parts])
+
     def apply(self, operation: Operation, *operands: Node | float) -> Node:
         nodes = tuple(o if isinstance(o, Node) else self.literal(o) for o in operands)
         if operation.expansion is not None:

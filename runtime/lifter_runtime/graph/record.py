@@ -1,13 +1,14 @@
 """A finished trace, with its structure kept apart from its numbers."""
 
 from dataclasses import dataclass, field
+from types import CodeType
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Numbers
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.graph.sites import Site
+from lifter_runtime.graph.sites import Place, Site
 from lifter_runtime.graph.tape import Instruction
 
 
@@ -28,6 +29,7 @@ class Structure:
     input_shape: tuple[int, ...]
     output_shape: tuple[int, ...]
     layouts: tuple[LiftLayout, ...]
+    catches: bool  # whether the function may catch an error of arithmetic
     instructions: list[Instruction]
     operations: list[Operation]
     operands: Array  # two addresses for each scalar operation
@@ -49,7 +51,9 @@ class Trace:
     numbers: Numbers
     point: Array  # x, followed by the values of the lifted names
     value: Array
-    volatile: bool
+    volatile: bool  # whether its path can be trusted only at this very point
+    text_places: tuple[Place, ...]  # where a value that depends on x became text that wasn't shown
+    codes: tuple[CodeType, ...]  # of the functions that it reached
     sites: list[Site] = field(default_factory=list)
     instruction_sites: list[int] = field(default_factory=list)
     scalar_sites: list[int] = field(default_factory=list)

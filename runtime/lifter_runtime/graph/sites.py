@@ -3,12 +3,15 @@
 import dis
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from types import CodeType, FrameType
 
 import numpy
 import scipy
+
+Place = tuple[str, int]  # a file and a line
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _LIBRARIES = (_RUNTIME, os.path.dirname(numpy.__file__), os.path.dirname(scipy.__file__))
@@ -20,11 +23,36 @@ _PASS_THROUGH = ("PRECALL", "CALL", "EXTENDED_ARG", "COPY", "NOP")
 entry_points: set[int] = set()
 
 
+def is_installed_file(filename: str) -> bool:
+    return "-packages" in filename
+
+
+def is_standard_file(filename: str) -> bool:
+    return filename.startswith((_STANDARD + os.sep, "<frozen ")) and not is_installed_file(filename)
+
+
 @cache
 def _is_users(filename: str) -> bool:
-    if filename.startswith(tuple(folder + os.sep for folder in _LIBRARIES)):
-        return False
-    return not filename.startswith(_STANDARD) or "-packages" in filename
+    is_library = filename.startswith(tuple(folder + os.sep for folder in _LIBRARIES))
+    return not (is_library or is_standard_file(filename))
+
+
+def caller_and_library(frames: Iterable[Place]) -> tuple[Place | None, str]:
+    """Of some frames, innermost first: the user's line, and words for the library's line in it."""
+    theirs = [f for f in frames if not f[0].startswith(_RUNTIME) and not is_standard_file(f[0])]
+    candidates = [place for place in theirs if _is_users(place[0]) and "<string>" not in place[0]]
+    own = [place for place in candidates if not is_installed_file(place[0])]
+    caller = own[0] if own else candidates[-1] if candidates else None
+    inner = theirs[0] if theirs and is_installed_file(theirs[0][0]) else caller
+    return caller, "" if inner is None or inner == caller else " (in {}:{})".format(*inner)
+
+
+def running_places() -> Iterator[Place]:
+    """The line of each frame in the running trace, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and id(frame.f_code) not in entry_points:
+        yield frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
 
 
 def user_frames() -> list[FrameType]:

@@ -18,7 +18,7 @@ from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Parameter
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.graph.sites import SiteTable
+from lifter_runtime.graph.sites import Place, SiteTable, caller_and_library, running_places
 
 # As a scalar operand: the next of `Tape.constants`. In an array: the value that is stored there.
 CONSTANT = 0
@@ -75,7 +75,7 @@ class _LocatedCode(list[Any]):
 
 
 class Tape:
-    def __init__(self, num_inputs: int, locate: bool) -> None:
+    def __init__(self, num_inputs: int, locate: bool, decides_at_once: bool = False) -> None:
         self.num_inputs = num_inputs
         self.site_table = SiteTable() if locate else None
         self.instructions: list[Instruction] = []
@@ -90,8 +90,12 @@ class Tape:
         self.outcomes: list[Any] = []
         # Whether the path may also depend on something that guards can't see: a caught exception.
         self.volatile = False
+        # Whether the code could catch an error of arithmetic, and so go another way at another x.
+        self.catches = False
+        # Text made from values that depend on x, and where. It may yet come back as a number.
+        self.texts: list[tuple[str, Place]] = []
         # Whether truth values must be real ones, each with a guard, as `is True` needs.
-        self.decides_at_once = False
+        self.decides_at_once = decides_at_once
         # Kept so that the user's own `except` can't turn a refusal into a wrong derivative.
         self.failure: TraceError | None = None
         self._next_address = FIRST_ARRAY_ADDRESS
@@ -122,6 +126,15 @@ class Tape:
         kind = Parameter(len(self.parameters))
         stored = self.parameters[kind] = np.array(values, dtype=float, order="C").reshape(-1)
         return self.record(kind, (), stored.size)
+
+    def as_text(self, text: str) -> str:
+        """Note that a value that depends on x has become this text."""
+        self.texts.append((text, caller_and_library(running_places())[0] or ("<unknown>", 0)))
+        return text
+
+    def shown(self, message: str) -> None:
+        """Text that is printed or logged has gone where it was meant to."""
+        self.texts = [(text, place) for text, place in self.texts if text not in message]
 
     def guard(self, addresses: Index | int, outcome: Any) -> None:
         self.guards.append(addresses)

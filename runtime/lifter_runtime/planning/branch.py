@@ -16,20 +16,19 @@ from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import with_values
-from lifter_runtime.planning.cache import plans
-from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
-from lifter_runtime.structure.replay import replay
-from lifter_runtime.tracing.trace import Call, trace
+from lifter_runtime.structure.replay import replay, replay_outputs
 
 
 class Branch:
     def __init__(self, plan: Plan, recorded: Trace, compile: bool | None) -> None:
         self.plan, self.numbers, self.compile = plan, recorded.numbers, compile
-        # A path that guards can't vouch for holds only at the point where it was traced.
-        self.only_at = recorded.point.copy() if recorded.volatile else None
-        self.is_guarded = recorded.volatile or recorded.structure.guards.size > 0
+        structure = recorded.structure
+        self.is_volatile = recorded.volatile
+        # A path holds at the point where it was traced, whatever its guards can vouch for.
+        self.traced_at = recorded.point.copy() if recorded.volatile or structure.catches else None
+        self.is_guarded = self.traced_at is not None or structure.guards.size > 0
         self._constants: dict[Program, list[Array]] = {}
 
     def run(
@@ -73,10 +72,33 @@ class Branch:
 
     def holds(self, z: Array) -> bool:
         """Whether the function takes this path at z. Automatic lifts have no say in that."""
-        if self.only_at is not None:
-            return np.array_equal(self.only_at, z[: self.only_at.size])
+        point = self.traced_at
+        if point is not None and np.array_equal(point, z[: point.size]):
+            return True
+        if self.is_volatile:
+            return False
         program = self.plan.mismatches
         return program is None or not self.run(program, self.with_carried(z))[0]
+
+    def outputs_at(self, x: Array) -> tuple[Array, Array]:
+        """F at x, and a mask of the guards that fail there. The last is the path's volatility."""
+        plan = self.plan
+        if plan.carried.size:
+            outputs, failed = replay_outputs(plan.listing, self.numbers, x)
+        else:
+            z, program = self.named(x) if plan.structure.layouts else x, plan.outputs_and_failures
+            values = program.run(
+                program.bind(self.numbers), {POINT: z}, np.empty(program.size), False
+            )
+            outputs, failed = values[: plan.num_outputs], values[plan.num_outputs :] != 0
+        return outputs, np.append(failed, self.is_volatile)
+
+    @property
+    def passed(self) -> dict[Any, Any]:
+        return self.plan.passed
+
+    def as_limit(self, trace: Trace, offset: Array | None) -> "Branch":
+        return LimitBranch(self, trace, offset)
 
     def _readable(self, z: Array) -> Array:
         return z if z.size >= self.plan.num_traced else self.with_carried(z)
@@ -126,15 +148,32 @@ class Branch:
         curvature.hessian.fill(self.run, everything, {WEIGHTS: weights}, out)
 
 
-def record(
-    call: Call, x: Array, mode: Mode, compile: bool | None = None, **options: Any
-) -> tuple[Branch, Trace]:
-    """Trace the function at x, and find or make the plan for the path that it takes."""
-    recorded = trace(call, x, lifts=mode.named, locate=mode.auto, **options)
+class LimitBranch(Branch):
+    """The formula that holds on both sides of a point which the function singles out, used there.
 
-    def locate() -> Trace:
-        if mode.auto:
-            return recorded
-        return trace(call, x, lifts=mode.named, locate=True, keep_changes=False, **options)
+    With an `offset`, the formula is 0 / 0 at the point, and is taken as its mean at z ± offset.
+    """
 
-    return Branch(plans.plan(recorded, mode, locate), recorded, compile), recorded
+    def __init__(self, branch: Branch, at: Trace, offset: Array | None) -> None:
+        self.plan, self.numbers, self.compile = branch.plan, branch.numbers, False
+        self._constants, self._offset, self.is_guarded = {}, offset, True
+        self._value, self.traced_at = np.array(at.value, dtype=float).ravel(), at.point.copy()
+        self.is_volatile = True
+
+    def run(
+        self, program: Program, z: Array, others: Inputs | None = None, out: Array | None = None
+    ) -> Array:
+        if self._offset is None:
+            return super().run(program, z, others, out)
+        shift = np.pad(self._offset, (0, z.size - self._offset.size))
+        total = super().run(program, z + shift, others) + super().run(program, z - shift, others)
+        return np.multiply(total, 0.5, out=out)
+
+    def named(self, x: Array) -> Array:
+        assert self.traced_at is not None
+        return np.concatenate([x, self.traced_at[x.size :]])
+
+    def residual(self, z: Array) -> Array:
+        values = super().residual(z)
+        values[: self._value.size] = self._value
+        return values

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from lifter_runtime import costs
 from lifter_runtime.derivatives.forward import Forward
@@ -54,8 +55,19 @@ class Plan(Cutting):
 
     @cached_property
     def mismatches(self) -> Program | None:
-        node = self.equations.mismatches
-        return None if node is None else Program(node, 1)
+        """How many guards fail."""
+        failures = self.equations.failures
+        return Program(self.graph.total(failures), 1) if failures else None
+
+    @cached_property
+    def outputs_and_failures(self) -> Program:
+        """F with no cut, followed by a flag for each guard."""
+        outputs, *_ = self.equations.rows
+        return self._program([outputs, *self.equations.failures])
+
+    @cached_property
+    def passed(self) -> dict[Any, Any]:
+        return {}
 
     @cached_property
     def named_values(self) -> Program:

@@ -13,8 +13,8 @@ import numpy as np
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.planning.branch import record
 from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.recording import record
 from lifter_runtime.rules.numpy.vectorized import shifted
 from lifter_runtime.tracing.trace import Call
 from lifter_runtime.tracing.values.array import asarray
@@ -89,14 +89,14 @@ def _outliving_trace(function: Any) -> Any:
         return function
     if (
         getattr(real(function), "__closure__", None)
-        and real(function) is function
+        and running.original(real(function)) is function
         and "<locals>" in function.__qualname__
     ):
         refuse(
             f"elementwise was given {_name(function)}, which reads local variables of a function",
             "Wrap it once, outside the function, and pass those values as further arguments",
         )
-    return running.restorer.restore(function)
+    return running.original(real(function))
 
 
 class _Identity:
@@ -265,6 +265,6 @@ def _record(wrapped: Elementwise, /, *args: Any, **kwargs: Any) -> Any:
             refuse(cause, remedy)
 
     # Under a mask that depends on x, the function sees only the selected values.
-    mask = next((operand.mask for operand in operands if is_lazy(operand)), None)
+    mask = next((operand.__mask__ for operand in operands if is_lazy(operand)), None)
     selected = None if mask is None else on_selections(partial(applied, True, mask), (*operands,))
     return applied(False, *operands) if selected is None else selected

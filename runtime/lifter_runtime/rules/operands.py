@@ -11,6 +11,7 @@ from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.tracing.values.array import (
     ComplexScalar,
     TracedArray,
+    as_text,
     asarray,
     assemble,
     decided,
@@ -73,16 +74,16 @@ def spread(value: Any, shape: tuple[int, ...]) -> TracedArray:
     array = asarray(value)
     if array.shape == shape:
         return array
-    return TracedArray(np.broadcast_to(array.values, shape), array.storage)
+    return TracedArray(np.broadcast_to(array.__values__, shape), array.__storage__)
 
 
 def transposed(array: TracedArray, axes: Any) -> TracedArray:
-    return TracedArray(array.values.transpose(axes), array.storage)
+    return TracedArray(array.__values__.transpose(axes), array.__storage__)
 
 
 def moved_axis(value: Any, source: Any, destination: Any) -> Any:
     array = asarray(value)
-    return TracedArray(np.moveaxis(array.values, source, destination), array.storage)
+    return TracedArray(np.moveaxis(array.__values__, source, destination), array.__storage__)
 
 
 def concatenated(parts: list[Any], axis: int = 0) -> TracedArray:
@@ -94,8 +95,8 @@ def convert(value: Any, dtype: Any) -> Any:
     if dtype is None:
         return value
     if is_lazy(value):
-        full = convert(value.full, dtype)
-        return value if full is value.full else Selection(full, value.mask)
+        full = convert(value.__full__, dtype)
+        return value if full is value.__full__ else Selection(full, value.__mask__)
     array, dtype = asarray(value), np.dtype(real(dtype))
     # Numbers in an array of objects behave as they would in an array of their own type.
     if dtype == array.dtype or dtype.kind == "O":
@@ -107,7 +108,7 @@ def convert(value: Any, dtype: Any) -> Any:
 def _converted(array: TracedArray, dtype: np.dtype[Any]) -> Any:
     kind = array.dtype.kind
     if not depends(array) or dtype.kind in "SU":
-        return adopt(array.values.astype(dtype))
+        return as_text(array, adopt(array.__values__.astype(dtype)))
     if dtype.kind not in "biufc":
         refuse(f"a value that depends on x was converted to {dtype}", "Keep it as a float")
     if dtype.kind == "b":
@@ -116,10 +117,10 @@ def _converted(array: TracedArray, dtype: np.dtype[Any]) -> Any:
         return convert(array.real.copy(), dtype)
     if kind == "f" and dtype.kind in "iu":
         return apply(OPERATIONS[np.trunc], array, compute=lambda a: a.astype(dtype))
-    values = array.values.astype(dtype)
-    if dtype.kind != "c" and (first := array.first_address):
-        return TracedArray(values, Storage(values, array.tape, first))
-    return assemble(values, array.addresses.copy(), array.tape)
+    values = array.__values__.astype(dtype)
+    if dtype.kind != "c" and (first := array.__first_address__):
+        return TracedArray(values, Storage(values, array.__tape__, first))
+    return assemble(values, array.__addresses__.copy(), array.__tape__)
 
 
 def inexact(value: Any) -> TracedArray:
@@ -140,8 +141,8 @@ def conjugated(array: TracedArray) -> TracedArray:
 
 def nonzeros(array: TracedArray) -> Array:
     """Where an array is anything but a constant zero."""
-    present = array.values != 0
-    return present | (array.addresses != 0) if any_depends((array,)) else present
+    present = array.__values__ != 0
+    return present | (array.__addresses__ != 0) if any_depends((array,)) else present
 
 
 def lazily(function: Callable[..., Any], *operands: Any) -> Any:

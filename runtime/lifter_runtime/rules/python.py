@@ -132,7 +132,7 @@ RULES.update(
 @rule(float)
 def to_float(value: Any) -> Any:
     value = _number(value)
-    return scalar.make(float(value.value), value.address, value.tape)
+    return scalar.make(float(value.__value__), value.__address__, value.__tape__)
 
 
 SCALAR_FORMS[float] = to_float

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS, Scatter
 from lifter_runtime.graph.nodes import UNBOUNDED, Graph, Node, Rows
-from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.tape import UNKNOWN, Instruction
 from lifter_runtime.structure.chains import Sums
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.regroup import SUM, Groups
+
+_TOTAL = (ops.add, ops.subtract, ops.multiply, ops.negative, ops.absolute, ops.maximum, ops.minimum)
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Equations:
     rows: Rows  # F, and the equations of each lifted name
     carried_rows: Rows  # the equations of the carried scalars, if there are any
     definitions: Rows  # what each named unknown is when its equation holds
-    mismatches: Node | None  # how many guards fail
+    failures: Rows  # for each guard, one if it fails and otherwise zero
     # Scalar constants that the graph takes to be equal: the two rows of this index into them.
     shared_constants: Array
 
@@ -60,13 +63,26 @@ def build(
         carried = carried[np.argsort(columns[carried])]
         computed = builder.gather(builder.group_of[carried], builder.rank[carried])
         carried_rows.append((carried.size, graph.input(Index.of(columns[carried])) - computed))
-    mismatches = None
+    failures: Rows = []
     if size := listing.guards.size:
         outcomes = graph.node(GUARD_OUTCOMES, (), size)
-        differs: Any = np.not_equal(read(listing.guards), outcomes)  # type: ignore[call-overload]
-        mismatches = graph.scatter(1, [(Index.strided(0, (size,), (0,)), differs)])
+        failures.append(
+            (size, graph.apply(OPERATIONS[np.not_equal], read(listing.guards), outcomes))
+        )
+    if listing.structure.catches:
+        # Where Python raises, the graph has an infinity or a NaN.
+        watched = [node for node in builder.sources if node and _may_raise(node)]
+        faults = [
+            (n.size, 1 - graph.apply(OPERATIONS[np.isfinite], n)) for n in dict.fromkeys(watched)
+        ]
+        failures.append((1, graph.total(faults)))
     definitions = [(index.size, read(listing.definitions(index))) for index in listing.unknowns]
-    return Equations(graph, rows, carried_rows, definitions, mismatches, np.hstack(builder.shared))
+    return Equations(graph, rows, carried_rows, definitions, failures, np.hstack(builder.shared))
+
+
+def _may_raise(node: Node) -> bool:
+    kind = node.kind
+    return node.varies and isinstance(kind, Operation) and any(kind.partials) and kind not in _TOTAL
 
 
 class _Builder:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Input, Numbers, Parameter
+from lifter_runtime.graph.kinds import GUARD_OUTCOMES, Input, Numbers, Parameter
 from lifter_runtime.graph.tape import UNKNOWN
 from lifter_runtime.structure.listing import Listing
 
@@ -57,6 +57,12 @@ def replay(listing: Listing, numbers: Numbers, z: Array) -> Array:
             memory[start : start + size] = values
         run_scalars(None)
     return memory
+
+
+def replay_outputs(listing: Listing, numbers: Numbers, x: Array) -> tuple[Array, Array]:
+    """F at x, and a mask of the guards that fail there."""
+    memory = replay(listing, numbers, x)
+    return listing.outputs.take(memory), listing.guards.take(memory) != numbers[GUARD_OUTCOMES]
 
 
 def _on_scalars(operation: ops.Operation) -> Any:

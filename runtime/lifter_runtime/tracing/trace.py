@@ -1,19 +1,19 @@
-"""Run a function once, and keep its structure apart from its numbers."""
+"""Run a function once, on a copy of what it reaches, and record what it computes."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
+from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph import sites
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS
-from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.graph.record import LiftLayout, Structure, Trace
 from lifter_runtime.graph.tape import Tape, flatten, join
 from lifter_runtime.tracing.values.array import TracedArray, asarray, locate
@@ -21,9 +21,10 @@ from lifter_runtime.tracing.values.dispatch import refuse, scope
 from lifter_runtime.tracing.values.storage import Storage
 from lifter_runtime.tracing.world.marks import Lifting, lifting
 from lifter_runtime.tracing.world.membrane import Membrane
-from lifter_runtime.tracing.world.snapshot import FrozenMembrane, Snapshot
+from lifter_runtime.tracing.world.snapshot import snapshot
 
-_EQUALITY = frozenset({OPERATIONS[np.equal], OPERATIONS[np.not_equal]})
+# The code of functions that write into a large array which they didn't make.
+_writers: WeakSet[Any] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -34,77 +35,93 @@ class Call:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     place: int | str  # where x goes: before this positional argument, or under this keyword
+    bounds: tuple[Array, Array] | None = None  # on the ravelled x, outside which it isn't called
 
-    def run(self, x: Any, adopt: Callable[[Any], Any] = lambda value: value) -> Any:
-        function, args = adopt(self.function), list(map(adopt, self.args))
-        kwargs = {name: adopt(value) for name, value in self.kwargs.items()}
+    def run(self, x: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
+        function, args = copy(self.function), list(map(copy, self.args))
+        kwargs = {name: copy(value) for name, value in self.kwargs.items()}
         if isinstance(self.place, str):
             kwargs[self.place] = x
         else:
             args.insert(self.place, x)
         return function(*args, **kwargs)
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot((self.function, *self.args, *self.kwargs.values()))
+    def plain(self, x: Array) -> Array:
+        """The ravelled result of the function as it is written. It may be the function's buffer."""
+        token = scope.set(None)
+        try:
+            result = self.run(x.copy("K") if x.ndim else x[()])
+            if type(result) is not np.ndarray or result.dtype != float:
+                result = as_output(result, self).__values__.astype(float)
+        finally:
+            scope.reset(token)
+        return result.ravel()
+
+    def snapshot(self) -> Call:
+        """The same call on copies of all that it reaches."""
+        kwargs, function, *args = snapshot((dict(self.kwargs), self.function, *self.args))
+        return replace(self, function=function, args=tuple(args), kwargs=kwargs)
+
+    @property
+    def code(self) -> Any:
+        """That of the function that the user wrote, if there is one."""
+        function: Any = inspect.unwrap(self.function)
+        while hasattr(function, "func"):  # a partial
+            function = inspect.unwrap(function.func)
+        return getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+
+    @property
+    def place_in_source(self) -> tuple[str, int] | None:
+        code = self.code
+        return (code.co_filename, code.co_firstlineno) if code else None
 
 
 sites.entry_points.add(id(Call.run.__code__))
 
 
 def trace(
-    call: Call,
-    x: Array,
-    *,
-    lifts: bool = True,
-    given: Mapping[str, Array] | None = None,
-    snapshot: Snapshot | None = None,
-    locate: bool = False,
-    keep_changes: bool = True,
+    call: Call, x: Array, lifts: Lifting, *, locate: bool = False, careful: bool = False
 ) -> Trace:
-    """Record `call` at x. With `locate`, note where in the source each operation is."""
-    tape = Tape(x.size, locate)
-    membrane = Membrane(tape) if snapshot is None else FrozenMembrane(tape, snapshot)
-    with _running(membrane, Lifting(lifts, given), keep_changes and snapshot is None):
-        recorded = _finish(tape, x, _output(call, x, membrane))
-        may_be_cached = snapshot is None and _has_compared_with_a_copy(tape, x)
-        stored = membrane.count_traced() if may_be_cached else None
-    if stored is not None and _stored_nearby(call, x) > stored:
-        refuse(
-            "the function compared x with a stored copy, and reused what it had stored for it, "
-            "which has no derivative",
-            "Call the function without its cache, or test with np.array_equal(x, stored)",
-            _place_of(call),
-        )
+    """Record `call` at x. With `locate`, note where in the source each operation is.
+
+    `careful` gives up two short cuts: large arrays are copied before they are written, and every
+    comparison of scalars is decided at once.
+    """
+    lends = not careful and not (_writers and call.code in _writers)
+    membrane = Membrane(Tape(x.size, locate, decides_at_once=careful), lends)
+    try:
+        return _record(call, x, lifts, membrane)
+    except (TraceError, SizeChanged):
+        raise
+    except Exception:
+        if not membrane.memory.lent:
+            raise
+    recorded = _record(call, x, lifts, Membrane(Tape(x.size, locate), lends=False))
+    if call.code is not None:
+        _writers.add(call.code)
     return recorded
 
 
-def _output(call: Call, x: Array, membrane: Membrane) -> TracedArray:
+def _record(call: Call, x: Array, lifts: Lifting, membrane: Membrane) -> Trace:
     tape, values = membrane.tape, x.copy()
-    unknowns = TracedArray(values, Storage(values, tape, tape.record(POINT, (), x.size)))
-    if not x.flags.c_contiguous:
-        unknowns = unknowns.copy("F")  # as `ravel` and `reshape` can tell
-    result = call.run(unknowns if x.ndim else unknowns[()], membrane.adopt)
-    if tape.failure is not None:
-        raise tape.failure
-    return as_output(result, call)
-
-
-@contextmanager
-def _running(membrane: Membrane, lifts: Lifting, keep_changes: bool) -> Iterator[None]:
-    tape, tokens = membrane.tape, (scope.set(membrane), lifting.set(lifts))
+    tokens = scope.set(membrane), lifting.set(lifts)
     try:
-        yield
+        unknowns = TracedArray(values, Storage(values, tape, tape.record(POINT, (), x.size)))
+        if not x.flags.c_contiguous:
+            unknowns = unknowns.copy("F")  # as `ravel` and `reshape` can tell
+        result = call.run(unknowns if x.ndim else unknowns[()], membrane.copy)
+        if tape.failure is not None:
+            raise tape.failure
+        return _finish(membrane, x, as_output(result, call))
     except Exception as error:
         # NumPy reports a failed conversion in its own words, which hides the cause.
         if tape.failure is not None and error is not tape.failure:
             raise tape.failure from None
         raise
     finally:
-        try:
-            membrane.close(keep_changes)
-        finally:
-            scope.reset(tokens[0])
-            lifting.reset(tokens[1])
+        membrane.release()
+        scope.reset(tokens[0])
+        lifting.reset(tokens[1])
 
 
 def as_output(result: Any, call: Call) -> TracedArray:
@@ -119,44 +136,20 @@ def as_output(result: Any, call: Call) -> TracedArray:
         refuse(
             f"the function returned {held}",
             "Return real numbers; for a complex r, np.concatenate([r.real, r.imag])",
-            _place_of(call),
+            call.place_in_source,
         )
     return output
 
 
-def _place_of(call: Call) -> tuple[str, int] | None:
-    function: Any = inspect.unwrap(call.function)
-    code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
-    return (code.co_filename, code.co_firstlineno) if code else None
-
-
-def _has_compared_with_a_copy(tape: Tape, x: Array) -> bool:
-    """Whether the function may have found this very x in a cache of its own."""
-    if not tape.guards:
-        return False
-    values = x.ravel()
-    if x.size > 1 and any(np.array_equal(values, stored) for stored in tape.parameters.values()):
-        return True
-    first = values.item(0)
-    return first in tape.constants and (bool(first % 1) or not _EQUALITY.isdisjoint(tape.code[::3]))
-
-
-def _stored_nearby(call: Call, x: Array) -> int:
-    """How many traced values the function would store at a point close by. A cache misses there."""
-    membrane = FrozenMembrane(Tape(x.size, locate=False), call.snapshot())
-    with suppress(Exception), np.errstate(all="ignore"), _running(membrane, Lifting(False), False):
-        _output(call, np.asarray(x + 1e-6 * (1 + abs(x))), membrane)
-        return membrane.count_traced()
-    return 0
-
-
-def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
+def _finish(membrane: Membrane, x: Array, output: TracedArray) -> Trace:
+    tape = membrane.tape
     outputs = locate(output, output.shape) if output.size else Index.range(0)
     code, lifted = tape.code, [flatten(lift.values) for lift in tape.lifts]
     structure = Structure(
         x.shape,
         output.shape,
         tuple(LiftLayout(u.key, u.repeated, tuple(u.shapes), u.size) for u in tape.lifts),
+        tape.catches,
         tape.instructions,
         code[0::3],
         np.array([np.fromiter(code[side::3], float, len(code) // 3) for side in (1, 2)], np.intp),
@@ -165,16 +158,19 @@ def _finish(tape: Tape, x: Array, output: TracedArray) -> Trace:
         tuple(join(lift.equations) for lift in tape.lifts),
         join(tape.guards),
     )
+    numbers = {
+        **tape.parameters,
+        SCALAR_CONSTANTS: np.array(tape.constants, dtype=float),
+        GUARD_OUTCOMES: flatten(tape.outcomes),
+    }
     return Trace(
         structure,
-        {
-            **tape.parameters,
-            SCALAR_CONSTANTS: np.array(tape.constants, dtype=float),
-            GUARD_OUTCOMES: flatten(tape.outcomes),
-        },
+        numbers,
         np.concatenate([x.ravel(), *lifted]) if lifted else x.ravel(),
-        output.values,
-        tape.volatile,
+        output.__values__,
+        tape.volatile or bool(tape.texts),
+        tuple(dict.fromkeys(place for _, place in tape.texts)),
+        tuple(membrane.codes.values()),
         tape.site_table.sites if tape.site_table else [],
         tape.instruction_sites,
         tape.scalar_sites,

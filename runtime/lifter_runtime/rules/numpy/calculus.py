@@ -76,7 +76,7 @@ def _slopes(f: TracedArray, spacing: TracedArray, edge_order: int) -> TracedArra
     if spacing.ndim and spacing.shape != f.shape[:1]:
         raise ValueError("distances must be scalars, or match the length of their dimension")
     steps = _diff(spacing).reshape(-1, *[1] * (f.ndim - 1)) if spacing.ndim else spacing[None]
-    if not spacing.ndim or (not depends(steps) and (steps.values == steps.values[0]).all()):
+    if not spacing.ndim or (not depends(steps) and (steps.__values__ == steps.__values__[0]).all()):
         inner = (f[2:] - f[:-2]) / (2 * steps[0])
     else:
         chords = _diff(f, axis=0) / steps
@@ -143,7 +143,7 @@ def _convolution(a: TracedArray, v: TracedArray, start: int, count: int) -> Any:
     starts = np.concatenate(([0], np.cumsum(counts)))
     columns = np.arange(starts[-1]) + np.repeat(lowest - starts[:-1], counts)
     entries = convert(v, float)[np.repeat(outputs, counts) - columns]
-    matrix = csr_array((entries.values, columns, starts), (count, n))
+    matrix = csr_array((entries.__values__, columns, starts), (count, n))
     return product(matrix, a, entries)
 
 

@@ -32,9 +32,9 @@ def split(value: Any) -> Pair:
         return Pair(array if array.ndim else array[()])
     if array.ndim:
         return Pair(array.real, array.imag)
-    if not depends(array) and array.values.item() in (1j, -1j):
+    if not depends(array) and array.__values__.item() in (1j, -1j):
         # The imaginary unit is notation, not a parameter: `u + 1j * v` keeps u and v apart.
-        return J if array.values.item() == 1j else -J
+        return J if array.__values__.item() == 1j else -J
     whole = type(array) is ComplexScalar
     return Pair(array.real, array.imag) if whole else Pair(array.real[()], array.imag[()])
 
@@ -43,7 +43,7 @@ def join(z: Pair, shape: tuple[int, ...] | None = None) -> Any:
     """The complex stand-in with these parts."""
     re, im = z.real, z.imag
     if not shape and is_scalar(re) and is_scalar(im):
-        addresses = [part.address if isinstance(part, Scalar) else 0 for part in (re, im)]
+        addresses = [part.__address__ if isinstance(part, Scalar) else 0 for part in (re, im)]
         value = np.complex128(value_of(re), value_of(im))
         return assemble(value, complex(*addresses), current_tape())
     if shape is None:

@@ -34,9 +34,9 @@ class Factor(NamedTuple):
     def arranged(self, labels: Labels) -> TracedArray:
         """A view with its axes in this order, and an axis of one for each label that it lacks."""
         order = [self.labels.index(label) for label in labels if label in self.labels]
-        values = self.array.values.transpose(order)
+        values = self.array.__values__.transpose(order)
         key = [slice(None) if label in self.labels else None for label in labels]
-        return TracedArray(values[(*key, ...)], self.array.storage)
+        return TracedArray(values[(*key, ...)], self.array.__storage__)
 
     def summed_to(self, wanted: Labels) -> "Factor":
         axes = tuple(i for i, label in enumerate(self.labels) if label not in wanted)
@@ -109,7 +109,7 @@ def _real_contraction(a: Factor, b: Factor, labels: Labels, inner: Labels) -> An
 
 def _entries(matrix: TracedArray, batch_axes: range) -> Array | None:
     """Which entries of a matrix make terms, in C order, or None if all do."""
-    storage = matrix.storage
+    storage = matrix.__storage__
     if storage.tape is not None and storage.listed is None and storage.pending is None:
         return None
     present = nonzeros(matrix)
@@ -143,7 +143,7 @@ def _sparse_product(
         kept = np.flatnonzero(in_vectors[columns])
         starts, columns, entries = np.searchsorted(kept, starts), columns[kept], entries[kept]
     entries = convert(entries, float)
-    matrix = csr_array((entries.values, columns, starts), (counts.size, vectors.size))
+    matrix = csr_array((entries.__values__, columns, starts), (counts.size, vectors.size))
     return product(matrix, vectors, entries if depends(entries) else None)
 
 
@@ -165,7 +165,7 @@ def is_small_product(a: TracedArray, b: TracedArray) -> bool:
 
 def small_product(a: TracedArray, b: TracedArray) -> Any:
     """`a @ b` by scalar operations, which a loop of such products needs to be regrouped."""
-    values, depth = a.values @ b.values, b.shape[0]
+    values, depth = a.__values__ @ b.__values__, b.shape[0]
     left, right = _scalars(a), _scalars(b)
     width = len(right) // depth
     addresses = []
@@ -176,18 +176,18 @@ def small_product(a: TracedArray, b: TracedArray) -> Any:
             for p, q in zip(row, right[j::width], strict=True):
                 if p is not None and q is not None:
                     result = p * q if result is None else result + p * q
-            addresses.append(getattr(result, "address", 0))
+            addresses.append(getattr(result, "__address__", 0))
     listed = np.array(addresses, float).reshape(values.shape) if values.ndim else addresses[0]
     return assemble(values, listed, current_tape())
 
 
 def _scalars(array: TracedArray) -> list[Any]:
     """The entries in C order, with None for the constant zeros of a matrix."""
-    values = array.values.ravel().tolist()
+    values = array.__values__.ravel().tolist()
     constants = [value or None for value in values] if array.ndim == 2 else values
-    if array.storage.tape is None:
+    if array.__storage__.tape is None:
         return constants
-    tape, addresses = array.tape, array.addresses.ravel().tolist()
+    tape, addresses = array.__tape__, array.__addresses__.ravel().tolist()
     return [
         scalar.make(value, int(address), tape) if address else constant
         for value, address, constant in zip(values, addresses, constants, strict=True)

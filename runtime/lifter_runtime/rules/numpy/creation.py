@@ -43,7 +43,7 @@ def _array(
 ) -> Any:
     array = convert(as_array(object), dtype)
     if is_lazy(array) and ndmin <= 1:
-        return Selection(array.full, array.mask) if copy else array
+        return Selection(array.__full__, array.__mask__) if copy else array
     if (copy and array is object) or (order in ("C", "F") and not array.flags[order]):
         array = array.copy(order or "K")
     return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
@@ -91,10 +91,10 @@ def _astype(
 @rule(np.ndarray.view)
 def _view(a: TracedArray, dtype: Any = None, type: Any = None) -> Any:
     wanted = real(dtype)
-    values = a.values.view(a.dtype if wanted in (None, np.ndarray) else wanted)
-    if values.real.dtype != a.values.real.dtype or real(type) not in (None, np.ndarray):
+    values = a.__values__.view(a.dtype if wanted in (None, np.ndarray) else wanted)
+    if values.real.dtype != a.__values__.real.dtype or real(type) not in (None, np.ndarray):
         refuse("the bytes of a value that depends on x were seen as another type", "Use .astype")
-    return TracedArray(values, a.storage)
+    return TracedArray(values, a.__storage__)
 
 
 RULES.update(
@@ -134,8 +134,8 @@ RULES.update(
 def _from_layout(function: Any) -> Callable[..., Any]:
     def traced(a: Any, *args: Any, **kwargs: Any) -> Any:
         if is_lazy(a) and not args and kwargs.keys() <= {"dtype"}:
-            return Selection(traced(a.full, **kwargs), a.mask)
-        return adopt(function(asarray(a).values, *setting(args), **setting(kwargs)))
+            return Selection(traced(a.__full__, **kwargs), a.__mask__)
+        return adopt(function(asarray(a).__values__, *setting(args), **setting(kwargs)))
 
     return traced
 
@@ -155,7 +155,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> A
 @rule(np.full_like)
 def _full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
     array = RULES[np.zeros_like](a, *args, **kwargs)
-    whole = array.full if is_lazy(array) and asarray(fill_value).ndim == 0 else array
+    whole = array.__full__ if is_lazy(array) and asarray(fill_value).ndim == 0 else array
     whole[...] = convert(fill_value, array.dtype)
     return array
 
@@ -181,7 +181,7 @@ def _linspace(
     num, (start, stop) = setting(num), move(np.broadcast_arrays, inexact(start), inexact(stop))
     intervals = num - 1 if endpoint else num
     step = (stop - start) / intervals if intervals > 0 else stop - start
-    counts = np.arange(num, dtype=start.values.real.dtype).reshape(-1, *[1] * start.ndim)
+    counts = np.arange(num, dtype=start.__values__.real.dtype).reshape(-1, *[1] * start.ndim)
     points = start + adopt(counts[1 : intervals if intervals > 0 else 1]) * step
     ends = [stop[None]] if endpoint and num > 1 else []
     points = moved_axis(concatenated([start[None][:num], points, *ends]), 0, axis)
@@ -221,7 +221,7 @@ def _geomspace(
 @rule(np.vander)
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = asarray(x)
-    np.vander(x.values, 0)
+    np.vander(x.__values__, 0)
     count = len(x) if N is None else setting(N)
     powers = adopt(np.ones((len(x), count), np.promote_types(x.dtype, int)))
     columns = powers if increasing else powers[:, ::-1]

@@ -75,7 +75,7 @@ def suits_cofactors(a: TracedArray) -> bool:
     if a.shape[-1] != MAX_COFACTOR_ORDER:
         return a.shape[-1] < MAX_COFACTOR_ORDER
     # With nearly parallel rows, their sum cancels far more digits than elimination loses.
-    rows = a.values / abs(a.values).max(-1, keepdims=True)
+    rows = a.__values__ / abs(a.__values__).max(-1, keepdims=True)
     return bool((abs(np.linalg.det(rows)) > 1e-5).all())
 
 

@@ -25,9 +25,9 @@ from lifter_runtime.tracing.values.primitives import stepwise
 def _solve(a: Any, b: Any) -> Any:
     a, b = inexact(a), inexact(b)
     if not depends(a):
-        inverse = adopt(np.linalg.inv(a.values))
+        inverse = adopt(np.linalg.inv(a.__values__))
         return inverse @ b
-    np.linalg.solve(a.values, b.values)
+    np.linalg.solve(a.__values__, b.__values__)
     if gaussian.suits_cofactors(a):
         return Cofactors(a).inverse() @ b
     return gaussian.solve(a, b[:, None])[..., 0] if b.ndim == 1 else gaussian.solve(a, b)
@@ -36,7 +36,7 @@ def _solve(a: Any, b: Any) -> Any:
 @rule(np.linalg.inv)
 def _inv(a: Any) -> Any:
     a = inexact(a)
-    np.linalg.inv(a.values)
+    np.linalg.inv(a.__values__)
     if gaussian.suits_cofactors(a):
         return Cofactors(a).inverse()
     return gaussian.solve(a, adopt(np.eye(a.shape[-1], dtype=a.dtype)))
@@ -78,14 +78,14 @@ def _slogdet(a: Any) -> Any:
 @rule(np.linalg.cholesky)
 def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
     a = inexact(a)
-    np.linalg.cholesky(a.values, upper=upper)
+    np.linalg.cholesky(a.__values__, upper=upper)
     return gaussian.cholesky(a.mT).mT if upper else gaussian.cholesky(a)
 
 
 @rule(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
     a, n = asarray(a), setting(n)
-    identity = np.linalg.matrix_power(a.values, 0 * n)
+    identity = np.linalg.matrix_power(a.__values__, 0 * n)
     if n < 0:
         a, n = _inv(a), -n
     if n < 2:
@@ -181,12 +181,12 @@ class _SingularValues(Dispatching):
 @rule(np.linalg.lstsq)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b, rcond = inexact(a), inexact(b), setting(rcond)
-    _, plain_residuals, rank, singular = np.linalg.lstsq(a.values, b.values, rcond)
+    _, plain_residuals, rank, singular = np.linalg.lstsq(a.__values__, b.__values__, rcond)
     eps = np.finfo(a.dtype).eps
     cutoff = eps * max(a.shape) if rcond is None else rcond if 0 < rcond < 1 else eps / 2
     columns = b.reshape(len(b), -1)
     if not depends(a):
-        solution, singular = adopt(np.linalg.pinv(a.values, cutoff)) @ columns, adopt(singular)
+        solution, singular = adopt(np.linalg.pinv(a.__values__, cutoff)) @ columns, adopt(singular)
     else:
         _require_full_rank(a, cutoff)
         is_tall = a.shape[0] >= a.shape[1]

@@ -50,7 +50,7 @@ def _ndenumerate(arr: Any) -> Iterator[Any]:
 @rule(np.nditer)
 def _nditer(op: Any) -> Iterator[Any]:
     operands = [asarray(array) for array in (op if isinstance(op, (list, tuple)) else [op])]
-    views = np.nditer([array.values for array in operands])
+    views = np.nditer([array.__values__ for array in operands])
     if len(operands) == 1:
-        return (TracedArray(view, operands[0].storage) for view in views)  # type: ignore[arg-type]
-    return (tuple(map(TracedArray, row, [a.storage for a in operands])) for row in views)
+        return (TracedArray(view, operands[0].__storage__) for view in views)  # type: ignore[arg-type]
+    return (tuple(map(TracedArray, row, [a.__storage__ for a in operands])) for row in views)

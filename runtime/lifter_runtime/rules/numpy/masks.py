@@ -20,8 +20,8 @@ def _select(array: TracedArray, mask: TracedArray) -> Any:
 
 @rule(operator.setitem)
 def _assign(array: TracedArray, mask: TracedArray, value: Any) -> None:
-    if mask.shape == array.shape and is_lazy(value) and value.is_under(mask):
-        array[...] = choose(mask, value.full, array)
+    if mask.shape == array.shape and is_lazy(value) and value.__is_under__(mask):
+        array[...] = choose(mask, value.__full__, array)
     elif mask.shape == array.shape[: mask.ndim] and np.ndim(real(value)) == 0:
         fill = value if array.dtype.kind in "fc" else np.array(decided(value)).astype(array.dtype)
         array[...] = choose(mask[(..., *[None] * (array.ndim - mask.ndim))], fill, array)

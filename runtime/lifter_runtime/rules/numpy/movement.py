@@ -79,7 +79,7 @@ if hasattr(np, "row_stack"):
 @rule(as_strided)
 def _as_strided(x: Any, *args: Any, **kwargs: Any) -> Any:
     x = asarray(x)
-    return TracedArray(as_strided(x.values, *setting(args), **setting(kwargs)), x.storage)
+    return TracedArray(as_strided(x.__values__, *setting(args), **setting(kwargs)), x.__storage__)
 
 
 @rule(np.take, np.ndarray.take)

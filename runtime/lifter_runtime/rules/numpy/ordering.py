@@ -154,7 +154,7 @@ def _quantiles(a: Any, q: Any, axis: Any, keepdims: bool, method: Any, skips_nan
     # Each method's quantile of the ranks themselves says which two it mixes, and how.
     places = np.zeros((q.size, *counts.shape))
     for count in np.unique(counts[counts > 0]):
-        found = np.quantile(np.arange(float(count)), q.values.ravel(), method=method)
+        found = np.quantile(np.arange(float(count)), q.__values__.ravel(), method=method)
         places[:, counts == count] = found[:, None]
     below, above = np.floor(places).astype(np.intp), np.ceil(places).astype(np.intp)
     low, high = np.split(_at_ranks(layers, np.concatenate([below, above])), 2)

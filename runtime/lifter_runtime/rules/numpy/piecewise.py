@@ -175,7 +175,7 @@ def _look_up(segment: Array, table: Array) -> Array:
 def _on_segments(x: Any, knots: TracedArray, heights: TracedArray) -> Any:
     """Linear interpolation, where `heights` starts and ends with the values outside the knots."""
     constant = not any_depends((knots, heights))
-    k, h = (knots.values, heights.values) if constant else (knots, heights)
+    k, h = (knots.__values__, heights.__values__) if constant else (knots, heights)
     widths = k[1:] - k[:-1]
     wide = widths != 0
     slopes = np.where(wide, h[2:-1] - h[1:-2], 0.0) / np.where(wide, widths, 1.0)
@@ -187,9 +187,9 @@ def _on_segments(x: Any, knots: TracedArray, heights: TracedArray) -> Any:
             ([0.0], k[:-1], [0.0, 0.0]),
         )
     ]
-    if constant and isinstance(x, Scalar) and np.isfinite(x.value):
+    if constant and isinstance(x, Scalar) and np.isfinite(x.__value__):
         # A loop of these can be regrouped if each is scalar arithmetic, with its segment a guard.
-        segment = int(_segment(x.value, knots.values))
+        segment = int(_segment(x.__value__, knots.__values__))
         bounds = np.concatenate(([-np.inf], k[:-1], [np.nextafter(k[-1], np.inf), np.inf]))
         decided(x >= bounds[segment]), decided(x < bounds[segment + 1])
         height, slope, start = (table[segment] for table in tables)

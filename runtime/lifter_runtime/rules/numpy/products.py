@@ -45,7 +45,7 @@ def _require_aligned(a: TracedArray, i: int, b: TracedArray, j: int) -> None:
 @rule(np.matmul, np.linalg.matmul)
 def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     a, b = asarray(a), asarray(b)
-    if is_lazy(a) and is_lazy(b) and a.is_under(b.mask):
+    if is_lazy(a) and is_lazy(b) and a.__is_under__(b.__mask__):
         result = np.sum(a * b)
     elif is_small_product(a, b):
         result = small_product(a, b)

@@ -9,7 +9,6 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
-from lifter_runtime.rules.numpy.equality import is_cache_hit
 from lifter_runtime.rules.numpy.ufuncs import choose
 from lifter_runtime.rules.operands import (
     as_array,
@@ -37,7 +36,7 @@ _NEUTRAL: dict[Any, Any] = {
 def unmasked(a: Any, axis: Any, keepdims: bool, where: Any) -> tuple[TracedArray, Any, Any]:
     """The array, axis and `where` of a reduction, in which a lazy selection stays whole."""
     if is_lazy(a) and where is True and not keepdims and axis in (None, 0, -1):
-        return a.full, None, a.mask
+        return a.__full__, None, a.__mask__
     return asarray(a), axis, where
 
 
@@ -72,7 +71,7 @@ def reduce(
     where: Any = True,
 ) -> Any:
     """`ufunc.reduce`."""
-    if is_lazy(a) and ufunc.identity is None and (ufunc not in _NEUTRAL or not a.mask.any()):
+    if is_lazy(a) and ufunc.identity is None and (ufunc not in _NEUTRAL or not a.__mask__.any()):
         a = a[:]  # the order of its entries counts, or it is an error that there are none
     array, axis, where = unmasked(a, axis, keepdims, where)
     axes = axes_of(array, axis)
@@ -83,9 +82,7 @@ def reduce(
         result = summed(array, axes)
     elif array.size == 0:
         start = {} if initial is None else {"initial": _neutral(ufunc, array.dtype)}
-        result = adopt(ufunc.reduce(array.values, axes, **start))
-    elif ufunc in _LOGICAL[:2] and len(axes) == array.ndim and is_cache_hit(ufunc, array):
-        result = np.bool_(ufunc is np.logical_or)
+        result = adopt(ufunc.reduce(array.__values__, axes, **start))
     elif ufunc in _LOGICAL:
         count = summed(~array if ufunc is np.logical_and else array, axes)
         result = (count % 2 if ufunc is np.logical_xor else count) != 0

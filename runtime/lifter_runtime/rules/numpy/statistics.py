@@ -97,7 +97,7 @@ def _average(
     array = inexact(a)
     axes = axes_of(array, axis)
     weights = inexact(np.ones(array.shape) if weights is None else weights)
-    np.average(array.values, axis and axes, weights.values)
+    np.average(array.__values__, axis and axes, weights.__values__)
     if weights.shape != array.shape:
         others = tuple(i for i in range(array.ndim) if i not in axes)
         weights = move(lambda w: np.expand_dims(w.transpose(np.argsort(axes)), others), weights)

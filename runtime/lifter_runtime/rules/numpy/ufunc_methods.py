@@ -33,7 +33,7 @@ def _reduceat(
 ) -> Any:
     array, starts = convert(asarray(array), dtype), np.asarray(setting(indices), np.intp)
     axis = normalize_axis_index(axis, array.ndim)
-    plain = ufunc.reduceat(array.values, starts, axis)
+    plain = ufunc.reduceat(array.__values__, starts, axis)
     if plain.size == 0:
         return store(out, adopt(plain))
     lengths = np.maximum(np.diff(starts, append=array.shape[axis]), 1)

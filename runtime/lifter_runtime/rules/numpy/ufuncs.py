@@ -94,7 +94,7 @@ def _quickly(operation: Operation, a: Any, b: Any) -> Any:
     """The common case of an operator: real arrays and scalars."""
     for operand in (a, b):
         if type(operand) not in SCALARS and (
-            type(operand) is not TracedArray or operand.values.dtype.kind == "c"
+            type(operand) is not TracedArray or operand.__values__.dtype.kind == "c"
         ):
             return None
     return apply(operation, a, b)

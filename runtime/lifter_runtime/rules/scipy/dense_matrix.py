@@ -15,7 +15,7 @@ class DenseMatrix(Substitute):
     remedy = "Convert it with np.asarray first"
 
     def __init__(self, array: TracedArray) -> None:
-        super().__init__(lambda: array.values.view(np.matrix))
+        super().__init__(lambda: array.__values__.view(np.matrix))
         self.A: Any = array
         self.shape = array.shape
 

@@ -118,7 +118,7 @@ def _cho_solve_banded(cb_and_lower: Any, b: Any) -> Any:
 
 @_rule(linalg.lu_factor)
 def _lu_factor(a: Any) -> Any:
-    factors = linalg.lu_factor(asarray(a).values)
+    factors = linalg.lu_factor(asarray(a).__values__)
     return Factored(a, lambda: factors[0]), Factored(a, lambda: factors[1])
 
 

@@ -53,9 +53,9 @@ def _construct(
     if len(places) == 1 and cls._format not in ("coo", "dia"):
         return _in_class(cls, _construct(sparse.coo_array, (data, *places), shape), **options)
     data = data.copy() if copy else data
-    target = cls((data.values, *places), shape, **options)
-    if np.may_share_memory(target.data, data.values):
-        return attach(target, TracedArray(target.data, data.storage))
+    target = cls((data.__values__, *places), shape, **options)
+    if np.may_share_memory(target.data, data.__values__):
+        return attach(target, TracedArray(target.data, data.__storage__))
     return attach(target, data.ravel()[: target.data.size].reshape(target.data.shape).copy())
 
 

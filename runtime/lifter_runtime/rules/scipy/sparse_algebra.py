@@ -72,7 +72,7 @@ def _by_diagonals(matrix: Any, vector: Any) -> Any:
     result = adopt(np.zeros(target.shape[0], np.result_type(data.dtype, vector.dtype, float)))
     for offset, diagonal in zip(target.offsets.tolist(), data, strict=True):
         start, stop = max(offset, 0), min(target.shape[0] + offset, len(vector), len(diagonal))
-        if start < stop and (depends(band := diagonal[start:stop]) or band.values.any()):
+        if start < stop and (depends(band := diagonal[start:stop]) or band.__values__.any()):
             result[start - offset : stop - offset] += band * vector[start:stop]
     return result
 

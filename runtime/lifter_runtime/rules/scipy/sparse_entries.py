@@ -84,7 +84,7 @@ def read(matrix: Any) -> Entries:
         return summed(rows, columns, asarray(list(held.values())), target.shape)
     data = move(np.ravel, matrix.data)
     if target.format == "csr" and target.ndim == 2 and _counts(data).all():
-        pattern = csr_array((data.values, target.indices, target.indptr), target.shape)
+        pattern = csr_array((data.__values__, target.indices, target.indptr), target.shape)
         if pattern.has_canonical_format:
             return Entries(pattern, data)
     numbers = copy.copy(target)
@@ -97,7 +97,7 @@ def read(matrix: Any) -> Entries:
 
 def _counts(array: TracedArray) -> Array:
     """Which values are anything but a constant zero."""
-    return np.ones(array.shape, bool) if array.values.all() else nonzeros(array)
+    return np.ones(array.shape, bool) if array.__values__.all() else nonzeros(array)
 
 
 def summed(rows: Array, columns: Array, data: Any, shape: tuple[int, ...]) -> Entries:
@@ -140,7 +140,7 @@ def converted(matrix: csr_array, like: Any) -> Any:
 def write(entries: Entries, like: Any) -> Any:
     """The stand-in for a matrix of the class of `like`."""
     if like.format == "csr" and like.ndim == 2:
-        return attach(type(like)(entries.holding(entries.data.values)), entries.data.copy())
+        return attach(type(like)(entries.holding(entries.data.__values__)), entries.data.copy())
     return gather(converted(entries.numbered(), like), entries.data)
 
 
@@ -156,7 +156,7 @@ def gather(numbered: Any, pool: Any) -> Any:
         return attach(numbered, pick(pool, numbered.data))
     stored = numbered.tocoo()
     data = pick(pool, stored.data)
-    stored.data = data.values
+    stored.data = data.__values__
     matrix = adopt(type(numbered)(stored))
     if depends(data):
         positions = zip(stored.row.tolist(), stored.col.tolist(), strict=True)
@@ -169,7 +169,7 @@ def attach(target: Any, data: TracedArray) -> Any:
     running = scope.get()
     assert running is not None
     running.share(data)
-    target.data = data.values
+    target.data = data.__values__
     matrix = adopt(target)
     matrix.__held__["data"] = data
     return matrix

@@ -58,7 +58,7 @@ def _spsolve_triangular(A: Any, b: Any, lower: bool = True, *, unit_diagonal: bo
 @rule(linalg.splu)
 def _splu(A: Any, *tuning: Any, **more_tuning: Any) -> Factored:
     dense = _dense(A)
-    return Factored(dense, lambda: linalg.splu(csc_array(dense.values)))
+    return Factored(dense, lambda: linalg.splu(csc_array(dense.__values__)))
 
 
 RULES[linalg.factorized] = lambda A: partial(Factored.solve, _splu(A))

@@ -58,7 +58,7 @@ class Statement:
         calls = [objective, *[call for call, _, _ in given]]
         fields = tuple((c.function, c.args, dict(c.kwargs), c.place) for c in calls)
         sizes: list[int] = []
-        self._call = Call(stacked, (fields, sizes), {}, 0)
+        self._call = Call(stacked, (fields, sizes), {}, 0, (self.bounds.lower, self.bounds.upper))
         self._mode = Mode(auto=auto, curvature=auto)
         self.system = self._freeze(self.start)
         if sizes[0] != 1:

@@ -1,7 +1,6 @@
 """SciPy's implicit integrators, with exact lifted Jacobians and sparse solves."""
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from scipy.sparse import csc_array
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
-from lifter_runtime.planning.branch import record
 from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.recording import record
 from lifter_runtime.solvers.analyses import analysis_for
 from lifter_runtime.solvers.time.pencil import Pencil, PencilFactors
 from lifter_runtime.tracing.adapters import rate
@@ -52,7 +51,7 @@ class _LiftedLinearAlgebra(integrate.OdeSolver):
                 f"lifter doesn't know the integrators of SciPy {scipy.__version__}. Upgrade "
                 "lifter, or use SciPy's own method with jac=lifter.jacobian(rhs, wrt=1)"
             )
-        self._rhs, self._mode = _traceable(fun), Mode(auto=auto)
+        self._rhs, self._mode = fun, Mode(auto=auto)
         self.jac, self.lu, self.solve_lu = self._jacobian, self._factor, PencilFactors.solve
         self.I, self.J = Pencil(1.0), self._jacobian(self.t, self.y)
 
@@ -86,13 +85,3 @@ class BDF(_LiftedLinearAlgebra, integrate.BDF):
 
 class Radau(_LiftedLinearAlgebra, integrate.Radau):
     """SciPy's Radau for `solve_ivp(..., method=lifter.Radau)`, with the options of `lifter.BDF`."""
-
-
-def _traceable(fun: Callable[..., Any]) -> Callable[..., Any]:
-    """`solve_ivp` binds `args` in a closure, which the tracer enters only if it is not SciPy's."""
-    if type(fun) is not FunctionType or not str(fun.__module__).startswith("scipy.integrate."):
-        return fun
-    namespace = fun.__globals__ | {"__name__": "solve_ivp_arguments"}
-    twin = FunctionType(fun.__code__, namespace, fun.__name__, fun.__defaults__, fun.__closure__)
-    twin.__kwdefaults__ = fun.__kwdefaults__
-    return twin

@@ -37,47 +37,53 @@ _LAYOUT = ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "str
 
 def _conversion(convert: Callable[[Any], Any]) -> Any:
     """A conversion to a Python number, which is the business of the array's one element."""
-    return lambda self: convert(self.item() if self.__depends__() else self.values)
+    return lambda self: convert(self.item() if self.__depends__() else self.__values__)
 
 
 class TracedArray(ArrayOperators):
-    """Every array that traced code sees, constant ones too, as it may store x in them."""
+    """Every array that traced code sees, constant ones too, as it may store x in them.
 
-    __slots__ = ("_addresses", "_listed", "storage", "values")
+    Like a `Scalar`, it has no public attribute that NumPy's lacks, since libraries probe for names
+    such as `values` and would take the bare numbers. So its own have double underscores.
+    """
+
+    __slots__ = ("__storage__", "__values__", "_addresses", "_listed")
 
     def __init__(self, values: Array, storage: Storage) -> None:
-        self.values, self.storage = values, storage
+        self.__values__, self.__storage__ = values, storage
         self._listed: Any = self  # matches no storage's, until the addresses are first read
 
     @property
-    def addresses(self) -> Array:
+    def __addresses__(self) -> Array:
         """The address of each value, or zero for a constant, as a view into the storage."""
-        if self._listed is not self.storage.listed:
-            self._addresses = self.storage.addresses(self.values)
-            self._listed = self.storage.listed
+        if self._listed is not self.__storage__.listed:
+            self._addresses = self.__storage__.addresses(self.__values__)
+            self._listed = self.__storage__.listed
         return self._addresses
 
     def __depends__(self) -> bool:
-        storage = self.storage
+        storage = self.__storage__
         if storage.tape is None:
             return False
         is_listed = self._listed is storage.listed and self._addresses.size
-        return bool(is_listed and self._addresses.item(-1)) or storage.depends(self.values)
+        return bool(is_listed and self._addresses.item(-1)) or storage.depends(self.__values__)
 
     def __real__(self) -> Any:
         running = scope.get()
-        if running is not None and self.storage.tape is not None and not self.__depends__():
+        if running is not None and self.__storage__.tape is not None and not self.__depends__():
             # A library may change these constants, or return a view of them.
-            self.storage.first = 0 if self.storage.listed is not None else self.storage.first
+            self.__storage__.first = (
+                0 if self.__storage__.listed is not None else self.__storage__.first
+            )
             running.share(self)
-        return self.values
+        return self.__values__
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is not int:
             if is_traced_mask(key):
                 return call(operator.getitem, self, key)
             key = plain_key(key)
-        picked, storage = self.values[key], self.storage
+        picked, storage = self.__values__[key], self.__storage__
         if type(picked) is np.float64:
             if storage.tape is None:
                 return picked
@@ -88,13 +94,13 @@ class TracedArray(ArrayOperators):
             if not address:
                 return picked
             element = Scalar()
-            element.value, element.address, element.tape = picked, address, storage.tape
+            element.__value__, element.__address__, element.__tape__ = picked, address, storage.tape
             return element
-        if type(picked) is np.ndarray and np.may_share_memory(picked, self.values):
+        if type(picked) is np.ndarray and np.may_share_memory(picked, self.__values__):
             return TracedArray(picked, storage)
         if storage.tape is None:
             return adopt(picked)
-        return assemble(picked, self.addresses[key], storage.tape)
+        return assemble(picked, self.__addresses__[key], storage.tape)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if type(key) is not int:
@@ -102,97 +108,101 @@ class TracedArray(ArrayOperators):
                 call(operator.setitem, self, key, value)
                 return
             key = plain_key(key)
-        storage = self.storage
+        storage = self.__storage__
         if (
             type(value) is Scalar
-            and value.tape is storage.tape
+            and value.__tape__ is storage.tape
             and self._listed is storage.listed
-            and self.values.dtype is _FLOAT
+            and self.__values__.dtype is _FLOAT
         ):
-            self.values[key], self._addresses[key], storage.first = value.value, value.address, 0
+            self.__values__[key], self._addresses[key], storage.first = (
+                value.__value__,
+                value.__address__,
+                0,
+            )
         elif storage.tape is None and not depends(value):
-            self.values[key] = real(value)
+            self.__values__[key] = real(value)
         else:
             self._assign(key, value)
 
     def _element_address(self, key: Any) -> Any:
-        storage = self.storage
+        storage = self.__storage__
         is_unlisted = storage.listed is None and storage.root.size >= costs.LARGE_ARRAY
         if is_unlisted and storage.touches < costs.MAX_TOUCHES and _is_basic(key):
             storage.touches += 1
             return storage.first + storage.geometry(self._view(key))[0]
-        return self.addresses.item(key)
+        return self.__addresses__.item(key)
 
     def _view(self, key: Any) -> Array:
         """What a basic index selects, as a view even if it is one element."""
         parts = key if type(key) is tuple else (key,)
-        return self.values[parts if ... in parts else (*parts, ...)]
+        return self.__values__[parts if ... in parts else (*parts, ...)]
 
     def _assign(self, key: Any, value: Any) -> None:
-        values, storage, tape = self.values, self.storage, current_tape()
+        values, storage, tape = self.__values__, self.__storage__, current_tape()
         is_traced = depends(value)
         if is_traced or storage.listed is None:
             source = asarray(value)
             if is_traced and values.dtype.kind == "b" and source.dtype.kind != "b":
                 source = asarray(source != 0)
-            if is_traced and values.dtype.kind in "biu" and source.values.dtype.kind in "fc":
+            if is_traced and values.dtype.kind in "biu" and source.__values__.dtype.kind in "fc":
                 refuse(
                     f"a value that depends on x was stored in an array of {values.dtype}",
                     "Create that array with dtype=float",
                 )
-            if not {storage.tape, source.storage.tape if is_traced else None} <= {None, tape}:
+            if not {storage.tape, source.__storage__.tape if is_traced else None} <= {None, tape}:
                 refuse_stale()
             if _is_basic(key) and self._assign_unlisted(self._view(key), source, tape):
                 return
-        incoming = source.addresses if is_traced else np.float64(0)
-        values[key] = source.values if is_traced else real(value)
-        self.addresses[key] = incoming if values.dtype.kind == "c" else incoming.real
+        incoming = source.__addresses__ if is_traced else np.float64(0)
+        values[key] = source.__values__ if is_traced else real(value)
+        self.__addresses__[key] = incoming if values.dtype.kind == "c" else incoming.real
         storage.tape, storage.first = tape, 0
 
     def _assign_unlisted(self, target: Array, source: TracedArray, tape: Tape) -> bool:
         """Assign to a view without listing any address, if that can be done."""
-        storage, is_alike = self.storage, target.shape == source.values.shape
-        may_be_itself = is_alike and source.storage is storage
-        if may_be_itself and storage.geometry(target) == storage.geometry(source.values):
+        storage, is_alike = self.__storage__, target.shape == source.__values__.shape
+        may_be_itself = is_alike and source.__storage__ is storage
+        if may_be_itself and storage.geometry(target) == storage.geometry(source.__values__):
             return True  # the second half of `a[key] += b`
-        if is_alike and _covers(target, storage) and (first := source.first_address):
-            target[...] = source.values
+        if is_alike and _covers(target, storage) and (first := source.__first_address__):
+            target[...] = source.__values__
             storage.renumber(tape, first, source._pending())
             return True
         if storage.root.size < costs.LARGE_ARRAY or not (target.size and target.flags.writeable):
             return False
         np.broadcast_shapes(source.shape, target.shape)
-        if not deferred_assignment((target, storage), (source.values, source.storage)):
+        if not deferred_assignment((target, storage), (source.__values__, source.__storage__)):
             return False
-        target[...] = source.values
+        target[...] = source.__values__
         return True
 
     @property
-    def tape(self) -> Tape:
+    def __tape__(self) -> Tape:
         """The tape of an array that depends on x."""
-        return self.storage.running_tape()
+        return self.__storage__.running_tape()
 
     @property
-    def first_address(self) -> int:
+    def __first_address__(self) -> int:
         """The address from which all values run on in C order, or zero if they don't."""
-        storage, values = self.storage, self.values
+        storage, values = self.__storage__, self.__values__
         if storage.listed is not None or not values.flags.c_contiguous or values.dtype.kind == "c":
             return 0
         return storage.first and storage.first + storage.geometry(values)[0]
 
     def _pending(self) -> Callable[[], Array] | None:
         """What tells the constants in a copy of this array, if it is all of its memory."""
-        return self.storage.pending if _covers(self.values, self.storage) else None
+        return self.__storage__.pending if _covers(self.__values__, self.__storage__) else None
 
     def copy(self, order: Any = "C") -> TracedArray:
-        values = self.values.copy(order)
+        values = self.__values__.copy(order)
         if not self.__depends__():
             return adopt(values)
-        if first := self.first_address if values.flags.c_contiguous else 0:
+        if first := self.__first_address__ if values.flags.c_contiguous else 0:
             storage = Storage(values)
-            storage.renumber(self.tape, first, self._pending())
+            storage.renumber(self.__tape__, first, self._pending())
             return TracedArray(values, storage)
-        return assemble(values, self.addresses.copy(order), self.tape)
+        return assemble(values, self.__addresses__.copy(order), self.__tape__)
 
     def __copy__(self, *ignored: Any) -> TracedArray:
         return self.copy("K")
@@ -200,48 +210,48 @@ class TracedArray(ArrayOperators):
     __deepcopy__ = __copy__
 
     def item(self, *position: Any) -> Any:
-        value = self.values.item(*position)
-        if self.storage.tape is None:
+        value = self.__values__.item(*position)
+        if self.__storage__.tape is None:
             return value
-        return assemble(value, self.addresses.item(*position), self.storage.tape)
+        return assemble(value, self.__addresses__.item(*position), self.__storage__.tape)
 
     def tolist(self) -> Any:
         if not self.__depends__():
-            return self.values.tolist()
+            return self.__values__.tolist()
         if self.ndim == 0:
             return self.item()
         return [self.item(i) if self.ndim == 1 else self[i].tolist() for i in range(len(self))]
 
     def _attribute(self, name: str) -> Any:
         if name in ("T", "mT", "real") or (name == "imag" and self.dtype.kind == "c"):
-            return TracedArray(getattr(self.values, name), self.storage)
+            return TracedArray(getattr(self.__values__, name), self.__storage__)
         if name == "flat":
             return Flat(self)
         if name != "imag" and self.__depends__():
             refuse_escape(f"raw memory by `.{name}`")
-        return adopt(getattr(self.values, name))
+        return adopt(getattr(self.__values__, name))
 
     if TYPE_CHECKING:  # the rest of NumPy's members are added below
 
         def __getattr__(self, name: str) -> Any: ...
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.__values__)
 
     def __iter__(self) -> Iterator[Any]:
-        values = self.values
-        if values.ndim == 1 and self.storage.tape is not None and values.dtype is _FLOAT:
+        values = self.__values__
+        if values.ndim == 1 and self.__storage__.tape is not None and values.dtype is _FLOAT:
             return self._elements()
         return map(self.__getitem__, range(len(values)))
 
     def _elements(self) -> Iterator[Any]:
         """Each element as it is when the loop reaches it, which may have changed it."""
-        storage, addresses = self.storage, self.addresses.data
-        listed, tape = storage.listed, self.tape
-        for i, value in enumerate(self.values):
+        storage, addresses = self.__storage__, self.__addresses__.data
+        listed, tape = storage.listed, self.__tape__
+        for i, value in enumerate(self.__values__):
             if storage.listed is listed and (address := addresses[i]):
                 element = Scalar()
-                element.value, element.address, element.tape = value, address, tape
+                element.__value__, element.__address__, element.__tape__ = value, address, tape
                 yield element
             else:
                 yield self[i]
@@ -255,23 +265,23 @@ class TracedArray(ArrayOperators):
         return np.array(decided(self), dtype, copy=copy)
 
     def __bool__(self) -> bool:
-        return bool(self.item() if self.size == 1 else self.values)
+        return bool(self.item() if self.size == 1 else self.__values__)
 
     __float__, __int__ = _conversion(float), _conversion(int)
     __complex__ = _conversion(complex)
 
     def __index__(self) -> int:
-        operator.index(self.values)
+        operator.index(self.__values__)
         return operator.index(self.item())
 
     def __format__(self, specification: str) -> str:
-        return format(self.values, specification)
+        return as_text(self, format(self.__values__, specification))
 
     def __repr__(self) -> str:
-        return repr(self.values)
+        return as_text(self, repr(self.__values__))
 
     def __str__(self) -> str:
-        return str(self.values)
+        return as_text(self, str(self.__values__))
 
 
 class ComplexScalar(TracedArray):
@@ -281,17 +291,24 @@ class ComplexScalar(TracedArray):
     _is_mutable = False
 
     def __real__(self) -> Any:
-        return self.values[()]
+        return self.__values__[()]
 
     def __complex__(self) -> complex:
         refuse_escape("a plain complex number")
 
-    real = property(lambda self: TracedArray(self.values.real, self.storage)[()])
-    imag = property(lambda self: TracedArray(self.values.imag, self.storage)[()])
+    real = property(lambda self: TracedArray(self.__values__.real, self.__storage__)[()])
+    imag = property(lambda self: TracedArray(self.__values__.imag, self.__storage__)[()])
+
+
+def as_text(value: Any, text: Any) -> Any:
+    """Pass on the text of a value, noting it if that depends on x."""
+    if depends(value) and (running := scope.get()) is not None:
+        running.tape.as_text(str(text))
+    return text
 
 
 def _set_shape(array: TracedArray, shape: Any) -> None:
-    TracedArray.__init__(array, array.values.reshape(shape), array.storage)
+    TracedArray.__init__(array, array.__values__.reshape(shape), array.__storage__)
 
 
 def _member(name: str) -> Any:
@@ -301,7 +318,7 @@ def _member(name: str) -> Any:
         return lambda array, *args, **kwargs: call(original, array, *args, **kwargs)
     if name in _LAYOUT:
         setter = _set_shape if name == "shape" else None
-        return property(operator.attrgetter(f"values.{name}"), setter)
+        return property(operator.attrgetter(f"__values__.{name}"), setter)
     return property(
         lambda array: array._attribute(name),
         lambda array, value: operator.setitem(array._attribute(name), ..., value),
@@ -342,10 +359,10 @@ def decided(value: Any) -> Any:
     if not depends(value):
         return real(value)
     if isinstance(value, Scalar):
-        return value.decided()
+        return value.__decided__()
     array = asarray(value)
-    array.tape.guard(locate(array, array.shape), array.values.astype(float).ravel())
-    return array.values
+    array.__tape__.guard(locate(array, array.shape), array.__values__.astype(float).ravel())
+    return array.__values__
 
 
 def assemble(values: Any, addresses: Any, tape: Tape) -> Any:
@@ -356,7 +373,7 @@ def assemble(values: Any, addresses: Any, tape: Tape) -> Any:
         if not isinstance(values, (complex, np.complexfloating)):
             return scalar.make(values, int(addresses.real), tape)
         boxed = assemble(np.array(values), np.array(addresses), tape)
-        return ComplexScalar(boxed.values, boxed.storage)
+        return ComplexScalar(boxed.__values__, boxed.__storage__)
     if not values.flags.forc:
         values = values.copy("K")
     kind = complex if values.dtype.kind == "c" else float
@@ -395,16 +412,16 @@ def _split(value: Any, tape: Tape) -> tuple[Any, Any]:
     if type(value) is np.ndarray and value.dtype == object:
         value = value.tolist()
     if isinstance(value, Scalar):
-        return value.value, value.address_on(tape)
+        return value.__value__, value.__address_on__(tape)
     if isinstance(value, TracedArray) and depends(value):
-        return value.values, value.addresses if value.tape is tape else refuse_stale()
+        return value.__values__, value.__addresses__ if value.__tape__ is tape else refuse_stale()
     if not isinstance(value, (list, tuple)) or not any_depends(value):
         if depends(value):
             refuse(f"a {type(real(value)).__name__} that depends on x can't become an array")
         return real(value), np.zeros(np.shape(real(value)))
     if set(map(type, value)) <= SCALARS:
-        return [v if type(v) in NUMBERS else v.value for v in value], [
-            0 if type(v) in NUMBERS else v.address if v.tape is tape else refuse_stale()
+        return [v if type(v) in NUMBERS else v.__value__ for v in value], [
+            0 if type(v) in NUMBERS else v.__address__ if v.__tape__ is tape else refuse_stale()
             for v in value
         ]
     values, addresses = zip(*[_split(item, tape) for item in value], strict=True)
@@ -413,4 +430,4 @@ def _split(value: Any, tape: Tape) -> tuple[Any, Any]:
 
 def locate(array: TracedArray, shape: tuple[int, ...]) -> Index:
     """The addresses of a real array broadcast to `shape`, as the operand of an instruction."""
-    return array.storage.locate(array.values, shape)
+    return array.__storage__.locate(array.__values__, shape)

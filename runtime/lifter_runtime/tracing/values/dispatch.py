@@ -1,6 +1,7 @@
 """The one point where a library call is intercepted.
 
-A call that doesn't depend on x runs in the library itself. Any other goes to its rule.
+A call that doesn't depend on x runs in the library itself. Any other goes to its rule or, if it has
+none and is written in Python, is *entered*: traced like the user's own code.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 import numpy as np
 
 from lifter_runtime.errors import TraceError
-from lifter_runtime.graph.sites import user_frames
+from lifter_runtime.graph.sites import caller_and_library, running_places
 from lifter_runtime.graph.tape import Tape
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -24,6 +25,8 @@ NUMBERS = frozenset(
     {bool, int, float} | {np.dtype(c).type for c in "?" + np.typecodes["AllInteger"] + "efd"}
 )
 ATOMS = NUMBERS | {complex, np.complex128, str, bytes, type(None), slice, range, type(...)}
+
+ARITHMETIC_ERRORS = (ArithmeticError, ValueError, Warning)
 
 OPAQUE_REMEDY = (
     "Write it with supported NumPy functions or, if it acts on each element alone, wrap it with "
@@ -49,6 +52,14 @@ class Scope(Protocol):
     tape: Tape
 
     def adopt(self, value: Any) -> Any: ...
+
+    def copy(self, value: Any) -> Any: ...
+
+    def original(self, value: Any) -> Any: ...
+
+    def enter(self, function: Any) -> Any: ...
+
+    def entered(self, target: Any) -> Any: ...
 
     def share(self, array: Any) -> None: ...
 
@@ -98,9 +109,8 @@ def refuse(
     cause: str, remedy: str = OPAQUE_REMEDY, place: tuple[str, int] | None = None
 ) -> NoReturn:
     """Raise a `TraceError` at the user's running line, unless another place is given."""
-    if place is None and (frames := user_frames()):
-        place = frames[0].f_code.co_filename, frames[0].f_lineno
-    error = TraceError(f"{cause}. {remedy}.", *place or ())
+    place, inside = (place, "") if place else caller_and_library(running_places())
+    error = TraceError(f"{cause}{inside}. {remedy}.", *place or ())
     running = scope.get()
     if running is not None:
         running.tape.failure = error
@@ -157,9 +167,15 @@ def real(value: Any) -> Any:
 
 
 def adopt(value: Any) -> Any:
-    """The value as traced code should see it."""
+    """A new value, such as a library's result, as traced code should see it."""
     running = scope.get()
     return value if running is None or type(value) in ATOMS else running.adopt(value)
+
+
+def copied(value: Any) -> Any:
+    """The trace's own copy of a value that outlives it."""
+    running = scope.get()
+    return value if running is None else running.copy(value)
 
 
 def describe(function: Any) -> str:
@@ -196,20 +212,43 @@ def _load_rules(library: str) -> None:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a library function from traced code."""
     if not (any_depends(args) or (kwargs and any_depends(kwargs.values()))):
-        return adopt(function(*real(args), **real(kwargs)))
+        try:
+            return adopt(function(*real(args), **real(kwargs)))
+        except TraceError:  # it met x through an object or a callback
+            if (entered := _entered(function)) is None:
+                raise
+        current_tape().failure = None
+        return entered(*args, **kwargs)
     traced = find_rule(function)
     if traced is None:
-        refuse(f"{describe(function)} has no derivative rule")
+        entered = _entered(function) or refuse(f"{describe(function)} has no derivative rule")
+        return entered(*args, **kwargs)
     # A ufunc's `out` interacts with its `where`, so its rule sees both.
-    out = None if isinstance(function, np.ufunc) else kwargs.pop("out", None)
+    options = kwargs if isinstance(function, np.ufunc) or "out" not in kwargs else dict(kwargs)
+    out = None if options is kwargs else options.pop("out")
     try:
-        result = traced(*args, **kwargs)
-    except TypeError as error:
-        if error.__traceback__ is not None and error.__traceback__.tb_next is None:
-            given = ", ".join(kwargs) or f"{len(args)} positional arguments"
-            refuse(f"{describe(function)} can't be differentiated with {given}", "Leave it out")
+        result = traced(*args, **options)
+    except ARITHMETIC_ERRORS:
+        note_error()
         raise
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        given = ", ".join(kwargs) or f"{len(args)} positional arguments"
+        cause = f"{describe(function)} can't be differentiated with {given}"
+        return (_entered(function) or refuse(cause, "Leave it out"))(*args, **kwargs)
     return result if out is None else store(out, result)
+
+
+def _entered(function: Any) -> Any:
+    running = scope.get()
+    return running and running.enter(function)
+
+
+def note_error() -> None:
+    """Arithmetic on x has raised. If that is caught, no guard can tell where else it would be."""
+    if (running := scope.get()) is not None:
+        running.tape.volatile = True
 
 
 def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:

@@ -40,7 +40,9 @@ def apply(operation: Operation, *operands: Any, compute: Callable[..., Any] | No
     if len(operands) <= 2 and type(operands[0]) in SCALARS and type(operands[-1]) in SCALARS:
         return scalar.record(operation, compute(*map(value_of, operands)), *operands)
     arrays = [o if type(o) in SCALARS or type(o) is TracedArray else asarray(o) for o in operands]
-    values = np.asarray(compute(*[value_of(a) if type(a) in SCALARS else a.values for a in arrays]))
+    values = np.asarray(
+        compute(*[value_of(a) if type(a) in SCALARS else a.__values__ for a in arrays])
+    )
     tape = current_tape()
     if values.size == 0:
         return adopt(values)
@@ -69,7 +71,9 @@ def apply(operation: Operation, *operands: Any, compute: Callable[..., Any] | No
 
 def _locate_operand(tape: Tape, operand: Any, shape: tuple[int, ...]) -> Index:
     if type(operand) in SCALARS:
-        address = tape.parameter(operand) if type(operand) in NUMBERS else operand.address_on(tape)
+        address = (
+            tape.parameter(operand) if type(operand) in NUMBERS else operand.__address_on__(tape)
+        )
         return Index.strided(address, (prod(shape),), (0,))
     return locate(operand, shape)
 
@@ -91,11 +95,11 @@ Column = tuple[list[Any], list[Any]]  # addresses, and the values that count whe
 def _as_lists(operand: Any, shape: tuple[int, ...]) -> Column:
     size = prod(shape)
     if type(operand) in SCALARS:
-        address = 0 if type(operand) in NUMBERS else operand.address_on(current_tape())
+        address = 0 if type(operand) in NUMBERS else operand.__address_on__(current_tape())
         return [address] * size, [value_of(operand)] * size
-    traced = operand.storage.tape is not None and operand.tape
-    addresses = _spread(operand.addresses, shape, size) if traced else [0] * size
-    return addresses, _spread(operand.values, shape, size)
+    traced = operand.__storage__.tape is not None and operand.__tape__
+    addresses = _spread(operand.__addresses__, shape, size) if traced else [0] * size
+    return addresses, _spread(operand.__values__, shape, size)
 
 
 def _spread(array: Array, shape: tuple[int, ...], size: int) -> list[Any]:
@@ -144,13 +148,18 @@ def move(function: Callable[..., Any], *operands: Any) -> Any:
     It is applied to the values and to their addresses. It may return views, or a list of arrays.
     """
     arrays = [asarray(operand) for operand in operands]
-    views = [(array.values, array.storage) for array in arrays]
+    views = [(array.__values__, array.__storage__) for array in arrays]
     moved = function(*[values for values, _ in views])
     several = isinstance(moved, (list, tuple))
     addresses, results = None, []
     for position, values in enumerate(moved if several else [moved]):
         viewed = type(values) is np.ndarray and next(
-            (array.storage for array in arrays if np.may_share_memory(values, array.values)), None
+            (
+                array.__storage__
+                for array in arrays
+                if np.may_share_memory(values, array.__values__)
+            ),
+            None,
         )
         if viewed:
             results.append(TracedArray(values, viewed))
@@ -168,15 +177,15 @@ def move(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _addresses_of(array: TracedArray) -> Array:
-    if array.storage.tape is not None and array.tape:
-        return array.addresses
-    return np.zeros_like(array.values, dtype=complex if array.dtype.kind == "c" else float)
+    if array.__storage__.tape is not None and array.__tape__:
+        return array.__addresses__
+    return np.zeros_like(array.__values__, dtype=complex if array.dtype.kind == "c" else float)
 
 
 def total(operand: Any, axes: tuple[int, ...]) -> Any:
     """The sum over some axes, each counted from zero."""
     array = asarray(operand)
-    values = np.asarray(sum_axes(array.values, axes).squeeze(axes), order="C")
+    values = np.asarray(sum_axes(array.__values__, axes).squeeze(axes), order="C")
     strides, step = [0] * array.ndim, 1
     for axis in reversed(range(array.ndim)):
         if axis not in axes:
@@ -188,13 +197,13 @@ def sum_into(operand: Any, targets: Array, size: int) -> TracedArray:
     """A flat array of `size` sums, in which each value is added at its target, from zero."""
     array = asarray(operand)
     index = Index.of(np.array(targets))
-    return _summed(array, index, np.bincount(index.array, array.values.ravel(), size))
+    return _summed(array, index, np.bincount(index.array, array.__values__.ravel(), size))
 
 
 def _summed(array: TracedArray, targets: Index, values: Array) -> Any:
     if not depends(array):
         return _unboxed(adopt(values))
-    tape = array.tape
+    tape = array.__tape__
     if not tape.is_small(array.size):
         kind = Scatter(values.size, (targets,))
         return _recorded(tape, kind, (locate(array, array.shape),), values)
@@ -219,8 +228,8 @@ def product(matrix: csr_array, operand: Any, entries: Any = None) -> TracedArray
     """
     vector, weights = asarray(operand), asarray(matrix.data if entries is None else entries)
     if entries is not None:
-        matrix = csr_array((weights.values, matrix.indices, matrix.indptr), matrix.shape)
-    values = np.asarray(matrix @ vector.values, dtype=float)
+        matrix = csr_array((weights.__values__, matrix.indices, matrix.indptr), matrix.shape)
+    values = np.asarray(matrix @ vector.__values__, dtype=float)
     if not any_depends((vector, weights)) or weights.size == 0:
         return adopt(values)
     tape, kind = current_tape(), Product(matrix.shape, matrix.indptr.copy(), matrix.indices.copy())
@@ -234,17 +243,17 @@ def product(matrix: csr_array, operand: Any, entries: Any = None) -> TracedArray
 def scan(function: np.ufunc, operand: Any, axis: int) -> TracedArray:
     """`function.accumulate` along an axis counted from zero, for a ufunc with a derivative rule."""
     array = asarray(operand)
-    values = np.ascontiguousarray(function.accumulate(array.values, axis))
+    values = np.ascontiguousarray(function.accumulate(array.__values__, axis))
     if not depends(array):
         return adopt(values)
-    if array.shape[axis] <= costs.FEW_TERMS or array.tape.is_small(array.size):
+    if array.shape[axis] <= costs.FEW_TERMS or array.__tape__.is_small(array.size):
         numbers = array if array.dtype == values.dtype else 1 * array
         layers = list(move(lambda a: np.moveaxis(a, axis, 0), numbers))
         for i in range(1, len(layers)):
             layers[i] = function(layers[i - 1], layers[i])
         return move(lambda *parts: np.stack(parts, axis), *layers)
     shape = prod(array.shape[:axis]), array.shape[axis], prod(array.shape[axis + 1 :])
-    return _recorded(array.tape, Scan(function, shape), (locate(array, array.shape),), values)
+    return _recorded(array.__tape__, Scan(function, shape), (locate(array, array.shape),), values)
 
 
 def stepwise(function: Callable[..., Any], *operands: Any, **settings: Any) -> Any:
@@ -254,7 +263,7 @@ def stepwise(function: Callable[..., Any], *operands: Any, **settings: Any) -> A
     must be the same object in every trace, read nothing but its arguments, and keep its shape.
     """
     arrays = [asarray(operand) for operand in operands]
-    floats = [array.values.astype(float, copy=False) for array in arrays]
+    floats = [array.__values__.astype(float, copy=False) for array in arrays]
     values = np.array(function(*floats, **settings), order="C")
     if not any_depends(arrays) or values.size == 0:
         return _unboxed(adopt(values))

@@ -15,9 +15,11 @@ from lifter_runtime.graph.operations import FIXED_POWERS, OPERATIONS, Operation
 from lifter_runtime.graph.sites import running_instruction
 from lifter_runtime.graph.tape import CONSTANT, NO_OPERAND, Tape
 from lifter_runtime.tracing.values.dispatch import (
+    ARITHMETIC_ERRORS,
     NUMBERS,
     Dispatching,
     call,
+    note_error,
     operate,
     refuse,
     refuse_stale,
@@ -26,34 +28,57 @@ from lifter_runtime.tracing.values.dispatch import (
 _TRUTHS = (bool, np.bool_)
 
 
+def _noting_errors(compute: Callable[..., Any]) -> Callable[..., Any]:
+    def noting(*operands: Any) -> Any:
+        try:
+            return compute(*operands)
+        except ARITHMETIC_ERRORS:
+            note_error()
+            raise
+
+    return noting
+
+
+# The commoner operations spell this out, as one more call would slow every loop.
+_power, _to_int = _noting_errors(operator.pow), _noting_errors(int)
+
+
 def _binary(ufunc: np.ufunc, compute: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     """A Python operator and its reflection."""
     operation = OPERATIONS[ufunc]
 
     def forward(self: Scalar, other: Any) -> Any:
-        tape, result = self.tape, Scalar()
+        tape, result = self.__tape__, Scalar()
         code, kind = tape.code, type(other)
-        if kind is Scalar and other.tape is tape:
-            result.value = compute(self.value, other.value)
-            code += (operation, self.address, other.address)
-        elif kind in NUMBERS:
-            result.value = compute(self.value, other)
-            tape.constants.append(other)
-            code += (operation, self.address, CONSTANT)
-        else:
-            return _mixed(ufunc, compute, self, other)
-        result.address, result.tape = len(code), tape
+        try:
+            if kind is Scalar and other.__tape__ is tape:
+                result.__value__ = compute(self.__value__, other.__value__)
+                code += (operation, self.__address__, other.__address__)
+            elif kind in NUMBERS:
+                result.__value__ = compute(self.__value__, other)
+                tape.constants.append(other)
+                code += (operation, self.__address__, CONSTANT)
+            else:
+                return _mixed(ufunc, compute, self, other)
+        except ARITHMETIC_ERRORS:
+            note_error()
+            raise
+        result.__address__, result.__tape__ = len(code), tape
         return result
 
     def reflected(self: Scalar, other: Any) -> Any:
         if type(other) not in NUMBERS:
             return _mixed(ufunc, compute, other, self)
-        tape, result = self.tape, Scalar()
+        tape, result = self.__tape__, Scalar()
         code = tape.code
-        result.value = compute(other, self.value)
+        try:
+            result.__value__ = compute(other, self.__value__)
+        except ARITHMETIC_ERRORS:
+            note_error()
+            raise
         tape.constants.append(other)
-        code += (operation, CONSTANT, self.address)
-        result.address, result.tape = len(code), tape
+        code += (operation, CONSTANT, self.__address__)
+        result.__address__, result.__tape__ = len(code), tape
         return result
 
     return forward, reflected
@@ -61,7 +86,9 @@ def _binary(ufunc: np.ufunc, compute: Callable[[Any, Any], Any]) -> tuple[Any, A
 
 def _mixed(ufunc: np.ufunc, compute: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if type(a) in SCALARS and type(b) in SCALARS:
-        value = compute(a if type(a) in NUMBERS else a.value, b if type(b) in NUMBERS else b.value)
+        value = compute(
+            a if type(a) in NUMBERS else a.__value__, b if type(b) in NUMBERS else b.__value__
+        )
         return record(OPERATIONS[ufunc], value, a, b)
     return operate(ufunc, a, b)
 
@@ -79,11 +106,15 @@ def _through_numpy(ufunc: np.ufunc) -> tuple[Any, Any]:
 
 def unary(operation: Operation, compute: Callable[[Any], Any]) -> Callable[[Scalar], Scalar]:
     def method(self: Scalar) -> Scalar:
-        tape, result = self.tape, Scalar()
+        tape, result = self.__tape__, Scalar()
         code = tape.code
-        result.value = compute(self.value)
-        code += (operation, self.address, NO_OPERAND)
-        result.address, result.tape = len(code), tape
+        try:
+            result.__value__ = compute(self.__value__)
+        except ARITHMETIC_ERRORS:
+            note_error()
+            raise
+        code += (operation, self.__address__, NO_OPERAND)
+        result.__address__, result.__tape__ = len(code), tape
         return result
 
     return method
@@ -92,10 +123,10 @@ def unary(operation: Operation, compute: Callable[[Any], Any]) -> Callable[[Scal
 class Scalar(Dispatching):
     """A real number that depends on x. `value` has the type that a plain call would give it."""
 
-    __slots__ = ("address", "tape", "value")
-    value: Any
-    address: int
-    tape: Tape
+    __slots__ = ("__address__", "__tape__", "__value__")
+    __value__: Any
+    __address__: int
+    __tape__: Tape
     shape, ndim, size = (), 0, 1
 
     __add__, __radd__ = _binary(np.add, operator.add)
@@ -115,14 +146,14 @@ class Scalar(Dispatching):
     def __pow__(self, exponent: Any) -> Any:
         operation = FIXED_POWERS.get(exponent) if type(exponent) in NUMBERS else None
         if operation is None:
-            return _mixed(np.power, operator.pow, self, exponent)
-        return record(operation, self.value**exponent, self)
+            return _mixed(np.power, _power, self, exponent)
+        return record(operation, _power(self.__value__, exponent), self)
 
     def is_integer(self) -> Any:
         return self == math.floor(self)
 
     def __rpow__(self, base: Any) -> Any:
-        return _mixed(np.power, operator.pow, base, self)
+        return _mixed(np.power, _power, base, self)
 
     def __pos__(self) -> Scalar:
         return self
@@ -137,55 +168,56 @@ class Scalar(Dispatching):
         return True
 
     def __real__(self) -> Any:
-        return self.value
+        return self.__value__
 
-    def address_on(self, tape: Tape) -> int:
-        return int(self.address) if self.tape is tape else refuse_stale()
+    def __address_on__(self, tape: Tape) -> int:
+        return int(self.__address__) if self.__tape__ is tape else refuse_stale()
 
-    def decided(self) -> Any:
+    def __decided__(self) -> Any:
         """The value, on condition that it stays the same."""
-        self.tape.guard(self.address, self.value)
-        return self.value
+        self.__tape__.guard(self.__address__, self.__value__)
+        return self.__value__
 
     def __bool__(self) -> bool:
         return bool(self != 0)
 
     def __trunc__(self) -> int:
-        return int(record(OPERATIONS[np.trunc], int(self.value), self).decided())
+        return int(record(OPERATIONS[np.trunc], _to_int(self.__value__), self).__decided__())
 
     __int__ = __trunc__
 
     def __floor__(self) -> Scalar:
-        return record(OPERATIONS[np.floor], math.floor(self.value), self)
+        return record(OPERATIONS[np.floor], math.floor(self.__value__), self)
 
     def __ceil__(self) -> Scalar:
-        return record(OPERATIONS[np.ceil], math.ceil(self.value), self)
+        return record(OPERATIONS[np.ceil], math.ceil(self.__value__), self)
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
-            return record(OPERATIONS[np.rint], round(self.value), self)
+            return record(OPERATIONS[np.rint], round(self.__value__), self)
         return call(np.round, self, digits)
 
     def __index__(self) -> int:
-        operator.index(self.value)
-        return int(self.decided())
+        operator.index(self.__value__)
+        return int(self.__decided__())
 
     def __float__(self) -> float:
         # `"%g" % value` only looks at the number.
         if running_instruction(sys._getframe(1)).argrepr not in ("%", "%="):
             refuse_escape("a plain float")
-        return float(self.value)
+        self.__tape__.as_text("")  # which any message will be found to contain
+        return float(self.__value__)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         refuse_escape("a plain array")
 
     def __hash__(self) -> int:
-        if isinstance(self.value, (float, np.floating)):
+        if isinstance(self.__value__, (float, np.floating)):
             refuse(
                 "a value that depends on x was used as a key, which would drop its derivative",
                 "Call the function without its cache, or look the value up with np.interp",
             )
-        return hash(self.decided())
+        return hash(self.__decided__())
 
     def __getitem__(self, key: Any) -> Any:
         return call(np.asarray, self)[key]
@@ -201,13 +233,13 @@ class Scalar(Dispatching):
     __copy__ = __deepcopy__ = conj = conjugate = copy
 
     def __format__(self, specification: str) -> str:
-        return format(self.value, specification)
+        return self.__tape__.as_text(format(self.__value__, specification))
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return self.__tape__.as_text(repr(self.__value__))
 
     def __str__(self) -> str:
-        return str(self.value)
+        return self.__tape__.as_text(str(self.__value__))
 
 
 class Condition(Scalar):
@@ -219,10 +251,10 @@ class Condition(Scalar):
     __xor__, __rxor__ = _through_numpy(np.bitwise_xor)
 
     def __invert__(self) -> Any:
-        return -1 - self if type(self.value) is bool else call(np.logical_not, self)
+        return -1 - self if type(self.__value__) is bool else call(np.logical_not, self)
 
     def __bool__(self) -> bool:
-        return bool(self.decided())
+        return bool(self.__decided__())
 
 
 SCALARS = NUMBERS | {Scalar, Condition}
@@ -254,32 +286,32 @@ def is_scalar(value: Any) -> bool:
 
 
 def value_of(value: Any) -> Any:
-    return value.value if isinstance(value, Scalar) else value
+    return value.__value__ if isinstance(value, Scalar) else value
 
 
 def make(value: Any, address: int, tape: Tape) -> Any:
     result = Condition() if type(value) in _TRUTHS else Scalar()
-    result.value, result.address, result.tape = value, address, tape
-    return result.decided() if tape.decides_at_once and type(result) is Condition else result
+    result.__value__, result.__address__, result.__tape__ = value, address, tape
+    return result.__decided__() if tape.decides_at_once and type(result) is Condition else result
 
 
 def record(operation: Operation, value: Any, a: Any, b: Any = None) -> Scalar:
     """Record an operation on one or two scalars, of which at least one is traced."""
-    tape: Tape = a.tape if isinstance(a, Scalar) else b.tape
+    tape: Tape = a.__tape__ if isinstance(a, Scalar) else b.__tape__
     if type(value) is complex:
         refuse("a negative number was raised to a fractional power", "Keep the base positive")
     if operation is ops.add and type(value) is np.bool_:
         operation = OPERATIONS[np.logical_or]
     second = NO_OPERAND
     if isinstance(b, Scalar):
-        if b.tape is not tape:
+        if b.__tape__ is not tape:
             refuse_stale()
-        second = b.address
+        second = b.__address__
     elif b is not None:
         tape.constants.append(b)
         second = CONSTANT
     if not isinstance(a, Scalar):
         tape.constants.append(a)
     code = tape.code
-    code += (operation, a.address if isinstance(a, Scalar) else CONSTANT, second)
+    code += (operation, a.__address__ if isinstance(a, Scalar) else CONSTANT, second)
     return make(value, len(code), tape)

@@ -1,23 +1,36 @@
-"""The builtins that traced code sees, where Python's own would notice the stand-ins."""
+"""The builtins that traced code sees, where Python's own would notice the copies and stand-ins."""
 
 import builtins
 import sys
-from functools import cache
 from typing import Any
 
-from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, StandIn, adopt, real
-from lifter_runtime.tracing.world.foreign import class_stand_in, foreign_class, real_type
-from lifter_runtime.tracing.world.objects import Super, UserClass, UserObject
+from lifter_runtime.tracing.values.dispatch import StandIn, adopt, real, scope
+from lifter_runtime.tracing.world.foreign import class_stand_in, real_type
+from lifter_runtime.tracing.world.namespaces import Namespace
+from lifter_runtime.tracing.world.silence import SILENCED
 
 
 def _isinstance(value: Any, classes: Any) -> bool:
-    if isinstance(value, StandIn):
-        return issubclass(real_type(value), real(classes))
-    return isinstance(real(value) if isinstance(value, type) else value, real(classes))
+    kind, classes = real_type(value), _real_classes(classes)
+    if kind is type(value):
+        return isinstance(real(value) if isinstance(value, type) else value, classes)
+    try:
+        return issubclass(kind, classes)
+    except TypeError:  # a protocol, which asks the object for its attributes
+        return isinstance(real(value) if isinstance(value, StandIn) else value, classes)
+
+
+def _real_classes(classes: Any) -> Any:
+    parts: Any = classes if isinstance(classes, tuple) else getattr(classes, "__args__", None)
+    is_several = isinstance(parts, tuple) and not isinstance(classes, type)
+    return tuple(map(_real_classes, parts)) if is_several else real(classes)
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return adopt(real_type(*args)) if len(args) == 1 else type(*real(args), **kwargs)
+    if len(args) == 1:
+        return adopt(real_type(*args))
+    name, bases, members = args
+    return type(name, _as_bases(bases), members, **kwargs)
 
 
 def _super(*args: Any) -> Any:
@@ -25,33 +38,40 @@ def _super(*args: Any) -> Any:
         frame = sys._getframe(1)
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
     cls, instance = args
-    if isinstance(instance, (UserObject, UserClass)):
-        return Super(cls, instance)
-    return super(real(cls), instance)
+    # `cls` may be a stand-in for a library's class, of which the instance has a twin.
+    lines = (instance.__mro__ if isinstance(instance, type) else ()), instance.__class__.__mro__
+    found = (base for line in lines for base in line if real(base) is real(cls))
+    return super(next(found, cls), instance)
 
 
-def _import(*args: Any, **kwargs: Any) -> Any:
-    return adopt(builtins.__import__(*args, **kwargs))
+def _as_bases(bases: Any) -> tuple[Any, ...]:
+    running: Any = scope.get()
+    return tuple(running.base(real(b)) if isinstance(b, type) and running else b for b in bases)
 
 
 def _build_class(body: Any, name: str, *bases: Any, **kwargs: Any) -> Any:
-    return builtins.__build_class__(body, name, *real(bases), **real(kwargs))
+    return builtins.__build_class__(body, name, *_as_bases(bases), **kwargs)
 
 
-@cache
-def traced_builtins() -> dict[str, Any]:
-    """The `__builtins__` of traced code. It is made on first use, once the rules are registered."""
-    return {
-        **vars(builtins),
-        **{
-            f.__name__: traced for f, traced in REPLACEMENTS.items() if f in vars(builtins).values()
-        },
-        "float": foreign_class(float),
-        "complex": foreign_class(complex),
-        "isinstance": _isinstance,
-        "issubclass": lambda cls, classes: issubclass(real(cls), real(classes)),
-        "type": class_stand_in(type, _type),
-        "super": _super,
-        "__import__": _import,
-        "__build_class__": _build_class,
-    }
+def _id(value: Any) -> int:
+    """A table keyed on `id` was filled with those of the originals."""
+    running = scope.get()
+    return id(value if running is None else running.original(value))
+
+
+def _globals() -> dict[str, Any]:
+    frame = sys._getframe(1)
+    names = frame.f_builtins
+    return names.read_all() if isinstance(names, Namespace) else frame.f_globals
+
+
+BUILTINS: dict[Any, Any] = {
+    isinstance: _isinstance,
+    issubclass: lambda cls, classes: issubclass(real(cls), _real_classes(classes)),
+    type: class_stand_in(type, _type),
+    super: _super,
+    id: _id,
+    globals: _globals,
+    builtins.__build_class__: _build_class,
+    **SILENCED,
+}

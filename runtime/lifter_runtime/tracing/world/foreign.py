@@ -1,8 +1,9 @@
 """Stand-ins for the modules, functions and classes of numerical libraries."""
 
+import sys
 from collections.abc import Callable
 from functools import cache, partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from lifter_runtime.tracing.values.dispatch import (
     REPLACEMENTS,
     SCALAR_FORMS,
     StandIn,
-    adopt,
     call,
+    copied,
     real,
     scope,
 )
 from lifter_runtime.tracing.values.scalar import Scalar
+from lifter_runtime.tracing.world.namespaces import Namespace
+from lifter_runtime.tracing.world.silence import is_output
 
 
 class ForeignModule(StandIn):
@@ -34,11 +37,18 @@ class ForeignModule(StandIn):
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._module, name)
-        adopted = adopt(value)
-        is_fixed = type(value) in ATOMS or callable(value) or isinstance(value, ModuleType)
-        if is_fixed and scope.get() is not None:
-            setattr(self, name, adopted)
-        return adopted
+        if self._module is sys and not is_output(value):
+            return value
+        own = copied(value)
+        # What holds no state serves every trace.
+        is_stateless = type(own) in (FunctionType, ClassStandIn, ForeignModule)
+        if scope.get() and (type(own) in ATOMS or (is_stateless and _is_shared(own))):
+            setattr(self, name, own)
+        return own
+
+
+def _is_shared(stand_in: Any) -> bool:
+    return not isinstance(getattr(stand_in, "__builtins__", None), Namespace)
 
 
 foreign_module = cache(ForeignModule)
@@ -67,9 +77,16 @@ def foreign_function(function: Any) -> Callable[..., Any]:
     stand_in.__stands_for__ = function
     if isinstance(function, np.ufunc):
         stand_in.nin, stand_in.nout = function.nin, function.nout
-        for name in ("reduce", "accumulate", "reduceat", "outer", "at"):
+        for name in ("reduce", "accumulate", "reduceat", "outer"):
             setattr(stand_in, name, partial(call, getattr(np.ufunc, name), function))
+        stand_in.at = partial(_at, function)
     return stand_in
+
+
+def _at(ufunc: np.ufunc, array: Any, *args: Any) -> None:
+    if not getattr(getattr(array, "flags", None), "writeable", True):
+        raise ValueError("assignment destination is read-only")  # NumPy 2.0 would write anyway
+    call(np.ufunc.at, ufunc, array, *args)
 
 
 class ClassStandIn(type):
@@ -82,7 +99,7 @@ class ClassStandIn(type):
         return cls._construct(*args, **kwargs)
 
     def __getattr__(cls, name: str) -> Any:
-        return adopt(getattr(cls.__stands_for__, name))
+        return copied(getattr(cls.__stands_for__, name))
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return issubclass(real_type(instance), cls.__stands_for__)
@@ -118,5 +135,5 @@ def real_type(value: Any) -> type:
     if issubclass(kind, TracedArray) and kind is not ComplexScalar:
         return np.ndarray
     if issubclass(kind, (StandIn, ClassStandIn)):
-        return getattr(kind, "__real_type__", None) or type(real(value))
-    return kind
+        kind = type(real(value))
+    return real(kind)

@@ -12,77 +12,63 @@ from scipy.sparse import issparse
 from lifter_runtime.tracing.values.array import TracedArray
 from lifter_runtime.tracing.values.dispatch import (
     ATOMS,
+    METHOD_RULES,
     StandIn,
     adopt,
     any_depends,
+    copied,
     depends,
     describe,
     find_method_rule,
     real,
     refuse,
+    scope,
     store,
 )
 
-_ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-]
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()  # noqa: SIM905
+_OTHER_OPERATORS = """
+lt le gt ge eq ne neg pos abs invert call getitem setitem delitem iter next reversed contains len
+bool float int index hash enter exit repr str format
+"""
 _CHANGING = ("__setitem__", "setdiag", *[f"__i{name}__" for name in _ARITHMETIC])
-OPERATORS = (
+_OPERATORS = (
     *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
-    *[
-        f"__{name}__"
-        for name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "call"]
-    ],
-    *[
-        f"__{name}__"
-        for name in ["getitem", "setitem", "delitem", "iter", "next", "reversed", "contains"]
-    ],
-    *[
-        f"__{name}__"
-        for name in [
-            "len",
-            "bool",
-            "float",
-            "int",
-            "index",
-            "hash",
-            "enter",
-            "exit",
-            "repr",
-            "str",
-            "format",
-        ]
-    ],
+    *[f"__{name}__" for name in _OTHER_OPERATORS.split()],
 )
 
 
 class ForeignObject(StandIn):
-    __slots__ = ("__held__", "__target__", "_cached")
+    __slots__ = ("__held__", "__target__", "__twin__")
     __array_ufunc__ = None
 
     def __init__(self, target: Any) -> None:
         object.__setattr__(self, "__target__", target)
         # Arrays that it handed out. The user may store x in them, and so in the object.
         object.__setattr__(self, "__held__", {})
-        object.__setattr__(self, "_cached", [])
+        # Its traced copy, from the first use that depends on x and has no rule.
+        object.__setattr__(self, "__twin__", None)
 
     def __depends__(self) -> bool:
         return any_depends(self.__held__.values())
 
     def __real__(self) -> Any:
-        return self.__target__
+        return self.__target__ if self.__twin__ is None or self._has_rules else self.__twin__
+
+    @property
+    def _has_rules(self) -> bool:
+        owners = (owner for rules in METHOD_RULES.values() for owner, _ in rules)
+        return any(isinstance(self.__target__, owner) for owner in owners)
+
+    def _entered(self) -> Any:
+        running = scope.get()
+        if self.__twin__ is None and running is not None and not issparse(self.__target__):
+            object.__setattr__(self, "__twin__", running.entered(self.__target__))
+        return self.__twin__
 
     def __getattr__(self, name: str) -> Any:
+        if self.__twin__ is not None and not find_method_rule(self.__target__, name):
+            return getattr(self.__twin__, name)
         value = getattr(self.__target__, name)
         if getattr(value, "__self__", None) is self.__target__ and callable(value):
             return partial(self._call_method, name)
@@ -97,12 +83,16 @@ class ForeignObject(StandIn):
         return self._keep(name, adopt(value))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if depends(value):
+        if self.__twin__ is not None or (
+            depends(value) and not self._has_rules and self._entered() is not None
+        ):
+            setattr(self.__twin__, name, value)
+        elif depends(value):
             held: Any = getattr(self, name, None)
             if not isinstance(held, TracedArray) or held.shape != value.shape:
                 self._refuse(f"setting .{name}")
-            if held.storage is not value.storage:
-                setattr(self.__target__, name, np.zeros_like(value.values))
+            if held.__storage__ is not value.__storage__:
+                setattr(self.__target__, name, np.zeros_like(value.__values__))
                 getattr(self, name)[...] = value
         else:
             setattr(self.__target__, name, real(value))
@@ -124,14 +114,15 @@ class ForeignObject(StandIn):
         calls_back = name == "__call__" and (kind is np.vectorize or hasattr(kind, "calls_back"))
         if calls_back or self.__depends__() or any_depends(args) or any_depends(kwargs.values()):
             return self._call_rule(name, *args, **kwargs)
+        if self.__twin__ is not None and not find_method_rule(self.__target__, name):
+            return getattr(self.__twin__, name)(*args, **kwargs)
+        is_cache = name == "__call__" and hasattr(self.__target__, "cache_info")
+        if is_cache and any(map(_is_copy, (*args, *kwargs.values()))):
+            return self._call_rule(name, *args, **kwargs)  # the user's cache must not keep those
         result = getattr(self.__target__, name)(*real(args), **real(kwargs))
         if result is self.__target__ or result is NotImplemented:
             return self if result is self.__target__ else result
-        if name == "__call__" and hasattr(self.__target__, "cache_info"):
-            # A cache hands out the same array again, so what was stored in it must be remembered.
-            self._cached.append(adopt(result))
-            return self._cached[-1]
-        return adopt(result)
+        return copied(result) if is_cache else adopt(result)
 
     def _call_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         target = self.__target__
@@ -147,6 +138,8 @@ class ForeignObject(StandIn):
             inner = getattr(target, "py_func", None) or getattr(target, "__wrapped__", None)
             if inner is not None:
                 return adopt(inner)(*args, **kwargs)
+        if (twin := self._entered()) is not None:
+            return getattr(twin, name)(*args, **kwargs)
         bare = name.strip("_")
         if hasattr(target, "__array__") and bare.removeprefix("r") in _ARITHMETIC:
             operands = adopt(np.asarray(target)), args[0]
@@ -160,6 +153,10 @@ class ForeignObject(StandIn):
         refuse(f"{what} has no derivative rule for {action}")
 
 
+def _is_copy(value: Any) -> bool:
+    return "__stands_for__" in vars(type(value))
+
+
 @cache
 def _foreign_type(cls: type) -> type[ForeignObject]:
     """A stand-in type with just the operators that `cls` has, since Python asks which."""
@@ -170,14 +167,14 @@ def _foreign_type(cls: type) -> type[ForeignObject]:
     def to_array(self: ForeignObject, *args: Any, **kwargs: Any) -> Any:
         return self._refuse("np.asarray") if self.__depends__() else np.asarray(self.__target__)
 
-    members = {name: forward(name) for name in OPERATORS if defines(cls, name)}
+    members = {name: forward(name) for name in _OPERATORS if _defines(cls, name)}
     members["__hash__"] = lambda self: hash(self.__target__)
     if hasattr(cls, "__array__"):
         members["__array__"] = to_array
     return type(cls.__name__, (ForeignObject,), members | {"__slots__": ()})
 
 
-def defines(cls: type, name: str) -> bool:
+def _defines(cls: type, name: str) -> bool:
     return any(vars(base).get(name) is not None for base in cls.__mro__[:-1])
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from copy import copy
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -15,7 +14,7 @@ from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.tape import CONSTANT, NO_OPERAND, UNKNOWN, RecordedLift
 from lifter_runtime.tracing.values import scalar
 from lifter_runtime.tracing.values.array import TracedArray, asarray, assemble, locate
-from lifter_runtime.tracing.values.dispatch import adopt, current_tape, depends, real, refuse
+from lifter_runtime.tracing.values.dispatch import current_tape, depends, real, refuse
 from lifter_runtime.tracing.values.scalar import Scalar, is_scalar
 from lifter_runtime.tracing.values.storage import Storage
 from lifter_runtime.tracing.world.foreign import real_type
@@ -30,6 +29,8 @@ class Lifting:
     enabled: bool
     # The unknowns' values by key, for a trace at a point where u isn't u(x).
     given: Mapping[str, Array] | None = None
+    # Whether an array's unknowns are written into its own memory, for whatever else shares that.
+    in_place: bool = False
 
 
 lifting: ContextVar[Lifting] = ContextVar("lifting")
@@ -38,35 +39,26 @@ lifting: ContextVar[Lifting] = ContextVar("lifting")
 class LiftedStandIn:
     """Calls the marked form of a lifted function, with a recorder of its own for each call."""
 
-    def __init__(self, function: lifts.Lifted, marked: Callable[..., Any]) -> None:
-        self._function, self._marked = function, marked
+    def __init__(self, function: lifts.Lifted, copy: Callable[[Any], Any]) -> None:
+        self._function, self._copy = function, copy
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
-        return adopt(getattr(self._function, name))
+        return self._copy(getattr(self._function, name))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        recorder = _TapeRecorder(self._function) if lifting.get().enabled else _Ignorer()
+        if not lifting.get().enabled:
+            return self._copy(self._function.as_written)(*args, **kwargs)
+        recorder = _TapeRecorder(self._function)
         token = lifts.recorder.set(recorder)
         try:
-            result = self._marked(*args, **kwargs)
+            result = self._copy(self._function.marked)(*args, **kwargs)
         finally:
             lifts.recorder.reset(token)
         recorder.finish()
         return result
-
-
-class _Ignorer:
-    def unknown(self, name: str, value: Any) -> Any:
-        return copy(value) if isinstance(value, (TracedArray, list)) else value
-
-    def equation(self, name: str, residual: Any) -> None:
-        pass
-
-    def finish(self) -> None:
-        pass
 
 
 class _TapeRecorder:
@@ -85,12 +77,12 @@ class _TapeRecorder:
         lift.repeated |= bool(lift.shapes)  # a decorator may call the function twice
         if isinstance(value, (list, tuple)) and len({np.shape(real(v)) for v in value}) > 1:
             return _same_kind(value, [self.unknown(name, item) for item in value])
-        if type(value) is not Scalar or not isinstance(value.value, float):
+        if type(value) is not Scalar or not isinstance(value.__value__, float):
             _require_real(name, value)
         if is_scalar(value):
             unknown = self._scalar(lift, value)
             lift.shapes.append(())
-            lift.equations.append((unknown - value).address)
+            lift.equations.append((unknown - value).__address__)
             return unknown
         array = asarray(value)
         lift.shapes.append(array.shape)
@@ -102,6 +94,9 @@ class _TapeRecorder:
         else:
             fresh = self._array(lift, array)
             lift.equations.append(self._capture(fresh - array))
+        if lifting.get().in_place and array is value and array.flags.writeable:
+            array[...] = fresh
+            return array
         if array.flags.fnc:
             fresh = fresh.copy("F")
         return _same_kind(value, fresh) if isinstance(value, (list, tuple)) else fresh
@@ -111,7 +106,7 @@ class _TapeRecorder:
         code = tape.code
         if not isinstance(value, Scalar):
             tape.constants.append(value)
-        code += (UNKNOWN, value.address if isinstance(value, Scalar) else CONSTANT, NO_OPERAND)
+        code += (UNKNOWN, value.__address__ if isinstance(value, Scalar) else CONSTANT, NO_OPERAND)
         number = np.float64(
             scalar.value_of(value) if self.given is None else self._next(lift, 1)[0]
         )
@@ -123,15 +118,15 @@ class _TapeRecorder:
     def _small_array(self, lift: RecordedLift, array: TracedArray) -> TracedArray:
         items = list(array if array.ndim == 1 else array.ravel())
         unknowns = [self._scalar(lift, item) for item in items]
-        equations = [(u - item).address for u, item in zip(unknowns, items, strict=True)]
+        equations = [(u - item).__address__ for u, item in zip(unknowns, items, strict=True)]
         lift.equations.append(np.array(equations))
-        values = np.array([u.value for u in unknowns]).reshape(array.shape)
-        addresses = np.array([u.address for u in unknowns], float).reshape(array.shape)
+        values = np.array([u.__value__ for u in unknowns]).reshape(array.shape)
+        addresses = np.array([u.__address__ for u in unknowns], float).reshape(array.shape)
         return assemble(values, addresses, self.tape)
 
     def _array(self, lift: RecordedLift, array: TracedArray) -> TracedArray:
         first = self.tape.record(UNKNOWN, (locate(array, array.shape),), array.size)
-        source = array.values if self.given is None else self._next(lift, array.size)
+        source = array.__values__ if self.given is None else self._next(lift, array.size)
         values = np.array(source, dtype=float, order="C").reshape(array.shape)
         lift.unknowns.append(Index.range(array.size, first))
         lift.values.append(values.flatten())
@@ -147,7 +142,7 @@ class _TapeRecorder:
 
     def _capture(self, value: Any) -> Index | int:
         if isinstance(value, Scalar):
-            return value.address
+            return value.__address__
         array = asarray(value)
         return locate(array, array.shape) if array.size else Index.range(0)
 

@@ -1,357 +1,286 @@
 """The boundary between the user's world and one trace.
 
-The traced function is a copy whose globals, closure and builtins are rebound. Whatever it can
-reach is *adopted*: replaced by a stand-in that can hold traced values. Nothing of the user's, or
-of NumPy's, is patched. When the trace ends, its assignments are written back as real values.
+A trace runs on its own copy of whatever the function reaches, and changes nothing else. In that
+copy, arrays can hold traced values, and the numerical libraries are replaced by stand-ins, which
+send each call that depends on x to its rule.
 """
 
 from __future__ import annotations
 
-import copy
+import gc
+import inspect
 import weakref
-from collections import deque
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from enum import Enum
-from functools import lru_cache, partial
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    FunctionType,
-    MethodType,
-    ModuleType,
-)
+from functools import lru_cache, partial, partialmethod
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
-from lifter_runtime import lifts
+from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.tape import Tape
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.values.array import TracedArray
-from lifter_runtime.tracing.values.dispatch import ATOMS, REPLACEMENTS, StandIn, depends
+from lifter_runtime.tracing.values.dispatch import ATOMS, REPLACEMENTS, StandIn, real
 from lifter_runtime.tracing.values.storage import Storage, root_of, unit_of
-from lifter_runtime.tracing.world.builtin_names import traced_builtins
+from lifter_runtime.tracing.world.builtin_names import BUILTINS
+from lifter_runtime.tracing.world.bytecode import facts_of
+from lifter_runtime.tracing.world.copier import Copier, is_bound
 from lifter_runtime.tracing.world.foreign import (
     ClassStandIn,
-    class_stand_in,
     foreign_class,
     foreign_function,
     foreign_module,
     real_type,
 )
-from lifter_runtime.tracing.world.foreign_objects import foreign_object
+from lifter_runtime.tracing.world.foreign_objects import ForeignObject, foreign_object
 from lifter_runtime.tracing.world.marks import LiftedStandIn
-from lifter_runtime.tracing.world.objects import (
-    MISSING,
-    Shadow,
-    UserClass,
-    UserModule,
-    UserObject,
-    attributes_of,
-    construct,
-    set_attribute,
-    user_object,
-)
+from lifter_runtime.tracing.world.memory import Memory
 from lifter_runtime.tracing.world.origins import (
     is_foreign,
-    is_plain_python,
+    is_installed,
     is_standard,
-    is_users,
-    summarise,
+    is_traced,
+    may_enter,
+    package_of,
 )
-from lifter_runtime.tracing.world.restore import Restorer, cell_contents, replace_items
+from lifter_runtime.tracing.world.silence import Silent, is_output
 
 _ARRAY_FUNCTION = type(np.sum)
-_UNTOUCHED = (StandIn, ClassStandIn, Enum, np.generic, np.dtype, BaseException, LiftedStandIn)
+_COMPILED_FUNCTIONS = (BuiltinFunctionType, np.ufunc, _ARRAY_FUNCTION)
+_OURS = (StandIn, ClassStandIn, LiftedStandIn, Silent)
+_OUR_CODE = ("lifter_runtime.tracing", "lifter_runtime.rules", "lifter_runtime.lifts")
+# Python's own modules that hold output, random state or builtins.
+_WRAPPED_MODULES = ("builtins", "logging", "random", "sys", "warnings")
+_NOT_OBJECTS: tuple[type, ...] = (
+    *_COMPILED_FUNCTIONS,
+    np.ndarray,
+    np.generic,
+    np.dtype,
+    tuple,
+    type,
+    Enum,
+    Lifted,
+)
+_NOT_OBJECTS += (BaseException, ModuleType)
 _shared_function = lru_cache(maxsize=4096)(foreign_function)
 
 
-class Membrane:
-    def __init__(self, tape: Tape) -> None:
+class Membrane(Copier):
+    def __init__(self, tape: Tape, lends: bool) -> None:
+        super().__init__(Memory(lends))
         self.tape = tape
-        self.mentioned: set[str] = set()  # every global or attribute name in the rebound code
-        self.adopted: dict[int, tuple[Any, Any]] = {}  # id of the real value: it, its stand-in
-        self._originals: dict[int, Any] = {}  # id of a copy: the real value
+        self.codes: dict[int, CodeType] = {}  # by id, of every function that was copied
         self._storages: MutableMapping[int, Storage] = weakref.WeakValueDictionary()
-        self._namespaces: dict[int, Shadow] = {}
-        self._shadows: list[Shadow] = []
-        self._write_backs: list[Callable[[], None]] = []
-        self.restorer = Restorer(self._originals, self._namespaces)
+        self._library = _LibraryCopier(self)
 
-    def contents(self, holder: Any, read: Callable[[Any], Any]) -> Any:
-        """`read(holder)`. Everything that could change between calls is read through here."""
-        return read(holder)
-
-    def memory(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        """The array whose memory the trace should use in place of this one's."""
-        return array
-
-    def library_object(self, target: Any) -> Any:
-        return target
+    def follows(self, module: Any) -> bool:
+        return is_traced(module)
 
     def adopt(self, value: Any) -> Any:
+        """What a library returned, as traced code should see it. It is new, so needs no copy."""
         kind = type(value)
-        if kind in ATOMS:
+        if kind is np.ndarray:
+            return self._traced(value) if value.dtype.kind in "biufc" else self._objects(value)
+        if kind in ATOMS or id(value) in self.copies:
+            return self.copy(value)
+        if kind is tuple or kind is list:
+            return kind(map(self.adopt, value))
+        if self._is_library_object(value):
+            return self.remember(value, foreign_object(value))
+        return self.copy(value)
+
+    def share(self, array: TracedArray) -> None:
+        """Let views of this array that a library returns find its storage."""
+        self._storages[id(root_of(array.__values__))] = array.__storage__
+
+    def original(self, value: Any) -> Any:
+        return self.originals.get(id(value), value)
+
+    def enter(self, function: Any) -> Any:
+        """A traced copy of a library's function, method or class, if it is written in Python."""
+        if type(function) is MethodType and isinstance(function.__self__, type):
+            cls = self.enter(function.__self__)
+            return cls and getattr(cls, function.__name__)
+        if type(function) is _ARRAY_FUNCTION:
+            function = inspect.unwrap(function)
+        if not may_enter(getattr(function, "__module__", None)):
+            return None
+        if isinstance(function, type):
+            return self.twin(function) if self.can_twin(function) else None
+        return self.rebound(function) if type(function) is FunctionType else None
+
+    def entered(self, target: Any) -> Any:
+        """A copy of a library's object whose methods are traced, if it is written in Python."""
+        cls = self.enter(type(target))
+        return None if cls is None else self.as_instance_of(cls, target, remembered=False)
+
+    def fresh(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, _OURS):
             return value
-        if (kind is np.ndarray or kind is np.memmap) and value.dtype.kind in "biufc":
-            return self._adopt_array(np.asarray(value))
-        known = self.adopted.get(id(value))
-        if known is not None:
+        if kind in _COMPILED_FUNCTIONS or kind is FunctionType or kind is type:
+            if (replacement := BUILTINS.get(value)) is not None:
+                return replacement
+            if kind in _COMPILED_FUNCTIONS and not is_bound(value):
+                module = getattr(value, "__module__", None)
+                is_pythons = kind is BuiltinFunctionType and _is_pythons(module, value)
+                return (
+                    value if is_pythons and value not in REPLACEMENTS else _shared_function(value)
+                )
+        if self._is_library_object(value):
+            return self._library_object(value)
+        return super().fresh(value)
+
+    def _is_library_object(self, value: Any) -> bool:
+        kind = type(value)
+        is_other = issubclass(kind, _NOT_OBJECTS) or issubclass(kind, _OURS)
+        return is_foreign(kind.__module__) and not is_other and kind not in self.own_classes
+
+    def _library_object(self, value: Any) -> Any:
+        target = self._library.copy(value)
+        if (known := self.copies.get(id(target))) is not None:
             return known[1]
-        if kind in weakref.ProxyTypes:
-            return self.adopt(value.__repr__.__self__)  # the only way to a proxy's referent
-        if kind is weakref.ref and (referent := self.adopt(value())) is not None:
-            return lambda: referent
-        if issubclass(kind, _UNTOUCHED) or id(value) in self._originals:
-            return value
-        if isinstance(value, tuple):
-            items = [self.adopt(item) for item in value]
-            same = all(a is b for a, b in zip(items, value, strict=True))
-            traced = kind if kind is tuple or is_foreign(kind.__module__) else self.adopt(kind)
-            return value if same and traced is kind else tuple.__new__(traced, items)
-        if isinstance(value, (list, deque, dict)) and not issparse(value):
-            return self._adopt_container(value)
-        if kind is FunctionType:
-            return self._adopt_function(value)
-        return self._remember(value, self._stand_in(value))
+        return self.remember(target, foreign_object(target))
 
-    def _remember(self, value: Any, stand_in: Any) -> Any:
-        self.adopted[id(value)] = value, stand_in
-        self._originals[id(stand_in)] = value
-        return stand_in
-
-    def _stand_in(self, value: Any) -> Any:
-        kind: Any = type(value)
-        if isinstance(value, Lifted):
-            return LiftedStandIn(value, self.adopt(value.marked))
-        if (
-            kind is MethodType
-            and isinstance(cls := value.__self__, type)
-            and is_foreign(cls.__module__)
-        ):
-            return _shared_function(value)
-        if kind is MethodType or (kind is BuiltinFunctionType and _is_bound(value)):
-            owner = self.adopt(value.__self__)
-            if kind is MethodType and isinstance(owner, (UserObject, UserClass)):
-                return MethodType(self.adopt(value.__func__), owner)
-            return value if owner is value.__self__ else getattr(owner, value.__name__)
-        if kind is partial:
-            parts = self.adopt((value.func, value.args, value.keywords))
-            return partial(parts[0], *parts[1], **parts[2])
-        if kind is BuiltinFunctionType and is_standard(value.__module__):
-            is_numeric = is_foreign(value.__module__) or value in REPLACEMENTS
-            return _shared_function(value) if is_numeric else value
-        if kind in (BuiltinFunctionType, np.ufunc, _ARRAY_FUNCTION):
-            return _shared_function(value)
-        if isinstance(value, ModuleType):
-            if is_foreign(value.__name__):
-                return foreign_module(value)
-            return (
-                value
-                if is_standard(value.__name__)
-                else UserModule(value, self._globals(vars(value)))
-            )
-        if isinstance(value, type):
-            return self._adopt_class(value)
-        if isinstance(value, np.ndarray):
-            is_objects = value.dtype == object
-            return self._adopt_objects(value) if is_objects else self.library_object(value)
-        if is_plain_python(kind):
-            return user_object(value, self.new_shadow(value, attributes_of, set_attribute))
+    def compiled(self, value: Any) -> Any:
+        kind = type(value)
+        if is_output(value):
+            return Silent(value)
         is_numeric = hasattr(value, "cache_info") or kind.__name__ == "SuperLU"  # a "builtin"
         if is_standard(kind.__module__) and not is_numeric:
-            return self.library_object(value)
-        if kind is np.vectorize:
-            self.adopt(value.pyfunc)
-        return foreign_object(self.library_object(value))
+            return super().compiled(value)
+        return foreign_object(value)
 
-    def _adopt_array(self, array: np.ndarray[Any, Any]) -> Any:
-        array = self.memory(array)
+    def array(self, array: Any) -> Any:
+        if array.dtype.kind not in "biufc" or type(array) not in (np.ndarray, np.memmap):
+            return super().array(array) if array.dtype == object else self._library.copy(array)
+        is_ours = id(root_of(array)) in self._storages and not self.memory.is_lent(array)
+        return self._traced(np.asarray(array) if is_ours else self.memory.view(array))
+
+    def _objects(self, array: Array) -> Array:
+        return self.copy(array) if array.dtype == object else array
+
+    def _traced(self, array: Array) -> TracedArray:
         root = root_of(array)
         if unit_of(root) != unit_of(array) or root.dtype.kind not in "biufc":
             array = root = array.copy()  # a field of a record array, or bytes seen as numbers
-            array.flags.writeable = False  # since a write wouldn't reach the real one
+            array.flags.writeable = False  # since a write wouldn't reach the record
         storage = self._storages.get(id(root))
         if storage is None:
             storage = self._storages[id(root)] = Storage(root)
         return TracedArray(array, storage)
 
-    def share(self, array: TracedArray) -> None:
-        """Let views of this array that a library returns find its storage."""
-        self._storages[id(root_of(array.values))] = array.storage
+    def lifted(self, function: Lifted) -> Any:
+        return LiftedStandIn(function, self.copy)
 
-    def _adopt_class(self, cls: Any) -> Any:
-        if cls in (float, complex) or (is_foreign(cls.__module__) and cls.__module__ != "builtins"):
-            return cls if issubclass(cls, BaseException) else foreign_class(cls)
-        if issubclass(cls, (tuple, list, dict)) and is_users(cls.__module__):
-            return self._with_rebound_methods(cls)
-        if is_standard(cls.__module__) or not is_plain_python(cls):
-            return traced_builtins()["type"] if cls is type else cls
-        stand_in = class_stand_in(cls, partial(construct, cls), UserClass)
-        type.__setattr__(stand_in, "__shadow__", self.new_shadow(cls, _own_members, set_attribute))
-        return stand_in
+    def module(self, module: ModuleType) -> Any:
+        name = module.__name__
+        is_wrapped = is_foreign(name) or (name in _WRAPPED_MODULES and is_standard(name))
+        return foreign_module(module) if is_wrapped else super().module(module)
 
-    def _with_rebound_methods(self, cls: type) -> type:
-        """A subclass of the user's container class, such as a NamedTuple, with its methods."""
-        bases = [base for base in reversed(cls.__mro__) if is_users(base.__module__)]
-        methods = {
-            name: member
-            for base in bases
-            for name, member in vars(base).items()
-            if type(function := getattr(member, "fget", member)) is FunctionType
-            and is_users(function.__globals__.get("__name__"))
-        }
-        if not methods or "__stands_for__" in vars(cls):
-            return cls
-        subclass = type(cls.__name__, (cls,), {"__slots__": (), "__stands_for__": cls})
-        self._remember(cls, subclass)
-        for name, member in methods.items():
-            if isinstance(member, property):
-                setattr(subclass, name, property(*self.adopt((member.fget, member.fset))))
-            else:
-                setattr(subclass, name, self.adopt(member))
-        return subclass
-
-    def _adopt_function(self, function: FunctionType) -> Any:
+    def function(self, function: FunctionType) -> Any:
         module = function.__globals__.get("__name__")
-        if (
-            function.__globals__.get("__builtins__") is traced_builtins()
-            or module == lifts.__name__
-        ):
+        if str(module).startswith(_OUR_CODE) or self._made(function):
             return function
-        # A library's decorator, such as np.errstate, is traced along with the user's function.
-        if is_foreign(module) and is_foreign(getattr(function, "__wrapped__", function).__module__):
-            ours = str(module).startswith(("lifter_runtime.tracing", "lifter_runtime.rules"))
-            return function if ours else self._remember(function, _shared_function(function))
         if module == "functools" and hasattr(function, "dispatch"):
-            self.adopt(tuple(function.registry.values()))  # type: ignore[attr-defined]
-            return self._remember(function, partial(self._dispatch_by_type, function))
-        # Python's own decorators, such as contextmanager, call the user's function from a closure.
-        if is_standard(module) and not hasattr(function, "__wrapped__"):
-            return function
-        shadow = self._globals(function.__globals__)
-        cells = function.__closure__ or ()
-        fresh = [cell for cell in cells if id(cell) not in self.adopted]
-        closure = tuple(
-            self.adopted[id(cell)][1]
-            if id(cell) in self.adopted
-            else self._remember(cell, CellType())
-            for cell in cells
-        )
-        rebound = FunctionType(function.__code__, shadow.values, function.__name__, None, closure)
-        self._remember(function, rebound)
-        rebound.__qualname__ = function.__qualname__
-        rebound.__defaults__ = self.adopt(function.__defaults__)
-        rebound.__kwdefaults__ = self.adopt(function.__kwdefaults__)
-        rebound.__dict__ = self.adopt(vars(function))
-        for cell in fresh:
-            self._fill_cell(cell, self.adopted[id(cell)][1])
-        names, catches, tests_identity = summarise(function.__code__)
-        self.tape.decides_at_once |= tests_identity
-        self.tape.volatile |= catches
-        self.mentioned |= names
-        for name in shadow.source if names & {"eval", "exec", "globals"} else names:
-            shadow.get(name)
-        return rebound
+            return partial(self._dispatch_by_type, function)
+        # `solve_ivp` binds `args` to the user's function in a lambda.
+        if is_foreign(module) and _holds_callback(function):
+            return self.rebound(function)
+        own = super().function(function)
+        return _shared_function(function) if own is function and is_foreign(module) else own
+
+    def _made(self, function: FunctionType) -> bool:
+        namespace = self.namespaces.get(id(function.__globals__))
+        return namespace is not None and namespace.names is function.__globals__
+
+    def rebound(self, function: FunctionType) -> FunctionType:
+        facts = facts_of(function.__code__)
+        self.codes[id(function.__code__)] = function.__code__
+        self.tape.decides_at_once |= facts.tests_identity
+        self.tape.catches |= facts.catches
+        return super().rebound(function)
 
     def _dispatch_by_type(self, generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self.adopt(generic.dispatch(real_type(first)))(first, *args, **kwargs)
+        return self.copy(generic.dispatch(real_type(first)))(first, *args, **kwargs)
 
-    def _fill_cell(self, cell: CellType, twin: CellType) -> None:
-        held = self.contents(cell, cell_contents)
-        if held is not MISSING:
-            held = twin.cell_contents = self.adopt(held)
+    def method(self, method: Any) -> Any:
+        owner = method.__self__
+        if isinstance(owner, type) and is_foreign(owner.__module__) and not self.is_own(owner):
+            return _shared_function(method)
+        return method if isinstance(owner, Lifted) else super().method(method)
 
-        def write_back() -> None:
-            if (now := cell_contents(twin)) is not held and now is not MISSING:
-                cell.cell_contents = self.restorer.restore(now)
+    def class_(self, cls: Any) -> Any:
+        if cls in (float, complex) or is_foreign(cls.__module__):
+            return cls if issubclass(cls, BaseException) else foreign_class(cls)
+        return super().class_(cls)
 
-        self._write_backs.append(write_back)
+    def base(self, cls: type) -> type:
+        is_python = is_traced(cls.__module__) or may_enter(cls.__module__)
+        return self.twin(cls) if is_python and self.can_twin(cls) else cls
 
-    def _globals(self, namespace: dict[str, Any]) -> Shadow:
-        if id(namespace) not in self._namespaces:
-            shadow = self._namespaces[id(namespace)] = self.new_shadow(
-                namespace, _itself, _set_item
-            )
-            for name in ("__name__", "__package__", "__spec__", "__file__"):
-                shadow.values[name] = shadow.as_read[name] = namespace.get(name)
-            shadow.values["__builtins__"] = shadow.as_read["__builtins__"] = traced_builtins()
-        return self._namespaces[id(namespace)]
+    def member(self, member: Any) -> Any:
+        """A library's method is traced like any other once its object is a twin's."""
+        kind = type(member)
+        if kind is FunctionType and may_enter(member.__globals__.get("__name__")):
+            return self.rebound(member)
+        own = self.copy(member)
+        if isinstance(own, ForeignObject) and hasattr(kind, "__get__"):
+            # A cache round a method binds as a function does. Any other is a compiled descriptor.
+            return partialmethod(_call, own) if callable(member) else real(own)
+        return own
 
-    def new_shadow(self, holder: Any, read: Callable[[Any], Any], write: Any) -> Shadow:
-        shadow = Shadow(self.contents(holder, read), partial(write, holder))
-        self._shadows.append(shadow)
-        self._write_backs.append(partial(shadow.write_back, self.restorer.restore))
-        return shadow
+    def marks(self, cls: type) -> dict[str, Any]:
+        return {"__stands_for__": cls}
 
-    def _adopt_container(self, container: Any) -> Any:
-        source = self.contents(container, _itself)
-        twin = self._remember(
-            container, source.copy() if type(source) in (list, dict) else copy.copy(source)
-        )
-        replace_items(twin, self.adopt)
-        if type(twin) not in (list, dict) and getattr(container, "__dict__", None):
-            attributes = twin if vars(container) is container else self.adopt(vars(container))
-            object.__setattr__(twin, "__dict__", attributes)
-        if type(twin) not in (list, dict) and is_users(type(twin).__module__):
-            object.__setattr__(twin, "__class__", self.adopt(type(twin)))
-        before = dict(twin) if isinstance(twin, dict) else list(twin)
-        self._write_backs.append(partial(self.restorer.write_container, container, twin, before))
-        return twin
-
-    def _adopt_objects(self, array: np.ndarray[Any, Any]) -> Any:
-        twin = self.contents(array, _itself).copy()
-        replace_items(twin.reshape(-1), self.adopt)
-
-        def write_back() -> None:
-            replace_items(twin.reshape(-1), self.restorer.restore)
-            array[...] = twin
-
-        self._write_backs.append(write_back)
-        return twin
-
-    def count_traced(self) -> int:
-        """How many attributes, globals, closure variables and items now hold something traced."""
-        held = [value for shadow in self._shadows for value in shadow.values.values()]
-        for _, twin in self.adopted.values():
-            if type(twin) is CellType:
-                held.append(cell_contents(twin))
-            elif issubclass(type(twin), (dict, list)):
-                held += twin.values() if isinstance(twin, dict) else twin
-        # Containers that were there before are counted by their items, and may hold themselves.
-        return sum(id(value) not in self._originals and depends(value) for value in held)
-
-    def close(self, keep_changes: bool) -> None:
-        """End the trace, and perhaps leave the user's world as a plain call would have."""
-        if keep_changes:
-            for write_back in self._write_backs:
-                write_back()
-        # The rebound functions and their globals form cycles that would pin every array. A
-        # library may have kept one of them, which goes on working with the real values.
-        for shadow in self._namespaces.values():
-            for name in shadow.as_read:
-                shadow.values[name] = shadow.source.get(name)
-            shadow.as_read.clear()
-        self._shadows.clear()
-        for collection in (self._write_backs, self.adopted, self._originals, self._namespaces):
-            collection.clear()
+    def release(self) -> None:
+        super().release()
+        self._library.release()
 
 
-def _itself(holder: Any) -> Any:
-    return holder
+def _call(instance: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(instance, *args, **kwargs)
 
 
-def _own_members(cls: type) -> dict[str, Any]:
-    return {k: v for k, v in vars(cls).items() if not k.startswith(("__dataclass", "__annot"))}
+def _holds_callback(function: FunctionType) -> bool:
+    if function.__name__ != "<lambda>" and "<locals>" not in function.__qualname__:
+        return False
+    held = [*gc.get_referents(*function.__closure__ or ()), *(function.__defaults__ or ())]
+    is_ours = package_of(function.__module__).startswith("lifter")
+    return not is_ours and any(
+        callable(f) and is_traced(getattr(f, "__module__", "builtins") or "builtins") for f in held
+    )
 
 
-def _set_item(namespace: dict[str, Any], name: str, value: Any) -> None:
-    if value is MISSING:
-        namespace.pop(name, None)
-    else:
-        namespace[name] = value
+def _is_pythons(module: str | None, function: Any) -> bool:
+    owner = function.__self__
+    module = module or getattr(owner, "__module__", None)
+    return is_standard(module) and not is_foreign(module)
 
 
-def _is_bound(method: Any) -> bool:
-    return not isinstance(method.__self__, (ModuleType, type(None), type))
+class _LibraryCopier(Copier):
+    """Copies a library's object for the library's own code, so it keeps real arrays and classes."""
+
+    def __init__(self, membrane: Membrane) -> None:
+        super().__init__(membrane.memory)
+        self._membrane = weakref.proxy(membrane)
+
+    def follows(self, module: Any) -> bool:
+        return False
+
+    def fresh(self, value: Any) -> Any:
+        # The library may call the user's function, which must see what the trace has assigned.
+        holder = value.__self__ if type(value) is MethodType else value
+        is_function = type(holder) is FunctionType
+        module = (holder if is_function else type(holder)).__module__ or "builtins"
+        is_users = is_traced(module) and (is_function or not is_installed(module))
+        if is_users and not isinstance(value, np.ndarray):
+            return self._membrane.copy(value)
+        return value if isinstance(value, _OURS) else super().fresh(value)
+
+    def compiled(self, value: Any) -> Any:
+        """Most can't change, such as a tree of points, and are slow to copy."""
+        module = type(value).__module__
+        return super().compiled(value) if module.startswith(("numpy.random", "pandas")) else value

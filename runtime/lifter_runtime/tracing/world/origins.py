@@ -1,55 +1,44 @@
-"""Whose code something is: the user's, a numerical library's, or Python's own."""
+"""Whose code something is: the user's, a package's, a numerical library's or Python's own."""
 
-import dis
 import sys
-import threading
-from argparse import Namespace
-from collections import ChainMap, UserDict, UserList
-from enum import Enum
-from functools import cache, lru_cache
-from itertools import pairwise
-from types import CodeType, SimpleNamespace
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
-# Libraries that compute in compiled code, so that running their Python on stand-ins is no use.
-_FOREIGN = frozenset(
-    [
-        "numpy",
-        "scipy",
-        "math",
-        "cmath",
-        "lifter",
-        "lifter_runtime",
-        "pandas",
-        "xarray",
-        "polars",
-        "matplotlib",
-        "h5py",
-        "sklearn",
-        "numba",
-        "jax",
-        "jaxlib",
-        "torch",
-        "tensorflow",
-        "casadi",
-        "sympy",
-        "mpmath",
-        "networkx",
-        "tqdm",
-        "llvmlite",
-        "IPython",
-    ]
-)
-# Python's own classes that only hold what users put in them.
-_BAGS = (SimpleNamespace, Namespace, threading.local, UserDict, UserList, ChainMap)
+from lifter_runtime.graph.sites import is_installed_file, is_standard_file
+
+# Libraries that are quicker, or only work, on real arrays. They run as they are on constants.
+_ENTERED = {"numpy", "scipy", "xarray", "sklearn"}
+_FOREIGN = _ENTERED | {
+    *("math", "cmath", "lifter", "lifter_runtime", "pandas", "polars", "matplotlib", "h5py"),
+    *("numba", "jax", "jaxlib", "torch", "tensorflow", "casadi", "sympy", "mpmath", "networkx"),
+    *("tqdm", "llvmlite", "IPython"),
+}
+# The derivative of a solver's iteration is not that of its solution.
+ITERATIVE = ("scipy.optimize", "scipy.integrate", "scipy.sparse.linalg")
+# The libraries whose objects are data, and so are copied. A figure or a file is not.
+_DATA = {"numpy", "scipy", "pandas", "xarray", "polars", "sklearn", "networkx", "torch"}
+# Python's own modules whose objects are no more than what users put in them.
+_STANDARD_DATA = {
+    *("builtins", "collections", "types", "argparse", "functools", "queue", "_thread"),
+    *("random", "itertools", "array"),
+}
 
 
 def package_of(module: Any) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
+def _file_of(package: str) -> str | None:
+    return getattr(sys.modules.get(package), "__file__", None)
+
+
 def is_foreign(module: Any) -> bool:
     return package_of(module) in _FOREIGN
+
+
+def may_enter(module: Any) -> bool:
+    """Whether a foreign library's Python code may be traced where it has no rule."""
+    return package_of(module) in _ENTERED and not module.startswith(ITERATIVE)
 
 
 @cache
@@ -58,46 +47,21 @@ def is_standard(module: str | None) -> bool:
     package = package_of(module)
     if package not in sys.stdlib_module_names or package == "__main__":
         return False
-    filename = getattr(sys.modules.get(package), "__file__", None)
-    return filename is None or filename.startswith(sys.base_prefix)
+    filename = _file_of(package)
+    return filename is None or not filename.endswith(".py") or is_standard_file(filename)
 
 
-def is_users(module: Any) -> bool:
+def is_traced(module: Any) -> bool:
+    """Whether a trace always runs its own copy of this module's code."""
     return not (is_foreign(module) or is_standard(module))
 
 
-@lru_cache(maxsize=1024)
-def is_plain_python(cls: Any) -> bool:
-    """Whether a class is the user's, and its objects are no more than their attributes."""
-    if cls in _BAGS:
-        return True
-    if not is_users(cls.__module__) or issubclass(cls, Enum):
-        return False
-    return all(
-        base in _BAGS or isinstance(vars(base).get("__new__"), (staticmethod, type(None)))
-        for base in cls.__mro__[:-1]
-    )
+def is_installed(module: Any) -> bool:
+    return is_installed_file(_file_of(package_of(module)) or "")
 
 
-class CodeFacts(NamedTuple):
-    names: frozenset[str]  # the global and attribute names that it mentions
-    catches: bool  # whether it may catch an exception
-    tests_identity: bool  # whether it asks if something `is True`, as `case True` does
-
-
-@lru_cache(maxsize=1024)
-def summarise(code: CodeType) -> CodeFacts:
-    """What the tracer must know beforehand about some code, and the code nested in it."""
-    names = frozenset(code.co_names)
-    catches, tests_identity = "suppress" in names, bool(names & {"True_", "False_"})
-    if code.co_exceptiontable or bool in map(type, code.co_consts):
-        for a, b in pairwise(dis.get_instructions(code)):
-            is_bare_except = (a.opname, b.opname) == ("PUSH_EXC_INFO", "POP_TOP")
-            catches |= is_bare_except or a.opname == "CHECK_EXC_MATCH"
-            tests_identity |= b.opname == "IS_OP" and type(a.argval) is bool
-    inner = [summarise(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return CodeFacts(
-        names.union(*[summary.names for summary in inner]),
-        catches or any(summary.catches for summary in inner),
-        tests_identity or any(summary.tests_identity for summary in inner),
-    )
+def holds_data(module: Any) -> bool:
+    """Whether the objects of this module's classes are copied."""
+    if is_standard(module):
+        return package_of(module) in _STANDARD_DATA
+    return not is_foreign(module) or package_of(module) in _DATA

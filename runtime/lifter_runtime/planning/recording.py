@@ -1,0 +1,99 @@
+"""From a call to the branch that it takes: trace it, find its plan, and check it."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from lifter_runtime.checking.check import Care, Check
+from lifter_runtime.errors import TraceError
+from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.record import Trace
+from lifter_runtime.planning.branch import Branch
+from lifter_runtime.planning.cache import plans
+from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.tracing.trace import Call, trace
+from lifter_runtime.tracing.world.marks import Lifting
+
+
+def record(call: Call, x: Array, mode: Mode, compile: bool | None = None) -> tuple[Branch, Trace]:
+    """The checked branch that the function takes at x."""
+    if x.size == 0:
+        raise ValueError("x is empty")
+    return Check(call, x, lambda x, care: _branch(call, x, mode, compile, care)).run()
+
+
+class FrozenCall:
+    """A function with its parameters fixed, which can be traced again on another branch."""
+
+    def __init__(self, call: Call, x0: Array, mode: Mode, compile: bool | None) -> None:
+        self._mode, self._compile = mode, compile
+        self._snapshot: Call | None = None
+
+        def make(x: Array, care: Care) -> tuple[Branch, Trace]:
+            branch, recorded = _branch(call, x, mode, compile, care)
+            # Only a function with branches is ever run again. The plain calls may yet change it.
+            if x is x0:
+                self._snapshot = call.snapshot() if branch.is_guarded else None
+            return branch, recorded
+
+        self.first, recorded = Check(call, x0, make).run()
+        if self._snapshot is not None:
+            self._start: tuple[Array, Array] = (
+                x0.copy("K"),
+                np.array(recorded.value, dtype=float).ravel(),
+            )
+
+    def record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
+        """The branch at x, and x with its named unknowns. Those are `given`, or else u(x)."""
+        assert self._snapshot is not None
+        call, mode, compile = self._snapshot.snapshot(), self._mode, self._compile
+        check = Check(call, x, lambda x, care: _branch(call, x, mode, compile, care))
+        if given:
+            # No plain call can take these values. The trace at u(x) vouches for the same code.
+            branch, recorded = _branch(self._snapshot, x, mode, compile, Care(), given)
+            with suppress(ArithmeticError, ValueError):  # u(x) may be outside the domain
+                check.run()
+            if check.care.careful:
+                branch, recorded = _branch(self._snapshot, x, mode, compile, check.care, given)
+        else:
+            branch, recorded = check.run()
+        self._require_unchanged(call)
+        return branch, recorded.point
+
+    def _require_unchanged(self, used: Call) -> None:
+        """A snapshot can't hold everything: not the environment, a file or a package's settings."""
+        assert self._snapshot is not None
+        x0, value = self._start
+        if np.array_equal(used.plain(x0), value):
+            return
+        now, again = (self._snapshot.snapshot().plain(x0) for _ in range(2))
+        allowed = np.zeros(1)
+        if now.size == value.size:
+            path = self.first.outputs_at(x0.ravel() * (1 + 1e-4 * np.cos(np.arange(x0.size))))[0]
+            noise = max((np.max(n) for n, _ in self.first.passed.values()), default=0.0)
+            allowed = 1e-9 * abs(value) + 1e-5 * abs(path - value) + noise
+        is_random = not np.array_equal(now, again, equal_nan=True)
+        if not is_random and (now.size != value.size or (abs(now - value) > allowed).any()):
+            raise TraceError(
+                "this point is on a new branch, but the function no longer gives at x0 what it "
+                "gave when it was frozen. It reads something that can't be copied, such as a file, "
+                "the environment or another package's settings. Freeze it again.",
+                *used.place_in_source or (),
+            )
+
+
+def _branch(
+    call: Call,
+    x: Array,
+    mode: Mode,
+    compile: bool | None,
+    care: Care,
+    given: dict[str, Array] | None = None,
+) -> tuple[Branch, Trace]:
+    lifts = Lifting(mode.named, given, care.in_place)
+    recorded = trace(call, x, lifts, locate=mode.auto, careful=care.careful)
+
+    def locate() -> Trace:
+        return recorded if mode.auto else trace(call, x, lifts, locate=True, careful=care.careful)
+
+    return Branch(plans.plan(recorded, mode, locate), recorded, compile), recorded

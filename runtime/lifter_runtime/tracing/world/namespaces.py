@@ -1,0 +1,59 @@
+"""The globals of copied functions. Each is copied when it is first read."""
+
+import builtins
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+_MODULE_FACTS = ("__name__", "__package__", "__spec__", "__file__")
+
+
+class Namespace(dict[str, Any]):
+    """Copies a module's globals into those of `module`.
+
+    It serves as their `__builtins__`, which Python asks for any name that the globals lack. So a
+    name costs nothing until it is read, and no more than usual from then on.
+    """
+
+    def __init__(self, source: dict[str, Any], copy: Callable[[Any], Any]) -> None:
+        self.source, self.copy_of = source, copy
+        self.module = CopiedModule(source.get("__name__") or "")
+        self.names = vars(self.module)
+        self.names.update({name: source.get(name) for name in _MODULE_FACTS}, __builtins__=self)
+        # Python looks these up without `__missing__`.
+        self.update(__import__=self._import, __build_class__=copy(builtins.__build_class__))
+
+    def __missing__(self, name: str) -> Any:
+        holder = self.source if name in self.source else vars(builtins)
+        value = self.names[name] = self.copy_of(holder[name])
+        return value
+
+    def read_all(self) -> dict[str, Any]:
+        for name in self.source.keys() - self.names.keys():
+            self[name]
+        return self.names
+
+    def release(self) -> None:
+        """Drop the copies, which form cycles with their functions and would pin every array."""
+        for name in self.names.keys() - {*_MODULE_FACTS, "__builtins__"}:
+            del self.names[name]
+        self.copy_of = _itself  # a function that outlives its trace sees the real globals
+
+    def _import(self, *args: Any, **kwargs: Any) -> Any:
+        outer = self.source.get("__builtins__")
+        importer = outer["__import__"] if isinstance(outer, Namespace) else builtins.__import__
+        return self.copy_of(importer(*args, **kwargs))
+
+
+class CopiedModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        namespace = vars(self)["__builtins__"]
+        if name in namespace.source:
+            return namespace[name]
+        if "__getattr__" in namespace.source:  # a package that imports its parts on demand
+            return namespace.copy_of(namespace.source["__getattr__"](name))
+        raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
+
+
+def _itself(value: Any) -> Any:
+    return value

@@ -1,0 +1,124 @@
+"""Copies of classes, whose methods are copies too.
+
+A *twin* is an ordinary class, so descriptors, `super`, `__setattr__`, `__copy__` and the rest work
+as their authors wrote them. Its members are copied when first read, and its objects' attributes
+when the object is first touched, so a trace pays only for what it uses.
+"""
+
+from abc import ABCMeta
+from collections.abc import Callable
+from types import BuiltinFunctionType, MemberDescriptorType
+from typing import Any
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+# A finaliser would free what the copy shares with its original, such as a handle to compiled code.
+_LEFT_OUT = {"__dict__", "__weakref__", "_abc_impl", "__del__", "__init_subclass__"}
+_LEFT_OUT |= {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"}
+_AS_THEY_ARE = {
+    "__module__",
+    "__doc__",
+    "__annotations__",
+    "__abstractmethods__",
+    "__type_params__",
+}
+_NO_HOOK: Any = classmethod(lambda cls, **options: None)
+
+
+def compiled_base(cls: type) -> type:
+    """The nearest base that is not written in Python, which decides what an object can hold."""
+    while cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE:
+        if type(vars(cls).get("__new__")) is BuiltinFunctionType:
+            break
+        cls = cls.__base__ or object
+    return cls
+
+
+def slots_of(cls: type) -> dict[str, Any]:
+    """The descriptors of the slots that this very class declares."""
+    members = vars(cls) if "__slots__" in vars(cls) else {}
+    return {
+        name: member
+        for name, member in members.items()
+        if type(member) is MemberDescriptorType and member.__objclass__ is cls
+    }
+
+
+class _Unread:
+    """Stands for a member of a twin, and puts its copy in its place when it is first read."""
+
+    __slots__ = ("copy", "name", "original", "owner")
+
+    def __init__(self, original: Any, copy: Callable[[Any], Any]) -> None:
+        self.original, self.copy = original, copy
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    def read(self) -> Any:
+        member = self.copy(self.original)
+        type.__setattr__(self.owner, self.name, member)
+        return member
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        member = self.read()
+        bind = getattr(type(member), "__get__", None)
+        return member if bind is None else bind(member, instance, owner)
+
+
+class _UnreadProperty(_Unread):
+    __slots__ = ()
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        self.read().__set__(instance, value)
+
+    def __delete__(self, instance: Any) -> None:
+        self.read().__delete__(instance)
+
+
+def make_twin(
+    cls: type, meta: type, bases: tuple[type, ...], copy: Callable[[Any], Any], more: dict[str, Any]
+) -> type:
+    """A copy of a class on these bases, with `more` members. No hook of the class's runs."""
+    own, slots = vars(cls), slots_of(cls)
+    members = {
+        name: member
+        if member is None or name in _AS_THEY_ARE
+        else (_UnreadProperty if hasattr(type(member), "__set__") else _Unread)(member, copy)
+        for name, member in own.items()
+        if name not in _LEFT_OUT and name not in slots
+    }
+    if "__slots__" in own:
+        members["__slots__"] = (*slots, *[n for n in ("__dict__", "__weakref__") if n in own])
+    twin = _quiet_subclass(meta, cls.__name__, bases, members | more)
+    twin.__qualname__ = cls.__qualname__
+    return twin
+
+
+def _quiet_subclass(meta: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:
+    """A new class that no registry of subclasses hears of."""
+    hooks = (vars(b).get("__init_subclass__") for base in bases for b in base.__mro__[:-1])
+    if any(hook is not None and hook is not _NO_HOOK for hook in hooks):
+        bases = (type("Quiet", (), {"__slots__": (), "__init_subclass__": _NO_HOOK}), *bases)
+    return (ABCMeta if issubclass(meta, ABCMeta) else type).__new__(meta, name, bases, members)
+
+
+def read_members(twin: type) -> None:
+    for member in list(vars(twin).values()):
+        if isinstance(member, _Unread):
+            member.read()
+
+
+def make_shell(twin: type, fill: Callable[[Any], None]) -> type:
+    """The class of a twin's objects until they are touched, when `fill` makes them the twin's."""
+
+    def touching(action: Callable[..., Any]) -> Callable[..., Any]:
+        def method(instance: Any, *args: Any) -> Any:
+            fill(instance)
+            return action(instance, *args)
+
+        return method
+
+    members = {f"__{f.__name__}__": touching(f) for f in (setattr, delattr)}
+    members |= {"__getattribute__": touching(getattr)}
+    facts = {name: vars(twin).get(name) for name in ("__module__", "__stands_for__")}
+    return _quiet_subclass(type(twin), twin.__name__, (twin,), members | facts | {"__slots__": ()})
