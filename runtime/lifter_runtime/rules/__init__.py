@@ -30,7 +30,7 @@ from lifter_runtime.tracing.values.dispatch import RULE_MODULES
 # These import parts of SciPy that are slow to load, so each waits for its first use.
 _SCIPY_PARTS = (
     *("fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
-    *("optimize", "special", "stats"),
+    *("optimize", "special"),
 )
 RULE_MODULES.update(
     {

@@ -1,6 +1,7 @@
 """Making and converting arrays."""
 
 from collections.abc import Callable, Iterable
+from enum import Enum
 from itertools import islice
 from typing import Any
 
@@ -41,6 +42,8 @@ def _array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Any:
+    if isinstance(copy, Enum):  # NumPy's own names for the three, which the array API layer passes
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     array = convert(as_array(object), dtype)
     if is_lazy(array) and ndmin <= 1:
         return Selection(array.__full__, array.__mask__) if copy else array

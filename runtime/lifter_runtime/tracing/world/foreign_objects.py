@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from collections.abc import Hashable
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -16,10 +17,12 @@ from lifter_runtime.tracing.values.dispatch import (
     StandIn,
     adopt,
     any_depends,
+    call,
     copied,
     depends,
     describe,
     find_method_rule,
+    find_rule,
     real,
     refuse,
     scope,
@@ -134,6 +137,8 @@ class ForeignObject(StandIn):
             owner = self if self.__depends__() or name in _CHANGING else target
             return store(out, traced(owner, *args, **kwargs))
         if name == "__call__":
+            if isinstance(target, Hashable) and find_rule(target):  # made by Cython or f2py
+                return call(target, *args, **kwargs)
             # A cache or a compiler round a Python function: trace that function.
             inner = getattr(target, "py_func", None) or getattr(target, "__wrapped__", None)
             if inner is not None:

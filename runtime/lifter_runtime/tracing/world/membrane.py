@@ -210,6 +210,11 @@ class Membrane(Copier):
         owner = method.__self__
         if isinstance(owner, type) and is_foreign(owner.__module__) and not self.is_own(owner):
             return _shared_function(method)
+        if type(method) is MethodType and self._is_library_object(owner):
+            # An entered object may keep its own bound methods among its attributes.
+            twin = getattr(self.copy(owner), "__twin__", None)
+            if twin is not None and not hasattr(type(owner), getattr(method, "__name__", "")):
+                return MethodType(self.member(method.__func__), twin)
         return method if isinstance(owner, Lifted) else super().method(method)
 
     def class_(self, cls: Any) -> Any:
