@@ -6,14 +6,15 @@ import pkgutil
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from lifter.live.wrappers import Function, find_definition, rewrap
 from lifter.request import Request, make_request
+from lifter_runtime.concurrency import cached_property
 from lifter_runtime.errors import LiftError
 from lifter_runtime.lifts import Lifted
+from lifter_runtime.signatures import signature
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -192,7 +193,7 @@ class BoundLifted(LiftedCallable):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(MethodType(self.__func__, self.__self__))
+        return signature(MethodType(self.__func__, self.__self__))
 
     @property
     def as_written(self) -> Function:

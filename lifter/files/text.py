@@ -8,10 +8,10 @@ import tokenize
 import uuid
 import warnings
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 from typing import AnyStr, NamedTuple
 
+from lifter_runtime.concurrency import cached_property
 from lifter_runtime.errors import LiftError
 
 MAX_BYTES = 5_000_000

@@ -9,6 +9,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.lifts import Lifted
+from lifter_runtime.signatures import signature
 from lifter_runtime.tracing.trace import Call
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -30,7 +31,7 @@ class Unknown:
             raise TypeError(f"expected a function, not {type(function).__name__}")
         self.function = function
         try:
-            parameters = list(inspect.signature(function).parameters.values())
+            parameters = list(signature(function).parameters.values())
         except ValueError:  # a builtin that doesn't describe itself
             parameters = []
         names = [p.name for p in parameters if p.kind in _POSITIONAL]

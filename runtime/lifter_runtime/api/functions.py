@@ -5,7 +5,6 @@ structures share a plan, so that only the numbers are new.
 """
 
 import contextlib
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +18,7 @@ from lifter_runtime.linalg.patterns import with_values
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
+from lifter_runtime.signatures import signature
 
 AS_CALLED, LIFTED = Mode(named=False), Mode(named=True)
 
@@ -100,7 +100,7 @@ def _derivative(
 
     derivative.__name__ = derivative.__qualname__ = f"{name} of {getattr(f, '__name__', 'f')}"
     with contextlib.suppress(ValueError):
-        derivative.__signature__ = inspect.signature(f)  # type: ignore[attr-defined]
+        derivative.__signature__ = signature(f)  # type: ignore[attr-defined]
     return derivative
 
 

@@ -1,13 +1,13 @@
 """The pattern of a system's matrix: the union of those of the branches seen so far."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.concurrency import cached_property
 from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.derivatives.pattern import csr_pattern
 from lifter_runtime.errors import PatternChanged

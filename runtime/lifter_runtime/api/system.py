@@ -1,6 +1,5 @@
 """`freeze`, and the `System` that it returns."""
 
-import threading
 from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
@@ -11,6 +10,7 @@ from scipy.sparse import csr_array
 from lifter_runtime import costs
 from lifter_runtime.api.arguments import Unknown, as_point
 from lifter_runtime.api.patterns import Union
+from lifter_runtime.concurrency import Lock
 from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
@@ -60,7 +60,7 @@ class System:
         self._has_branches = branch.is_guarded
         self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
         self._hessians: Union | None = None
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self.input_shape, self.output_shape = x0.shape, plan.structure.output_shape
         self.num_inputs, self.num_outputs = plan.num_inputs, plan.num_outputs
         self.shape = plan.num_rows, plan.num_unknowns

@@ -6,11 +6,11 @@ evaluated at the same points, and must agree to far less than they change from o
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from lifter_runtime.concurrency import cached_property
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.tracing.trace import Call

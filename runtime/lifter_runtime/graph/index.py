@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
+
+from lifter_runtime.concurrency import cached_property
 
 Array = np.ndarray[Any, Any]
 ABSENT = -1

@@ -61,7 +61,7 @@ class Compiled:
         self._idle: list[_Workspace] = []
 
     def __deepcopy__(self, memo: Any) -> "Compiled":
-        return self  # a second owner of the machine code would free it twice
+        return self  # machine code can't be copied
 
     def _slot(self, item: Any) -> int:
         """The place among a workspace's arrays of a node, or of a table."""
@@ -91,8 +91,8 @@ class Compiled:
                 text += [f"define void @batch{number}(ptr %a) nounwind {{", *calls, "ret void\n}"]
         if any(map(_is_shared, self.layouts)):
             text.append(threads.SHARE)
-        self._engine = machine.compile_module("\n".join([*text, *sorted(declarations)]))
-        address = self._engine.get_function_address
+        self._code = machine.MachineCode("\n".join([*text, *sorted(declarations)]))
+        address = self._code.address
 
         steps: list[Callable[[_Workspace], None]] = []
         for number, (is_batch, items) in enumerate(groups):
@@ -102,7 +102,7 @@ class Compiled:
             for item in items:
                 if isinstance(item, Layout):
                     loop = _SHARE(address("share")), address(names[item]), len(item.runs)
-                    steps.append(partial(_run_shared, self._engine, *loop))
+                    steps.append(partial(_run_shared, self._code, *loop))
                 else:
                     slots = self._slot(item.node), list(map(self._slot, item.node.operands))
                     steps.append(partial(_run_numpy, item.node.kind.evaluate, *slots))
@@ -131,8 +131,8 @@ def _run_batch(batch: Callable[[int], None], workspace: _Workspace) -> None:
     batch(workspace.address)
 
 
-def _run_shared(engine: Any, share: Any, loop: int, runs: int, workspace: _Workspace) -> None:
-    threads.run_shared(share, loop, runs, workspace.address, (engine, workspace))
+def _run_shared(code: Any, share: Any, loop: int, runs: int, workspace: _Workspace) -> None:
+    threads.run_shared(share, loop, runs, workspace.address, (code, workspace))
 
 
 def _run_numpy(evaluate: Any, result: int, operands: list[int], workspace: _Workspace) -> None:

@@ -115,8 +115,9 @@ class LoopCode(VectorCode):
             return self._load_one(memory, self.row[stream.column])
         if step is None:
             table = self.memory[self.slot(stream.table)]
-            row = self._at(table, self._advanced(self.row[0], 1), "i32")
-            return self._gather([self._listed(memory, row, lane)[1] for lane in range(lanes)])
+            kind = _integer_type(stream.table)
+            row = self._at(table, self._advanced(self.row[0], 1), kind)
+            return self._gather([self._listed(memory, row, k, kind)[1] for k in range(lanes)])
         memory = self._at(memory, self._advanced(self.row[stream.column], step))
         if step == 1:
             return self._load_masked(memory, self.active, lanes)
@@ -202,14 +203,15 @@ class LoopCode(VectorCode):
             result = self._shuffle(result, name, lanes, picks)
         return result
 
-    def _listed(self, memory: str, row: str, number: int) -> tuple[str, str]:
+    def _listed(self, memory: str, row: str, number: int, kind: str) -> tuple[str, str]:
         """A position from a table, and the pointer to it."""
-        place = self.let(f"load i32, ptr {self._at(row, number, 'i32')}")
-        wide = self.let(f"sext i32 {place} to i64")
-        return place, self._at(memory, wide)
+        place = self.let(f"load {kind}, ptr {self._at(row, number, kind)}")
+        if kind != "i64":
+            place = self.let(f"sext {kind} {place} to i64")
+        return place, self._at(memory, place)
 
     def _store_listed(self, bundle: Bundle, start: str, label: str) -> None:
-        lanes, count = self.lanes, len(bundle.values)
+        lanes, count, kind = self.lanes, len(bundle.values), _integer_type(bundle.table)
         for number, value in enumerate(bundle.values):
             self._store_whole(self.values[value], self._at("%spill", number * lanes))
         first_row = self._advanced(self.let(f"sub i64 -1, {start}"), 1)
@@ -218,21 +220,21 @@ class LoopCode(VectorCode):
         self.do(f"{lane} = phi i64 [0, %{label}_head], [{lane}_next, %{label}_lane]")
         row = self.let(f"mul i64 {self.let(f'add i64 {first_row}, {lane}')}, {count}")
         row, spilled = (
-            self._at(self.memory[self.slot(bundle.table)], row, "i32"),
+            self._at(self.memory[self.slot(bundle.table)], row, kind),
             self._at("%spill", lane),
         )
         target = self.memory[self.slot(bundle.target)]
         has_absent = [index.has_absent for index in bundle.indices]
         for number in range(count):
             if not bundle.regular.any():
-                ahead = self._listed(target, row, number + PREFETCH * count)[1]
+                ahead = self._listed(target, row, number + PREFETCH * count, kind)[1]
                 self.intrinsic(
                     "void", "prefetch.p0", ("ptr", ahead), ("i32", 1), ("i32", 3), ("i32", 1)
                 )
-            place, pointer = self._listed(target, row, number)
+            place, pointer = self._listed(target, row, number, kind)
             if has_absent[number]:
                 pointer = self.let(
-                    f"select i1 {self.let(f'icmp sge i32 {place}, 0')}, ptr {pointer}, ptr %nowhere"
+                    f"select i1 {self.let(f'icmp sge i64 {place}, 0')}, ptr {pointer}, ptr %nowhere"
                 )
             total = self.let(f"load double, ptr {self._at(spilled, number * lanes)}")
             if not bundle.assigns_irregular:
@@ -242,3 +244,7 @@ class LoopCode(VectorCode):
         limit = self.intrinsic("i64", "smin.i64", ("i64", "%left"), ("i64", lanes))
         self.branch(f"icmp slt i64 {lane}_next, {limit}", f"{label}_lane", f"{label}_after")
         self.do(f"{label}_after:")
+
+
+def _integer_type(table: Any) -> str:
+    return f"i{8 * table.itemsize}"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lifter_runtime import costs
+from lifter_runtime.concurrency import Lock, delaying_forks
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Input, Inputs, Numbers, Scatter
 from lifter_runtime.graph.nodes import Node, ancestry
@@ -39,7 +39,7 @@ class Program:
         self._interpreter = Interpreter([*self.inputs, *self.constants], *steps)
 
         self.compiled: Compiled | None = None
-        self._lock = threading.Lock()
+        self._lock = Lock()
         scatters = [node.kind for node in self.varying if type(node.kind) is Scatter]
         moved = sum(index.size for kind in scatters for index in kind.indices)
         elements = sum(node.size for node in self.varying) + 2 * moved
@@ -76,7 +76,8 @@ class Program:
         with self._lock:
             if self._compilable:
                 try:
-                    from lifter_runtime.kernels.compiled import Compiled
+                    with delaying_forks:
+                        from lifter_runtime.kernels.compiled import Compiled
 
                     self.compiled = Compiled(
                         self.output, self.size, self.varying, self.inputs, self.constants

@@ -16,6 +16,7 @@ from lifter_runtime import costs
 from lifter_runtime.graph.index import ABSENT, Array, Index
 from lifter_runtime.graph.nodes import Node
 from lifter_runtime.kernels.schedule import Loop, Value
+from lifter_runtime.linalg.patterns import index_type
 
 PREFETCH = 32  # passes ahead, for scattered stores, which would otherwise each wait for memory
 _SAMPLES = 61
@@ -80,7 +81,7 @@ class Layout:
             bundle.column = len(columns)
             irregular = np.flatnonzero(~bundle.regular)
             rows = [_positions(index, irregular) for index in bundle.indices]
-            padded = np.zeros((irregular.size + PREFETCH, len(rows)), np.int32)
+            padded = np.zeros((irregular.size + PREFETCH, len(rows)), _table_type(bundle.indices))
             bundle.table = np.stack(rows, axis=1, out=padded[: irregular.size])
             firsts = _positions(bundle.indices[0], starts)
             columns.append(
@@ -109,9 +110,8 @@ class Layout:
                 breaks &= ~(absent[1:] & absent[:-1])
         if self._accept(breaks):
             return Stream(step)
-        return Stream(
-            None, np.pad(positions.clip(0).astype(np.int32), (0, PREFETCH))
-        )  # read whole vectors
+        table = positions.clip(0).astype(_table_type([index]))
+        return Stream(None, np.pad(table, (0, PREFETCH)))  # so that whole vectors can be read
 
     def _find_regular_passes(self, bundle: Bundle) -> None:
         bundle.regular = np.full(self.loop.size, bundle.step > 0)
@@ -132,7 +132,8 @@ class Layout:
 
         Both masks have one spare item, where absent positions land.
         """
-        passes, owner = np.arange(self.loop.size, dtype=np.int32), np.empty(written.size, np.int32)
+        passes = np.arange(self.loop.size, dtype=index_type(self.loop.size))
+        owner = np.empty(written.size, passes.dtype)
         indices = [index for bundle in self.bundles for index in bundle.indices]
         for index in indices:
             index.put(owner, passes)
@@ -160,6 +161,10 @@ class Layout:
                 written |= positions
                 if assigns:
                     assigned |= positions
+
+
+def _table_type(indices: list[Index]) -> type[np.signedinteger]:
+    return index_type(max(index.bounds[1] for index in indices))
 
 
 def _positions(index: Index, passes: Array) -> Array:

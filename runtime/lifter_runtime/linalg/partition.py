@@ -1,11 +1,11 @@
 """The pattern and size of a Schur complement, found without forming all of it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.concurrency import cached_property
 from lifter_runtime.linalg.patterns import (
     column_counts,
     compact_indices,

@@ -1,6 +1,5 @@
 """The reuse of plans between calls. In time stepping and continuation only numbers change."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from lifter_runtime import costs
+from lifter_runtime.concurrency import Lock
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.planning.cutting import Mode
@@ -17,7 +17,7 @@ from lifter_runtime.planning.plan import Plan
 class PlanCache:
     def __init__(self) -> None:
         self._plans: OrderedDict[int, tuple[Mode, Plan]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self.builds = 0
 
     def plan(self, trace: Trace, mode: Mode, locate: Callable[[], Trace]) -> Plan:

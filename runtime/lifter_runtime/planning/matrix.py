@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime import costs
+from lifter_runtime.concurrency import Lock, cached_property
 from lifter_runtime.derivatives.matrix import stored_values
 from lifter_runtime.derivatives.tangent import Tangent
 from lifter_runtime.graph.index import Array
@@ -36,7 +35,7 @@ class SparseMatrix:
         self.colored: ColoredJacobian | None = None
         self._elimination: Elimination | None = None
         self._kept: Any = slice(None)  # the entries of `whole` that the elimination needs
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @classmethod
     def of(cls, graph: Graph, tangents: list[Tangent], num_columns: int) -> SparseMatrix:
@@ -54,8 +53,8 @@ class SparseMatrix:
                 lifted = LiftedPattern(self.whole, (rows, columns))
                 if count > costs.FEW_HIDDEN:
                     lifted, self._kept = lifted.without_idle_lifts()
+                self.pattern = lifted.elimination.pattern
                 self._elimination = lifted.elimination
-                self.pattern = self._elimination.pattern
         return self
 
     def whole_values(self, run: Run, z: Array, others: Inputs | None, out: Array) -> Array:

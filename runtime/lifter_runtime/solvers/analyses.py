@@ -1,9 +1,10 @@
 """Analyses of a pattern, kept for as long as the plan that has that pattern."""
 
 from collections.abc import Callable, Hashable
-from threading import Lock
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
+
+from lifter_runtime.concurrency import Lock
 
 Analysis = TypeVar("Analysis")
 

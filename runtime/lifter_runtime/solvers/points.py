@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
+from lifter_runtime.concurrency import cached_property
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern

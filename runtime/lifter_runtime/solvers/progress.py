@@ -1,6 +1,5 @@
 """Counts and reports a solver's steps, and builds its result."""
 
-import inspect
 from collections.abc import Callable
 from enum import IntEnum
 from numbers import Integral
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from lifter_runtime.signatures import signature
 from lifter_runtime.solvers.points import Point, largest
 
 DEFAULT_TOLERANCE = 1e-8
@@ -113,7 +113,7 @@ class Progress:
         if not callable(callback):
             raise TypeError(f"callback must be callable, but is {callback!r}")
         try:
-            parameters = inspect.signature(callback).parameters
+            parameters = signature(callback).parameters
         except ValueError:  # a built-in
             return lambda: callback(self._x())
         if list(parameters) == ["intermediate_result"]:

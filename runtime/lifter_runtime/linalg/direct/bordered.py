@@ -10,12 +10,11 @@ if the check fails, a slower method that pivots across the border takes over.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
-from threading import Lock
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.concurrency import Lock, cached_property
 from lifter_runtime.linalg.direct.border import Border, find_border, selector, take
 from lifter_runtime.linalg.direct.lapack import (
     BlockMethod,

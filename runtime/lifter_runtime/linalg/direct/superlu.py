@@ -174,7 +174,7 @@ def _require_room(ordered: csr_array, share: float = 1.0) -> None:
         fill = least_fill(ordered, ordered.shape[0]) * share
     needed = fill * _BYTES_PER_FILL
     if fill > _room():
-        limit = f"this machine has {machine_bytes() / 1e9:,.3g} GB"
+        limit = f"this process may use {machine_bytes() / 1e9:,.3g} GB"
         raise FactorsTooLarge(
             f"the sparse factors of a system with {ordered.shape[0]:,} unknowns need at least "
             f"{needed / 1e9:,.3g} GB of memory, but "

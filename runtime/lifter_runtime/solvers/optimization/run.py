@@ -1,6 +1,5 @@
 """What goes into one run of a solver, and what comes out."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,6 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
+from lifter_runtime.signatures import signature
 
 
 class SearchStatus(IntEnum):
@@ -86,7 +86,7 @@ class Tally:
 def _adapted(callback: Callable[..., Any]) -> Callable[[OptimizeResult], Any]:
     """SciPy's `minimize` has three forms of callback, which their signatures tell apart."""
     try:
-        parameters = inspect.signature(callback).parameters
+        parameters = signature(callback).parameters
     except ValueError:  # a builtin that doesn't describe itself
         return lambda state: callback(state.x)
     if list(parameters) == ["intermediate_result"]:

@@ -1,0 +1,64 @@
+"""Locks that are safe across `fork`.
+
+A forked child has only the thread that forked, so a lock that another thread held would stay shut.
+"""
+
+import functools
+import logging  # noqa: F401
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+# A fork waits for whoever holds this. It is for work that takes other people's locks, which a child
+# can't open: an import, or a call into LLVM. An import may in turn need the lock that `logging`
+# takes before a fork. Hooks run last to first, so importing `logging` above makes it wait its turn.
+delaying_forks = threading.RLock()
+
+
+class Lock:
+    """A reentrant lock that is open in a forked child. Its work must be safe to start again."""
+
+    # These hold the real lock's own methods, so that `with` runs no Python code.
+    __slots__ = ("__enter__", "__exit__", "__weakref__")
+    __enter__: Callable[[], Any]
+    __exit__: Callable[..., None]
+
+    def __init__(self) -> None:
+        self.renew()
+        _locks.add(self)
+
+    def renew(self) -> None:
+        lock = threading.RLock()
+        self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__
+
+
+_locks: WeakSet[Lock] = WeakSet()
+
+
+def _open_all() -> None:
+    delaying_forks.release()
+    for lock in _locks:
+        lock.renew()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=delaying_forks.acquire,
+        after_in_parent=delaying_forks.release,
+        after_in_child=_open_all,
+    )
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    cached_property = functools.cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """As in later Pythons. That of 3.11 has one lock for all the objects of a class."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
