@@ -201,7 +201,7 @@ def test_a_penalty_at_a_bound_is_a_constant():
 
 def swallows(x):
     try:
-        return scipy.special.struve(1, x)
+        return scipy.special.kolmogi(x / 4)
     except Exception:
         return x
 
@@ -223,7 +223,7 @@ def fills_a_spline(x):
 
 REFUSED = {
     "shares memory": (fills_a_spline, 2),
-    "struve": (swallows, 2),
+    "kolmogi": (swallows, 2),
     "int64": (stores_in_integers, 2),
     "quad": (lambda x: scipy.integrate.quad(math.sin, 0, x[0])[0], 0),
     "plain float": (lambda x: scipy.optimize.brentq(lambda t: t - x[0], -9, 9), 0),

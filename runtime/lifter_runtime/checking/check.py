@@ -13,14 +13,14 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from lifter_runtime.checking.comparison import Comparison, Evaluator, Findings
+from lifter_runtime.checking.comparison import Checkable, Comparison, Findings, Passed
 from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.record import Trace
+from lifter_runtime.graph.record import Structure, Trace
 from lifter_runtime.graph.sites import caller_and_library
 from lifter_runtime.tracing.trace import Call
 
@@ -37,14 +37,24 @@ class Care:
     in_place: bool = False  # see `Lifting`
 
 
-class Checkable(Evaluator, Protocol):
-    @property
-    def passed(self) -> dict[Any, Any]:
-        """Kept with the structure: the noise of each function that it has been checked for."""
+_CARES = (Care(), Care(), Care(careful=True), Care(careful=True, in_place=True))
 
-    def as_limit(self, trace: Trace, offset: Array | None) -> Any:
-        """This path, to stand for another trace's at its point, as the mean at x ± offset."""
-
+_TEXT = (
+    "A value that depends on x became text at {}, which has no derivative. Keep it a number, and "
+    "don't use its text as a key"
+)
+_LOST = (
+    "x reaches the result by a way that tracing can't follow, such as a cache, a generator or "
+    "compiled code that holds your objects, or a NumPy option that has no exact rule. Call the "
+    "function without its cache, or wrap that step with its Jacobian in lifter.opaque"
+)
+_AT_X, _NEAR = ("at x", _LOST), ("near x", _LOST)
+_BETWEEN = (
+    "between the points near x",
+    "It changes by taking other branches, as bisection or a search of a table does, so its slopes "
+    "don't show the change. Make the searched value an unknown with its own equation, or wrap the "
+    "search with its derivative in lifter.elementwise",
+)
 
 Path = TypeVar("Path", bound=Checkable)
 
@@ -53,47 +63,61 @@ class Check(Generic[Path]):
     def __init__(self, call: Call, x: Array, make: Callable[[Array, Care], tuple[Path, Trace]]):
         self.call, self.x, self._make = call, x, make
         self.care = Care()
-        self._noise: Any = 0.0
 
     def run(self) -> tuple[Path, Trace]:
         """A trace at x that agrees with the function, and its path."""
         previous: Trace | None = None
-        agreed: list[Any] = []  # the structures that have agreed near x
-        cares = [Care(), Care(), Care(careful=True), Care(careful=True, in_place=True)]
-        for self.care in cares:
+        agreed_nearby: Structure | None = None
+        for care in _CARES:
+            self.care = care
             path, trace = self._traced(self.x)
-            key = frozenset(map(id, trace.codes))
-            known = None if trace.text_places else path.passed.get(key)
-            self._noise = self._noise if known is None else np.maximum(known[0], 0.0)
-            comparison = self._comparison(self.x, path, trace)
-            found = None
-            if trace.structure not in agreed and (known is None or previous is not None):
-                with np.errstate(all="ignore"):
-                    found = comparison.around()
-                    is_again = previous is not None and previous.structure == trace.structure
-                    if found.differing.any() and is_again and not found.on_its_path:
-                        found, path = self._elsewhere(comparison, found, path, trace)
-            if found is not None and found.differing.any():
-                previous, rows, where = trace, found.differing, "near x"
-                if not found.on_its_path:
-                    where = "between the points near x"
-                continue
-            agreed.append(trace.structure)
-            plain = self.call.plain(self.x)
-            with np.errstate(all="ignore"):
-                rows = comparison.at_x(plain)
-                # The first difference may be the state that the nearby call left behind.
-                if rows.any() and previous is not None:
-                    rows = comparison.at_x_beyond_noise(plain.copy())
-                    self.call.plain(self.x)
+            passed, key = path.passed, frozenset(map(id, trace.codes))
+            known = None if trace.text_places else passed.get(key)
+            here = Comparison(self.call, self.x, trace, path, known.noise if known else 0.0)
+            is_retry, is_new = previous is not None, trace.structure != agreed_nearby
+            if is_new and (is_retry or not known):
+                is_repeat = previous is not None and previous.structure == trace.structure
+                found, path = self._nearby(here, path, trace, is_repeat)
+                if found.differing.any():
+                    previous, rows, fault = (
+                        trace,
+                        found.differing,
+                        _NEAR if found.on_its_path else _BETWEEN,
+                    )
+                    continue
+                agreed_nearby, is_complete = trace.structure, found.is_complete
+            # A first difference may come from the state that an earlier call left behind.
+            rows = self._at_x(here, allows_noise=is_retry)
             if not rows.any():
-                if known is not None or (found is not None and found.is_complete):
-                    self._remember(comparison, key, trace)
+                if known or is_complete:
+                    if len(passed) >= _MOST_FUNCTIONS:
+                        passed.clear()
+                    passed[key] = Passed(here.noise, trace.codes)
                 return path, trace
-            previous, where = trace, "at x"
-            if known is not None:
-                agreed.pop()
-        self._refuse(trace, rows, where)
+            previous, fault = trace, _AT_X
+            if path is not here.path:
+                agreed_nearby = None  # the next trace needs its limit too
+        self.call.plain(self.x)
+        raise _refusal(self.call, trace, rows, fault)
+
+    def _nearby(
+        self, here: Comparison, path: Path, trace: Trace, is_repeat: bool
+    ) -> tuple[Findings, Path]:
+        with np.errstate(all="ignore"):
+            found = here.around()
+            if found.differing.any() and is_repeat and not found.on_its_path:
+                return self._elsewhere(here, found, path, trace)
+        return found, path
+
+    def _at_x(self, here: Comparison, allows_noise: bool) -> Array:
+        plain = self.call.plain(self.x)
+        with np.errstate(all="ignore"):
+            rows = here.at_x(plain)
+            if not (allows_noise and rows.any()):
+                return rows
+            rows = here.at_x_beyond_noise(plain.copy())
+        self.call.plain(self.x)  # to leave the user's objects as they are at x
+        return rows
 
     def _traced(self, x: Array) -> tuple[Path, Trace]:
         try:
@@ -112,16 +136,6 @@ class Check(Generic[Path]):
             *place or self.call.place_in_source or (),
         ) from failure
 
-    def _comparison(self, x: Array, path: Path, trace: Trace) -> Comparison:
-        fits = np.size(self._noise) in (1, trace.value.size)
-        return Comparison(self.call, x, trace, path, self._noise if fits else 0.0)
-
-    def _remember(self, comparison: Comparison, key: Any, trace: Trace) -> None:
-        passed = comparison.path.passed  # type: ignore[attr-defined]
-        if len(passed) >= _MOST_FUNCTIONS:
-            passed.clear()
-        passed[key] = comparison.noise, trace.codes  # which keep their ids from being used again
-
     def _elsewhere(
         self, here: Comparison, found: Findings, path: Path, trace: Trace
     ) -> tuple[Findings, Path]:
@@ -138,7 +152,7 @@ class Check(Generic[Path]):
             if its_trace.value.size != rows.size:
                 continue
             neighbour = neighbour or other
-            rows = self._comparison(x, other, its_trace).around(rows).differing
+            rows = Comparison(self.call, x, its_trace, other, here.noise).around(rows).differing
             if not rows.any():
                 break
         if neighbour is None:
@@ -165,38 +179,19 @@ class Check(Generic[Path]):
         meets = not here.differs(mean, here.value, change, 0.5).any()
         return neighbour.as_limit(trace, offset) if meets else None
 
-    def _refuse(self, trace: Trace, rows: Array, where: str) -> NoReturn:
-        self.call.plain(self.x)
-        row, count = int(rows.argmax()), int(rows.sum())
-        index = (
-            ", ".join(map(str, np.unravel_index(row, trace.value.shape)))
-            if rows.size == trace.value.size
-            else ""
-        )
-        which = (f"F[{index}]" if index else "F") + f" and {count - 1:,} more" * (count > 1)
-        if trace.text_places:
-            lines = ", ".join(f"{name}:{line}" for name, line in trace.text_places[:3])
-            cause = (
-                f"A value that depends on x became text at {lines}, which has no derivative. "
-                "Keep it a number, and don't use its text as a key"
-            )
-        elif where.startswith("between"):
-            cause = (
-                "It changes by taking other branches, as bisection or a search of a table does, "
-                "so its slopes don't show the change. Make the searched value an unknown with "
-                "its own equation, or wrap the search with its derivative in lifter.elementwise"
-            )
-        else:
-            cause = (
-                "x reaches the result by a way that tracing can't follow, such as a cache, "
-                "another thread, compiled code that holds your objects, or a NumPy option that "
-                "has no exact rule. Call the function without its cache, or wrap that step with "
-                "its Jacobian in lifter.opaque"
-            )
-            if trace.structure.layouts:
-                cause += ". If it can be differentiated without @lift, lift another name"
-        place = next(iter(trace.text_places), self.call.place_in_source)
-        raise TraceError(
-            f"the trace differs from a plain call of the function {where}, in {which}. {cause}.",
-            *place or (),
-        )
+
+def _refusal(call: Call, trace: Trace, rows: Array, fault: tuple[str, str]) -> TraceError:
+    where, cause = fault
+    which, others = "F", int(rows.sum()) - 1
+    if trace.value.ndim and rows.size == trace.value.size:
+        which += str([int(i) for i in np.unravel_index(rows.argmax(), trace.value.shape)])
+        which += f" and {others:,} more" * bool(others)
+    if trace.text_places:
+        lines = ", ".join(f"{name}:{line}" for name, line in trace.text_places[:3])
+        cause = _TEXT.format(lines)
+    elif trace.structure.layouts and fault is not _BETWEEN:
+        cause += ". If it can be differentiated without @lift, lift another name"
+    return TraceError(
+        f"the trace differs from a plain call of the function {where}, in {which}. {cause}.",
+        *next(iter(trace.text_places), call.place_in_source) or (),
+    )

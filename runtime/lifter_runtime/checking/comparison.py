@@ -6,6 +6,7 @@ evaluated at the same points, and must agree to far less than they change from o
 
 from __future__ import annotations
 
+from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +22,7 @@ _OF_SIZE, _OF_CHANGE = 1e-12, 1e-6
 # Over a step too short to cross a kink, rounding is a larger share of the change.
 _SHORT, _OF_SHORT_CHANGE = 1e-4, 1e-3
 _OF_KINKS = 0.05  # the share of a row's change that the kinks within one step may explain
+_ANTISYMMETRY = 0.05
 # A difference is noise if it is within this many times the scatter about a parabola at these uneven
 # shares of a step. Far past that, no further sample would excuse it.
 _SCATTER, _FAR_PAST = 15, 100
@@ -29,11 +31,25 @@ _PARABOLAS = np.linalg.qr(np.vander(_SHARES, 3))[0]
 _UNEVEN = 0.5 + 0.5 * (np.arange(1, 1022) ** 2 * 0.6180339887 % 1)
 
 
-class Evaluator(Protocol):
+class Passed(NamedTuple):
+    """What is kept of a check that a structure has passed for one function."""
+
+    noise: Any  # how far each row may differ through rounding or randomness alone
+    codes: tuple[CodeType, ...]  # the function's, which keep their ids from being used again
+
+
+class Checkable(Protocol):
     """The path that one trace took."""
+
+    @property
+    def passed(self) -> dict[frozenset[int], Passed]:
+        """Shared by all paths with this structure. A key is the ids of a function's code."""
 
     def outputs_at(self, x: Array) -> tuple[Array, Array]:
         """F at a ravelled x, and a mask of the guards that fail there."""
+
+    def as_limit(self, trace: Trace, offset: Array | None) -> Any:
+        """This path, to stand for another trace's at its point, as the mean at x ± offset."""
 
 
 class Findings(NamedTuple):
@@ -46,10 +62,10 @@ class Findings(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, call: Call, x: Array, trace: Trace, path: Evaluator, noise: Any) -> None:
+    def __init__(self, call: Call, x: Array, trace: Trace, path: Checkable, noise: Any) -> None:
         self.call, self.x, self.path = call, x, path
         self.value = np.asarray(trace.value, dtype=float).ravel()
-        self.noise = noise  # how far each row may differ through rounding or randomness alone
+        self.noise = noise if np.size(noise) in (1, self.value.size) else 0.0
 
     @cached_property
     def step(self) -> Array:
@@ -119,7 +135,7 @@ class Comparison:
         """Compare these rows, or all, at as few points near x as will show each to agree."""
         open_rows = np.isfinite(self.value) if rows is None else rows.copy()
         differing, slight = np.zeros_like(open_rows), np.ones_like(open_rows)
-        failed = []
+        failed, misses = [], []
         for share in (1.0, -1.0):
             point = self.point(share)
             (mine, guards), plain = self.path.outputs_at(point), self.plain(point)
@@ -136,11 +152,14 @@ class Comparison:
             open_rows &= ~known | wrong
             differing = (differing | wrong) & open_rows
             failed.append(guards)
+            misses.append(mine - plain)
             if not open_rows.any():
                 return Findings(differing)
         is_isolated = bool(np.logical_and(*failed).any())
         # A sum of many terms crosses some of their kinks in any step but a very short one.
-        excusable = open_rows & slight & (~differing | (not is_isolated))
+        # A difference that changes sign with the step is no kink's, but a slope that is missing.
+        is_slope = np.abs(np.add(*misses)) < _ANTISYMMETRY * np.abs(np.subtract(*misses))
+        excusable = open_rows & slight & ~(differing & (is_isolated | is_slope))
         if excusable.any():
             point = self.point(_SHORT)
             mine, plain = self.path.outputs_at(point)[0], self.plain(point)

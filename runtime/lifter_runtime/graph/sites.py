@@ -34,7 +34,7 @@ def is_standard_file(filename: str) -> bool:
 
 
 @cache
-def _is_users(filename: str) -> bool:
+def is_users_file(filename: str) -> bool:
     is_library = filename.startswith(tuple(folder + os.sep for folder in _LIBRARIES))
     return not (is_library or is_standard_file(filename))
 
@@ -42,7 +42,9 @@ def _is_users(filename: str) -> bool:
 def caller_and_library(frames: Iterable[Place]) -> tuple[Place | None, str]:
     """Of some frames, innermost first: the user's line, and words for the library's line in it."""
     theirs = [f for f in frames if not f[0].startswith(_RUNTIME) and not is_standard_file(f[0])]
-    candidates = [place for place in theirs if _is_users(place[0]) and "<string>" not in place[0]]
+    candidates = [
+        place for place in theirs if is_users_file(place[0]) and "<string>" not in place[0]
+    ]
     own = [place for place in candidates if not is_installed_file(place[0])]
     caller = own[0] if own else candidates[-1] if candidates else None
     inner = theirs[0] if theirs and is_installed_file(theirs[0][0]) else caller
@@ -63,7 +65,7 @@ def user_frames() -> list[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        if _is_users(code.co_filename):
+        if is_users_file(code.co_filename):
             frames.append(frame)
         elif id(code) in entry_points:
             break

@@ -70,7 +70,7 @@ class FrozenCall:
         allowed = np.zeros(1)
         if now.size == value.size:
             path = self.first.outputs_at(x0.ravel() * (1 + 1e-4 * np.cos(np.arange(x0.size))))[0]
-            noise = max((np.max(n) for n, _ in self.first.passed.values()), default=0.0)
+            noise = max((np.max(each.noise) for each in self.first.passed.values()), default=0.0)
             allowed = 1e-9 * abs(value) + 1e-5 * abs(path - value) + noise
         is_random = not np.array_equal(now, again, equal_nan=True)
         if not is_random and (now.size != value.size or (abs(now - value) > allowed).any()):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from types import CodeType
 from typing import Any
 from weakref import WeakSet
 
@@ -65,15 +67,26 @@ class Call:
     @property
     def code(self) -> Any:
         """That of the function that the user wrote, if there is one."""
-        function: Any = inspect.unwrap(self.function)
-        while hasattr(function, "func"):  # a partial
-            function = inspect.unwrap(function.func)
-        return getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+        return next(_users_code((self.function, *self.args)), None)
 
     @property
     def place_in_source(self) -> tuple[str, int] | None:
         code = self.code
         return (code.co_filename, code.co_firstlineno) if code else None
+
+
+def _users_code(value: Any) -> Iterator[CodeType]:
+    """Through wrappers, and through the adapters that solvers put round a function."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _users_code(item)
+    elif isinstance(value, partial):
+        yield from _users_code(value.func)
+    elif callable(value):
+        function = inspect.unwrap(value)
+        code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+        if code is not None and sites.is_users_file(code.co_filename):
+            yield code
 
 
 sites.entry_points.add(id(Call.run.__code__))

@@ -53,12 +53,6 @@ def _build_class(body: Any, name: str, *bases: Any, **kwargs: Any) -> Any:
     return builtins.__build_class__(body, name, *_as_bases(bases), **kwargs)
 
 
-def _id(value: Any) -> int:
-    """A table keyed on `id` was filled with those of the originals."""
-    running = scope.get()
-    return id(value if running is None else running.original(value))
-
-
 def _globals() -> dict[str, Any]:
     frame = sys._getframe(1)
     names = frame.f_builtins
@@ -70,7 +64,6 @@ BUILTINS: dict[Any, Any] = {
     issubclass: lambda cls, classes: issubclass(real(cls), _real_classes(classes)),
     type: class_stand_in(type, _type),
     super: _super,
-    id: _id,
     globals: _globals,
     builtins.__build_class__: _build_class,
     **SILENCED,

@@ -25,7 +25,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,16 @@ _VIEWS = tuple(type(getattr({}, name)()) for name in ("keys", "values", "items")
 _DEEPEST = 40
 
 
+class _OriginalId(NamedTuple):
+    """`id` in copied code, as a table that is keyed on it was filled with the originals'."""
+
+    outer: Callable[[Any], int]
+    originals: dict[int, Any]
+
+    def __call__(self, value: Any) -> int:
+        return self.outer(self.originals.get(id(value), value))
+
+
 class Copier:
     """Subclasses say whose code is copied, and what becomes of arrays and compiled objects."""
 
@@ -73,6 +83,8 @@ class Copier:
     def copy(self, value: Any) -> Any:
         if type(value) in ATOMS:
             return value
+        if value is id or type(value) is _OriginalId:
+            return _OriginalId(value, self.originals)
         known = self.copies.get(id(value))
         if known is not None:
             return known[1]

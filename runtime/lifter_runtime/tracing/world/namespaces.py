@@ -17,6 +17,8 @@ class Namespace(dict[str, Any]):
 
     def __init__(self, source: dict[str, Any], copy: Callable[[Any], Any]) -> None:
         self.source, self.copy_of = source, copy
+        outer = source.get("__builtins__")  # which is a namespace too, in a copy of a copy
+        self._outer = outer if isinstance(outer, Namespace) else vars(builtins)
         self.module = CopiedModule(source.get("__name__") or "")
         self.names = vars(self.module)
         self.names.update({name: source.get(name) for name in _MODULE_FACTS}, __builtins__=self)
@@ -24,7 +26,7 @@ class Namespace(dict[str, Any]):
         self.update(__import__=self._import, __build_class__=copy(builtins.__build_class__))
 
     def __missing__(self, name: str) -> Any:
-        holder = self.source if name in self.source else vars(builtins)
+        holder = self.source if name in self.source else self._outer
         value = self.names[name] = self.copy_of(holder[name])
         return value
 
@@ -40,9 +42,7 @@ class Namespace(dict[str, Any]):
         self.copy_of = _itself  # a function that outlives its trace sees the real globals
 
     def _import(self, *args: Any, **kwargs: Any) -> Any:
-        outer = self.source.get("__builtins__")
-        importer = outer["__import__"] if isinstance(outer, Namespace) else builtins.__import__
-        return self.copy_of(importer(*args, **kwargs))
+        return self.copy_of(self._outer["__import__"](*args, **kwargs))
 
 
 class CopiedModule(ModuleType):
