@@ -22,7 +22,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 import lifter
-from oracles import assert_close, check_derivatives
+from oracles import assert_close, check_derivatives, differences
 
 X = np.array([0.3, 0.7, 1.1])
 CASES = []
@@ -227,6 +227,13 @@ CASES += [Calling(), lambda x, numbers=itertools.cycle([1, 2]): x * (next(number
 @pytest.mark.parametrize("f", CASES, ids=lambda f: getattr(f, "__name__", type(f).__name__))
 def test_derivatives(f):
     check_derivatives(f, X, elsewhere=1.2 * X)
+
+
+@pytest.mark.parametrize("f", CASES, ids=lambda f: getattr(f, "__name__", type(f).__name__))
+def test_a_new_branch_of_a_frozen_system(f):
+    shape = np.shape(f(X))
+    system = lifter.freeze(lambda x: f(x) if x[0] < 1 else np.full(shape, x[0]), 9 * X)
+    assert_close(system.jacobian(X), differences(f, X), 1e-6)
 
 
 def test_a_copy_never_runs_a_finaliser():

@@ -19,7 +19,8 @@ import pytest
 import scipy.optimize
 from numpy import exp, zeros
 
-from oracles import check_derivatives
+import lifter
+from oracles import assert_close, check_derivatives, differences
 
 WORK = np.zeros(5)
 FIRST_THREE = WORK[:3]
@@ -356,3 +357,11 @@ def test_derivatives(f):
     x = np.array([0.2, 0.9, 0.5, 0.7, 0.4])
     check_derivatives(f, x, elsewhere=np.array([0.45, 0.25, 0.85, 0.55, 0.95]))
     check_derivatives(f, x[::-1], elsewhere=x)
+
+
+@pytest.mark.parametrize("f", CASES, ids=lambda f: getattr(f, "__name__", type(f).__name__))
+def test_on_a_new_branch_of_a_frozen_system(f):
+    x = np.array([0.2, 0.9, 0.5, 0.7, 0.4])
+    shape = np.shape(f(x.copy()))
+    system = lifter.freeze(lambda x: f(x) if x[0] < 1 else np.full(shape, x[0]), 9 * x)
+    assert_close(system.jacobian(x), differences(f, x), 1e-6)

@@ -107,7 +107,7 @@ def trace(
     except (TraceError, SizeChanged):
         raise
     except Exception:
-        if not membrane.memory.lent:
+        if not membrane.memory.has_lent:
             raise
     recorded = _record(call, x, lifts, Membrane(Tape(x.size, locate), lends=False))
     if call.code is not None:

@@ -51,7 +51,9 @@ class TracedArray(ArrayOperators):
 
     def __init__(self, values: Array, storage: Storage) -> None:
         self.__values__, self.__storage__ = values, storage
-        self._listed: Any = self  # matches no storage's, until the addresses are first read
+        self._listed: Any = (
+            NotImplemented  # matches no storage's, until the addresses are first read
+        )
 
     @property
     def __addresses__(self) -> Array:

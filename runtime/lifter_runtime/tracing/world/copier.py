@@ -31,6 +31,7 @@ import numpy as np
 
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.values.dispatch import ATOMS
+from lifter_runtime.tracing.world.containers import SETS, keeping, set_in_order
 from lifter_runtime.tracing.world.memory import Memory
 from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.origins import holds_data, is_traced
@@ -120,7 +121,9 @@ class Copier:
             return self.lifted(value)
         if issubclass(kind, weakref.ref):
             referent = self.copy(value())
-            return value if referent is value() else lambda: referent
+            return value if referent is value() else keeping(referent)
+        if kind in SETS:
+            return set_in_order(SETS[kind], self._copied(value))
         if kind is MappingProxyType:
             return MappingProxyType(self.copy(dict(value)))
         if kind in _VIEWS:
@@ -359,6 +362,7 @@ class Copier:
             namespace.release()
         for held in (self.copies, self.originals, self.untouched, self.twins, self._shells):
             held.clear()
+        self.memory.release()
 
 
 def is_bound(compiled: Any) -> bool:

@@ -12,7 +12,7 @@ import inspect
 import weakref
 from collections.abc import MutableMapping
 from enum import Enum
-from functools import lru_cache, partial, partialmethod
+from functools import lru_cache, partialmethod
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,6 +23,7 @@ from lifter_runtime.graph.tape import Tape
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.values.array import TracedArray
 from lifter_runtime.tracing.values.dispatch import ATOMS, REPLACEMENTS, StandIn, real
+from lifter_runtime.tracing.values.scalar import Scalar
 from lifter_runtime.tracing.values.storage import Storage, root_of, unit_of
 from lifter_runtime.tracing.world.builtin_names import BUILTINS
 from lifter_runtime.tracing.world.bytecode import facts_of
@@ -63,7 +64,7 @@ _NOT_OBJECTS: tuple[type, ...] = (
     Enum,
     Lifted,
 )
-_NOT_OBJECTS += (BaseException, ModuleType)
+_NOT_OBJECTS += (BaseException, ModuleType, set, frozenset, weakref.ref)
 _shared_function = lru_cache(maxsize=4096)(foreign_function)
 
 
@@ -185,7 +186,7 @@ class Membrane(Copier):
         if str(module).startswith(_OUR_CODE) or self._made(function):
             return function
         if module == "functools" and hasattr(function, "dispatch"):
-            return partial(self._dispatch_by_type, function)
+            return self._by_type(function)
         # `solve_ivp` binds `args` to the user's function in a lambda.
         if is_foreign(module) and _holds_callback(function):
             return self.rebound(function)
@@ -203,8 +204,18 @@ class Membrane(Copier):
         self.tape.catches |= facts.catches
         return super().rebound(function)
 
-    def _dispatch_by_type(self, generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self.copy(generic.dispatch(real_type(first)))(first, *args, **kwargs)
+    def _by_type(self, generic: Any) -> Any:
+        """The stand-in for a `singledispatch` function, which must see a plain call's types."""
+
+        def chosen(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return dispatch(real_type(first))(first, *args, **kwargs)
+
+        def dispatch(cls: type) -> Any:
+            cls = {TracedArray: np.ndarray, Scalar: np.float64}.get(cls) or real(cls)
+            return self.copy(generic.dispatch(cls))
+
+        vars(chosen)["dispatch"] = dispatch
+        return chosen
 
     def method(self, method: Any) -> Any:
         owner = method.__self__
@@ -243,6 +254,7 @@ class Membrane(Copier):
     def release(self) -> None:
         super().release()
         self._library.release()
+        del self.tape  # a twin is in a cycle, as all classes are, and its members refer to us
 
 
 def _call(instance: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,12 +11,16 @@ class Memory:
     """With `lends`, a large array is not copied but seen read-only, so that a write raises."""
 
     def __init__(self, lends: bool) -> None:
-        self.lends = lends
+        self.lends, self.has_lent = lends, False
         self.lent: dict[int, Array] = {}  # by id
         self._copies: dict[int, tuple[Array, Array]] = {}  # by the id of the array that was copied
 
     def is_lent(self, array: Array) -> bool:
         return id(root_of(array)) in self.lent
+
+    def release(self) -> None:
+        self.lent.clear()
+        self._copies.clear()
 
     def view(self, array: Array) -> Array:
         """A plain array with the values and the layout of this one, which can't change it."""
@@ -24,7 +28,7 @@ class Memory:
         array = np.asarray(array)
         if self.lends and root.size >= costs.LARGE_ARRAY:
             self.lent[id(owner)], lent = owner, array.view()
-            lent.flags.writeable = False
+            self.has_lent, lent.flags.writeable = True, False
             return lent
         if id(owner) not in self._copies:
             self._copies[id(owner)] = owner, root.copy("K")

@@ -20,7 +20,7 @@ _DATA = {"numpy", "scipy", "pandas", "xarray", "polars", "sklearn", "networkx", 
 # Python's own modules whose objects are no more than what users put in them.
 _STANDARD_DATA = {
     *("builtins", "collections", "types", "argparse", "functools", "queue", "_thread"),
-    *("random", "itertools", "array"),
+    *("random", "itertools", "array", "weakref", "_weakrefset"),
 }
 
 

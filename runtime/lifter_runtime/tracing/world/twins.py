@@ -13,6 +13,7 @@ from typing import Any
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # A finaliser would free what the copy shares with its original, such as a handle to compiled code.
 _LEFT_OUT = {"__dict__", "__weakref__", "_abc_impl", "__del__", "__init_subclass__"}
+_LEFT_OUT |= {"__slotnames__"}
 _LEFT_OUT |= {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"}
 _AS_THEY_ARE = {
     "__module__",
@@ -63,6 +64,9 @@ class _Unread:
         member = self.read()
         bind = getattr(type(member), "__get__", None)
         return member if bind is None else bind(member, instance, owner)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.read()(*args, **kwargs)  # Python calls a class's `__get__` without binding it
 
 
 class _UnreadProperty(_Unread):
