@@ -55,7 +55,7 @@ _DEEPEST = 40
 class _OriginalId(NamedTuple):
     """`id` in copied code, as a table that is keyed on it was filled with the originals'."""
 
-    outer: Callable[[Any], int]
+    outer: Any
     originals: dict[int, Any]
 
     def __call__(self, value: Any) -> int:
