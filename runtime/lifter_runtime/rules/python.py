@@ -68,7 +68,9 @@ _SAME_AS_NUMPY = [
 
 
 def _number(value: Any) -> Any:
-    """A scalar, or the one element of an array."""
+    """A scalar, the one element of an array, or what a user's object converts to."""
+    if getattr(type(value), "__numbers__", None):
+        return value.__float__()
     return value.item() if isinstance(value, TracedArray) else value
 
 

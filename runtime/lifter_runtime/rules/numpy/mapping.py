@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from lifter_runtime.rules.operands import convert, moved_axis
 from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, rule
+from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, refuse, rule
 
 
 @rule(np.apply_along_axis)
@@ -48,9 +48,11 @@ def _ndenumerate(arr: Any) -> Iterator[Any]:
 
 
 @rule(np.nditer)
-def _nditer(op: Any) -> Iterator[Any]:
+def _nditer(op: Any, flags: Any = None, op_flags: Any = None, *, order: Any = "K") -> Iterator[Any]:
+    if others := set(flags or ()) - {"refs_ok", "zerosize_ok"}:
+        refuse(f"np.nditer can't be traced with {sorted(others)}", "Loop over np.ndindex instead")
     operands = [asarray(array) for array in (op if isinstance(op, (list, tuple)) else [op])]
-    views = np.nditer([array.__values__ for array in operands])
+    views = np.nditer([array.__values__ for array in operands], flags, op_flags, order=order)
     if len(operands) == 1:
         return (TracedArray(view, operands[0].__storage__) for view in views)  # type: ignore[arg-type]
     return (tuple(map(TracedArray, row, [a.__storage__ for a in operands])) for row in views)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.operations import FIXED_POWERS, OPERATIONS, Operation
@@ -28,6 +29,12 @@ from lifter_runtime.tracing.values.selection import Selection, on_selections
 
 # Ufuncs with a complex operand, written on real and imaginary parts.
 COMPLEX_RULES: dict[Any, Callable[..., Any]] = {}
+# To NumPy a sparse matrix is one object, whose own method or operator it calls.
+_ON_OBJECTS: dict[Any, Callable[..., Any]] = {
+    np.negative: operator.neg,
+    np.absolute: abs,
+    **{f: operator.methodcaller(f.__name__) for f in (np.conjugate, np.sqrt, np.sin, np.tanh)},
+}
 
 
 def is_complex(value: Any) -> bool:
@@ -45,6 +52,8 @@ def register(ufunc: Any, traced: Callable[..., Any] | None = None) -> None:
             selected = on_selections(ufunc, inputs)
             if selected is not None:
                 return selected
+        if ufunc in _ON_OBJECTS and issparse(real(inputs[0])):
+            return _ON_OBJECTS[ufunc](*inputs)
         inputs = tuple([i if is_scalar(i) else asarray(i) for i in inputs])
         if not any(map(is_complex, inputs)):
             return real_rule(*inputs)

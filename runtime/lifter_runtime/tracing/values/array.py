@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,8 @@ from lifter_runtime.tracing.values.dispatch import (
     call,
     current_tape,
     depends,
+    is_called_by_name,
+    numbers_of,
     real,
     refuse,
     refuse_stale,
@@ -261,7 +264,9 @@ class TracedArray(ArrayOperators):
     def __contains__(self, value: Any) -> bool:
         return bool(call(np.any, self == value))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if scope.get() and is_called_by_name("__array__", sys._getframe(1)):
+            return call(np.array, self, dtype, copy=copy)
         if self.__depends__() and self.dtype.kind in "fc":
             refuse_escape("a plain array")
         return np.array(decided(self), dtype, copy=copy)
@@ -398,6 +403,8 @@ def asarray(value: Any) -> TracedArray:
         return value
     if isinstance(value, (np.matrix, np.ma.MaskedArray)):
         refuse(f"{type(value).__name__} isn't supported", "Convert it with np.asarray first")
+    if (numbers := numbers_of(value)) is not value:
+        return asarray(numbers)
     if isinstance(value, Flat):
         value = list(value)
     if not depends(value):
@@ -411,6 +418,7 @@ def asarray(value: Any) -> TracedArray:
 
 def _split(value: Any, tape: Tape) -> tuple[Any, Any]:
     """The values and the addresses of nested sequences."""
+    value = numbers_of(value)
     if type(value) is np.ndarray and value.dtype == object:
         value = value.tolist()
     if isinstance(value, Scalar):

@@ -6,11 +6,12 @@ none and is written in Python, is *entered*: traced like the user's own code.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn, Protocol, TypeVar
 
 import numpy as np
@@ -140,7 +141,26 @@ def depends(value: Any) -> bool:
         return any_depends(value)
     if type(value) is np.ndarray and value.dtype == object:
         return any_depends(value.ravel().tolist())
-    return type(value) is dict and any_depends(value.values())
+    if type(value) is dict:
+        return any_depends(value.values())
+    numbers = numbers_of(value)
+    return numbers is not value and depends(numbers)
+
+
+def numbers_of(value: Any) -> Any:
+    """What NumPy would convert a user's object to, or else the value itself."""
+    convert = list if type(value) is deque else getattr(type(value), "__numbers__", None)
+    try:
+        return value if convert is None else convert(value)
+    except TraceError:
+        raise
+    except Exception:  # nobody has asked for the conversion yet, and this object has none
+        return value
+
+
+def is_called_by_name(method: str, caller: FrameType) -> bool:
+    """Whether Python code wrote `a.method()`, and so can take a stand-in, unlike compiled code."""
+    return method in caller.f_code.co_names
 
 
 def any_depends(values: Iterable[Any]) -> bool:
@@ -163,7 +183,8 @@ def real(value: Any) -> Any:
         return kind._make(map(real, value))
     if kind is FunctionType or isinstance(value, type):
         return vars(value).get("__stands_for__", value)
-    return value
+    numbers = numbers_of(value)
+    return real(numbers) if numbers is not value and depends(numbers) else value
 
 
 def adopt(value: Any) -> Any:
@@ -257,12 +278,22 @@ def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     result = None if quick is None else quick(a, b)
     if result is not None:
         return result
+    if not (isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)) and _converts(a, b):
+        a, b = numbers_of(a), numbers_of(b)
     # Any other operand, such as a sparse matrix, is left to its own operator.
     return (
         call(ufunc, a, b)
         if isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)
         else NotImplemented
     )
+
+
+def _converts(*operands: Any) -> bool:
+    """Whether NumPy's operator would make an array of the other operand, not defer to it."""
+    ours, other = operands if isinstance(operands[0], Dispatching) else operands[::-1]
+    defers = hasattr(type(other), "__array_priority__") or hasattr(type(other), "__array_ufunc__")
+    is_array = hasattr(type(other), "__array__") or isinstance(other, Sequence)
+    return is_array and not defers and type(real(ours)) not in (bool, int, float)
 
 
 def store(out: Any, result: Any) -> Any:

@@ -19,6 +19,7 @@ from lifter_runtime.tracing.values.dispatch import (
     NUMBERS,
     Dispatching,
     call,
+    is_called_by_name,
     note_error,
     operate,
     refuse,
@@ -201,7 +202,9 @@ class Scalar(Dispatching):
         operator.index(self.__value__)
         return int(self.__decided__())
 
-    def __float__(self) -> float:
+    def __float__(self) -> Any:
+        if is_called_by_name("__float__", sys._getframe(1)):
+            return call(float, self)
         # `"%g" % value` only looks at the number.
         if running_instruction(sys._getframe(1)).argrepr not in ("%", "%="):
             refuse_escape("a plain float")

@@ -27,6 +27,7 @@ from lifter_runtime.tracing.values.scalar import Scalar
 from lifter_runtime.tracing.values.storage import Storage, root_of, unit_of
 from lifter_runtime.tracing.world.builtin_names import BUILTINS
 from lifter_runtime.tracing.world.bytecode import facts_of
+from lifter_runtime.tracing.world.conversions import conversions
 from lifter_runtime.tracing.world.copier import Copier, is_bound
 from lifter_runtime.tracing.world.foreign import (
     ClassStandIn,
@@ -202,6 +203,10 @@ class Membrane(Copier):
         self.codes[id(function.__code__)] = function.__code__
         self.tape.decides_at_once |= facts.tests_identity
         self.tape.catches |= facts.catches
+        if "f_globals" in facts.names:  # as a formula's names are looked up in its caller's frame
+            for namespace in list(self.namespaces.values()):
+                if not is_installed(namespace.module.__name__):
+                    namespace.read_all()
         return super().rebound(function)
 
     def _by_type(self, generic: Any) -> Any:
@@ -249,7 +254,8 @@ class Membrane(Copier):
         return own
 
     def marks(self, cls: type) -> dict[str, Any]:
-        return {"__stands_for__": cls}
+        converting = conversions(cls, self.member) if is_traced(cls.__module__) else {}
+        return {"__stands_for__": cls, **converting}
 
     def release(self) -> None:
         super().release()

@@ -10,13 +10,13 @@ from lifter_runtime.graph.sites import is_installed_file, is_standard_file
 _ENTERED = {"numpy", "scipy", "xarray", "sklearn"}
 _FOREIGN = _ENTERED | {
     *("math", "cmath", "lifter", "lifter_runtime", "pandas", "polars", "matplotlib", "h5py"),
-    *("numba", "jax", "jaxlib", "torch", "tensorflow", "casadi", "sympy", "mpmath", "networkx"),
+    *("numba", "jax", "jaxlib", "torch", "tensorflow", "casadi", "sympy", "mpmath"),
     *("tqdm", "llvmlite", "IPython"),
 }
 # The derivative of a solver's iteration is not that of its solution.
 ITERATIVE = ("scipy.optimize", "scipy.integrate", "scipy.sparse.linalg")
 # The libraries whose objects are data, and so are copied. A figure or a file is not.
-_DATA = {"numpy", "scipy", "pandas", "xarray", "polars", "sklearn", "networkx", "torch"}
+_DATA = {"numpy", "scipy", "pandas", "xarray", "polars", "sklearn", "torch"}
 # Python's own modules whose objects are no more than what users put in them.
 _STANDARD_DATA = {
     *("builtins", "collections", "types", "argparse", "functools", "queue", "_thread"),

@@ -72,6 +72,12 @@ class _Unread:
 class _UnreadProperty(_Unread):
     __slots__ = ()
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None or hasattr(type(self.original), "__get__"):
+            return super().__get__(instance, owner)
+        # A descriptor that only sets leaves reading to the object's own attributes.
+        return getattr(instance, "__dict__", {}).get(self.name, self.read())
+
     def __set__(self, instance: Any, value: Any) -> None:
         self.read().__set__(instance, value)
 
