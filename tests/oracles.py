@@ -141,3 +141,16 @@ def check_derivatives(f, x, elsewhere=None, tolerance=1e-7, hessian=True, terms=
         want = differences(lambda v: weights @ system.jacobian(v), elsewhere)
         assert_close(system.hessian(elsewhere, weights), want, 100 * tolerance)
     return matrix
+
+
+def check_at_two_points(f, x, elsewhere):
+    """A quicker `check_derivatives`, for a function that is slow to trace or has many branches."""
+
+    def plain(point):
+        return np.asarray(f(point), dtype=float)
+
+    system = lifter.freeze(f, x, compile=False)
+    for point in (x, np.asarray(elsewhere)):
+        want = differences(plain, point)
+        assert_close(system.residual(point), plain(point).ravel(), 1e-12, term_sizes(want, point))
+        assert_close(system.jacobian(point), want, 1e-7)

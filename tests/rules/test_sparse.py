@@ -237,7 +237,6 @@ def test_a_matrix_follows_the_buffer_that_it_shares():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: sp.csr_matrix(varying(x)).todense() * x,
         lambda x: varying(x).tolil().data[0],
         lambda x: sla.spsolve(sp.eye(5000, format="csc"), np.tile(x, 1250)),
         lambda x: sla.splu(varying(x).tocsc()).L,

@@ -9,7 +9,7 @@ from scipy import sparse
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
 from lifter_runtime.rules.operands import convert, setting
 from lifter_runtime.rules.scipy import sparse_indexing  # noqa: F401
-from lifter_runtime.rules.scipy.dense_matrix import dense_result, unwrapped
+from lifter_runtime.rules.scipy.dense_matrix import dense_result
 from lifter_runtime.rules.scipy.sparse_algebra import scaled, sparse_method, to_dense
 from lifter_runtime.rules.scipy.sparse_entries import (
     BY_POSITION,
@@ -26,6 +26,7 @@ from lifter_runtime.tracing.values.array import TracedArray, asarray
 from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, real, rule
 from lifter_runtime.tracing.values.primitives import sum_into
 from lifter_runtime.tracing.values.scalar import is_scalar
+from lifter_runtime.tracing.values.subclass import bare
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 
@@ -41,7 +42,7 @@ def _in_class(cls: type, matrix: Any, **options: Any) -> Any:
 def _construct(
     cls: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any
 ) -> Any:
-    shape, arg1 = setting(shape), unwrapped(arg1)
+    shape, arg1 = setting(shape), bare(arg1)
     if is_sparse(arg1):
         source = _astype(arg1, dtype, copy=copy)
         if real(source).format == cls._format not in BY_POSITION and not options:
@@ -162,7 +163,7 @@ def _numbered(numbering: Numbering, parts: Any, depth: int) -> Any:
     is_nested = isinstance(parts, list | tuple) or getattr(parts, "dtype", None) == np.dtype(object)
     if depth and is_nested and not all(map(is_scalar, parts)):
         return [_numbered(numbering, part, depth - 1) for part in parts]
-    return numbering.of(unwrapped(parts))
+    return numbering.of(bare(parts))
 
 
 def _arranging(function: Any, depth: int, first: str) -> None:

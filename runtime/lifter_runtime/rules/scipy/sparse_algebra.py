@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import sparray, spmatrix
 
 from lifter_runtime.rules.numpy.linear_maps import along
-from lifter_runtime.rules.scipy.dense_matrix import dense_result, unwrapped
+from lifter_runtime.rules.scipy.dense_matrix import dense_result, is_matrix
 from lifter_runtime.rules.scipy.sparse_entries import (
     BY_POSITION,
     Entries,
@@ -26,7 +26,7 @@ from lifter_runtime.rules.scipy.sparse_entries import (
     write,
 )
 from lifter_runtime.rules.scipy.stencils import MAX_SLICES
-from lifter_runtime.tracing.values.array import asarray
+from lifter_runtime.tracing.values.array import Wrapping, asarray
 from lifter_runtime.tracing.values.dispatch import (
     Dispatching,
     adopt,
@@ -38,6 +38,7 @@ from lifter_runtime.tracing.values.dispatch import (
     rule,
 )
 from lifter_runtime.tracing.values.primitives import move
+from lifter_runtime.tracing.values.subclass import bare
 
 
 def sparse_method(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -54,7 +55,7 @@ def to_dense(matrix: Any) -> Any:
 
 def is_array_like(value: Any) -> bool:
     """Whether to handle this operand, or leave it to its own operator."""
-    return isinstance(value, (Dispatching, np.ndarray, list, tuple)) or np.isscalar(value)
+    return isinstance(value, (Dispatching, Wrapping, np.ndarray, list, tuple)) or np.isscalar(value)
 
 
 def _is_number(value: Any) -> bool:
@@ -111,14 +112,20 @@ def _matmul(matrix: Any, other: Any) -> Any:
         return _times_sparse(matrix, other)
     if _is_number(other):
         raise ValueError("Scalar operands are not allowed, use '*' instead")
-    return times_dense(matrix, other) if is_array_like(other) else NotImplemented
+    if not is_array_like(other):
+        return NotImplemented
+    result = times_dense(matrix, asarray(other))
+    return dense_result(matrix, result) if is_matrix(other) else result
 
 
 @sparse_method("__rmatmul__")
 def _rmatmul(matrix: Any, other: Any) -> Any:
     if is_sparse(other):
         return _times_sparse(other, matrix)
-    return times_dense(matrix, other, from_left=True) if is_array_like(other) else NotImplemented
+    if not is_array_like(other):
+        return NotImplemented
+    result = times_dense(matrix, asarray(other), from_left=True)
+    return dense_result(matrix, result) if is_matrix(other) else result
 
 
 def mapped(matrix: Any, function: Callable[[Any], Any]) -> Any:
@@ -211,7 +218,7 @@ def _in_place(name: str, matrix: Any, other: Any) -> Any:
     if not (_is_number(other) if name in ("mul", "truediv") else by_position):
         return NotImplemented
     if by_position:
-        result = unwrapped(getattr(matrix, f"__{name}__")(other))
+        result = bare(getattr(matrix, f"__{name}__")(other))
         overwrite(matrix, write(read(result), real(matrix)))
     else:
         getattr(operator, f"i{name}")(matrix.data, other)

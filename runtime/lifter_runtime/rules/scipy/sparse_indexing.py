@@ -7,7 +7,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.rules.operands import convert
-from lifter_runtime.rules.scipy.dense_matrix import dense_result, unwrapped
+from lifter_runtime.rules.scipy.dense_matrix import dense_result
 from lifter_runtime.rules.scipy.sparse_algebra import sparse_method, to_dense
 from lifter_runtime.rules.scipy.sparse_entries import (
     BY_POSITION,
@@ -22,6 +22,7 @@ from lifter_runtime.tracing.values.array import asarray, plain_key
 from lifter_runtime.tracing.values.dispatch import adopt, depends, real, refuse
 from lifter_runtime.tracing.values.primitives import move
 from lifter_runtime.tracing.values.scalar import is_scalar
+from lifter_runtime.tracing.values.subclass import bare
 
 # Up to this many positions of a `lil` or `dok` matrix are visited one by one, as assembly loops
 # need. More are moved by SciPy, at a cost that grows with the whole matrix.
@@ -76,7 +77,7 @@ def _get(matrix: Any, key: Any) -> Any:
 
 
 def _prepared(matrix: Any, value: Any) -> Any:
-    dtype, value = real(matrix).dtype, unwrapped(value)
+    dtype, value = real(matrix).dtype, bare(value)
     if dtype.kind in "biu" and depends(value):
         refuse(
             f"a value that depends on x was stored in a sparse matrix of {dtype}",

@@ -17,6 +17,7 @@ from lifter_runtime.tracing.values.deferred import deferred_assignment
 from lifter_runtime.tracing.values.dispatch import (
     ATOMS,
     NUMBERS,
+    StandIn,
     adopt,
     any_depends,
     call,
@@ -271,6 +272,10 @@ class TracedArray(ArrayOperators):
             refuse_escape("a plain array")
         return np.array(decided(self), dtype, copy=copy)
 
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        array = asarray(array)
+        return array[()] if return_scalar and not array.ndim else array
+
     def __bool__(self) -> bool:
         return bool(self.item() if self.size == 1 else self.__values__)
 
@@ -305,6 +310,13 @@ class ComplexScalar(TracedArray):
 
     real = property(lambda self: TracedArray(self.__values__.real, self.__storage__)[()])
     imag = property(lambda self: TracedArray(self.__values__.imag, self.__storage__)[()])
+
+
+class Wrapping(StandIn):
+    """An object of a subclass of `np.ndarray`, as far as the rules care: it holds an array."""
+
+    __slots__ = ("__bare__",)
+    __bare__: Any
 
 
 def as_text(value: Any, text: Any) -> Any:
@@ -401,8 +413,8 @@ def asarray(value: Any) -> TracedArray:
     """Any array-like as a traced array, without a copy if it is one."""
     if isinstance(value, TracedArray):
         return value
-    if isinstance(value, (np.matrix, np.ma.MaskedArray)):
-        refuse(f"{type(value).__name__} isn't supported", "Convert it with np.asarray first")
+    if isinstance(value, Wrapping):
+        return asarray(value.__bare__)
     if (numbers := numbers_of(value)) is not value:
         return asarray(numbers)
     if isinstance(value, Flat):
@@ -421,6 +433,8 @@ def _split(value: Any, tape: Tape) -> tuple[Any, Any]:
     value = numbers_of(value)
     if type(value) is np.ndarray and value.dtype == object:
         value = value.tolist()
+    if isinstance(value, Wrapping):
+        value = value.__bare__
     if isinstance(value, Scalar):
         return value.__value__, value.__address_on__(tape)
     if isinstance(value, TracedArray) and depends(value):

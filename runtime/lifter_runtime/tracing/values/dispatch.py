@@ -51,6 +51,7 @@ class Scope(Protocol):
     """The running trace, as its values see it."""
 
     tape: Tape
+    protocols: Any  # see `Protocols`; None until the trace meets a class that needs them
 
     def adopt(self, value: Any) -> Any: ...
 
@@ -232,6 +233,10 @@ def _load_rules(library: str) -> None:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a library function from traced code."""
+    if (running := scope.get()) is not None and running.protocols is not None:
+        result = running.protocols.call(function, args, kwargs)
+        if result is not NotImplemented:
+            return result
     if not (any_depends(args) or (kwargs and any_depends(kwargs.values()))):
         try:
             return adopt(function(*real(args), **real(kwargs)))
@@ -280,12 +285,11 @@ def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
         return result
     if not (isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)) and _converts(a, b):
         a, b = numbers_of(a), numbers_of(b)
-    # Any other operand, such as a sparse matrix, is left to its own operator.
-    return (
-        call(ufunc, a, b)
-        if isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)
-        else NotImplemented
-    )
+    if isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS):
+        return call(ufunc, a, b)
+    if (running := scope.get()) is not None and running.protocols is not None:
+        return running.protocols.operate(ufunc, a, b)
+    return NotImplemented  # any other operand, such as a sparse matrix, has its own operator
 
 
 def _converts(*operands: Any) -> bool:

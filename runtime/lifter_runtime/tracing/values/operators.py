@@ -8,6 +8,9 @@ import numpy as np
 
 from lifter_runtime.tracing.values.dispatch import Dispatching, call, operate
 
+# The ufunc behind each operator's method, and which of its three forms that is.
+FORMS: dict[Any, tuple[np.ufunc, str]] = {}
+
 
 def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
     """An operator, its reflection and its in-place form."""
@@ -24,11 +27,17 @@ def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
         call(ufunc, self, other, out=(self,))
         return self
 
+    for method in (forward, reflected, in_place):
+        FORMS[method] = ufunc, method.__name__
     return forward, reflected, in_place
 
 
 def _unary(ufunc: np.ufunc) -> Any:
-    return lambda self: call(ufunc, self)
+    def forward(self: ArrayOperators) -> Any:
+        return call(ufunc, self)
+
+    FORMS[forward] = ufunc, "forward"
+    return forward
 
 
 class ArrayOperators(Dispatching):

@@ -4,8 +4,9 @@ import builtins
 import sys
 from typing import Any
 
+from lifter_runtime.tracing.values.array import Wrapping
 from lifter_runtime.tracing.values.dispatch import StandIn, adopt, real, scope
-from lifter_runtime.tracing.world.foreign import class_stand_in, real_type
+from lifter_runtime.tracing.world.foreign import class_stand_in, is_subclass, real_type
 from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.silence import SILENCED
 
@@ -13,7 +14,9 @@ from lifter_runtime.tracing.world.silence import SILENCED
 def _isinstance(value: Any, classes: Any) -> bool:
     kind, classes = real_type(value), _real_classes(classes)
     if kind is type(value):
-        return isinstance(real(value) if isinstance(value, type) else value, classes)
+        if isinstance(real(value) if isinstance(value, type) else value, classes):
+            return True
+        return isinstance(value, Wrapping) and is_subclass(kind, classes)
     try:
         return issubclass(kind, classes)
     except TypeError:  # a protocol, which asks the object for its attributes
@@ -30,7 +33,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1:
         return adopt(real_type(*args))
     name, bases, members = args
-    return type(name, _as_bases(bases), members, **kwargs)
+    return _own(type(name, _as_bases(bases), members, **kwargs))
 
 
 def _super(*args: Any) -> Any:
@@ -50,7 +53,14 @@ def _as_bases(bases: Any) -> tuple[Any, ...]:
 
 
 def _build_class(body: Any, name: str, *bases: Any, **kwargs: Any) -> Any:
-    return builtins.__build_class__(body, name, *_as_bases(bases), **kwargs)
+    return _own(builtins.__build_class__(body, name, *_as_bases(bases), **kwargs))
+
+
+def _own(cls: Any) -> Any:
+    running: Any = scope.get()
+    if running is not None and isinstance(cls, type):
+        running.made(cls)
+    return cls
 
 
 def _globals() -> dict[str, Any]:
@@ -61,7 +71,7 @@ def _globals() -> dict[str, Any]:
 
 BUILTINS: dict[Any, Any] = {
     isinstance: _isinstance,
-    issubclass: lambda cls, classes: issubclass(real(cls), _real_classes(classes)),
+    issubclass: lambda cls, classes: is_subclass(cls, _real_classes(classes)),
     type: class_stand_in(type, _type),
     super: _super,
     globals: _globals,

@@ -43,7 +43,7 @@ _FROZEN = (tuple, frozenset)
 _DESCRIPTORS = (property, staticmethod, classmethod)
 # The compiled classes that we know how to copy an object of, whatever Python class derives from it.
 KNOWN_BASES = {
-    *(object, SimpleNamespace, threading.local, partial, type),
+    *(object, SimpleNamespace, threading.local, partial, type, np.ndarray),
     *(*_MAPPINGS, *_SEQUENCES, *_FROZEN, *_DESCRIPTORS),
 }
 _UNCHANGING = (Enum, np.generic, np.dtype, BaseException, int, float, complex, str, bytes)
@@ -139,8 +139,10 @@ class Copier:
         else:
             own = self.memory.view(array)
         if type(array) not in (np.ndarray, np.memmap):
-            own = self.remember(array, own.view(type(array)))
-            self.copy_attributes(array, own)
+            own = own.view(self.class_(type(array)))
+            if type(own).__name__ != type(array).__name__:
+                return array  # the only object of its class, as `np.ma.masked` is
+            self.copy_attributes(array, own := self.remember(array, own))
         return own
 
     def lifted(self, function: Lifted) -> Any:
@@ -335,6 +337,7 @@ class Copier:
     def copy_attributes(self, value: Any, own: Any) -> None:
         """Those in `__dict__` and in slots."""
         base: Any = compiled_base(type(value))
+        base = object if base is np.ndarray else base
         for cls in type(value).__mro__[:-1]:
             for name, slot in slots_of(cls).items():
                 with contextlib.suppress(AttributeError):  # the slot is empty

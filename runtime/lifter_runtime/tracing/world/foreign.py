@@ -21,6 +21,7 @@ from lifter_runtime.tracing.values.dispatch import (
     scope,
 )
 from lifter_runtime.tracing.values.scalar import Scalar
+from lifter_runtime.tracing.values.subclass import ArraySubclass
 from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.silence import is_output
 
@@ -76,7 +77,8 @@ def foreign_function(function: Any) -> Callable[..., Any]:
     stand_in.__name__ = getattr(function, "__name__", "function")
     stand_in.__stands_for__ = function
     if isinstance(function, np.ufunc):
-        stand_in.nin, stand_in.nout = function.nin, function.nout
+        for name in ("nin", "nout", "nargs", "identity", "signature", "types", "ntypes"):
+            setattr(stand_in, name, getattr(function, name))
         for name in ("reduce", "accumulate", "reduceat", "outer"):
             setattr(stand_in, name, partial(call, getattr(np.ufunc, name), function))
         stand_in.at = partial(_at, function)
@@ -102,10 +104,10 @@ class ClassStandIn(type):
         return copied(getattr(cls.__stands_for__, name))
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return issubclass(real_type(instance), cls.__stands_for__)
+        return is_subclass(real_type(instance), cls.__stands_for__)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return issubclass(real(subclass), cls.__stands_for__)
+        return is_subclass(subclass, cls.__stands_for__)
 
     def __eq__(cls, other: object) -> bool:
         return cls.__stands_for__ == real(other)
@@ -121,7 +123,11 @@ def class_stand_in(cls: type, construct: Callable[..., Any], kind: type = ClassS
 
 @cache
 def foreign_class(cls: type) -> Any:
-    if issubclass(cls, (np.dtype, np.ndarray, np.integer, np.bool_)):
+    if cls is np.ndarray:
+        members = {"__stands_for__": cls, "__module__": "numpy", "__slots__": ()}
+        members["_construct"] = staticmethod(partial(ArraySubclass.__new__, ArraySubclass))
+        return ClassStandIn("ndarray", (ArraySubclass,), members)
+    if issubclass(cls, (np.dtype, np.ndarray, np.void, np.integer, np.bool_)):
         return cls
     stand_in = class_stand_in(cls, foreign_function(cls))
     if cls in (float, complex, *np.sctypeDict.values()):
@@ -134,6 +140,15 @@ def real_type(value: Any) -> type:
     kind = type(value)
     if issubclass(kind, TracedArray) and kind is not ComplexScalar:
         return np.ndarray
-    if issubclass(kind, (StandIn, ClassStandIn)):
+    if issubclass(kind, (StandIn, ClassStandIn, FunctionType)) and not issubclass(
+        kind, ArraySubclass
+    ):
         kind = type(real(value))
     return real(kind)
+
+
+def is_subclass(cls: Any, classes: Any) -> bool:
+    """`issubclass` among the originals. A class made in the trace has none, but its bases do."""
+    if issubclass(real(cls), classes):
+        return True
+    return real(cls) is cls and any(issubclass(real(base), classes) for base in cls.__mro__)

@@ -23,8 +23,11 @@ from lifter_runtime.graph.tape import Tape
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.values.array import TracedArray
 from lifter_runtime.tracing.values.dispatch import ATOMS, REPLACEMENTS, StandIn, real
+from lifter_runtime.tracing.values.protocols import Protocols
 from lifter_runtime.tracing.values.scalar import Scalar
 from lifter_runtime.tracing.values.storage import Storage, root_of, unit_of
+from lifter_runtime.tracing.values.subclass import ArraySubclass, Records, bare, wrapped
+from lifter_runtime.tracing.world.array_classes import protocol_members
 from lifter_runtime.tracing.world.builtin_names import BUILTINS
 from lifter_runtime.tracing.world.bytecode import facts_of
 from lifter_runtime.tracing.world.conversions import conversions
@@ -48,6 +51,7 @@ from lifter_runtime.tracing.world.origins import (
     package_of,
 )
 from lifter_runtime.tracing.world.silence import Silent, is_output
+from lifter_runtime.tracing.world.twins import compiled_base
 
 _ARRAY_FUNCTION = type(np.sum)
 _COMPILED_FUNCTIONS = (BuiltinFunctionType, np.ufunc, _ARRAY_FUNCTION)
@@ -66,6 +70,8 @@ _NOT_OBJECTS: tuple[type, ...] = (
     Lifted,
 )
 _NOT_OBJECTS += (BaseException, ModuleType, set, frozenset, weakref.ref)
+_PLAIN_ARRAYS = (np.ndarray, np.memmap)
+_PROTOCOLS = Protocols()
 _shared_function = lru_cache(maxsize=4096)(foreign_function)
 
 
@@ -73,6 +79,7 @@ class Membrane(Copier):
     def __init__(self, tape: Tape, lends: bool) -> None:
         super().__init__(Memory(lends))
         self.tape = tape
+        self.protocols: Protocols | None = None
         self.codes: dict[int, CodeType] = {}  # by id, of every function that was copied
         self._storages: MutableMapping[int, Storage] = weakref.WeakValueDictionary()
         self._library = _LibraryCopier(self)
@@ -156,12 +163,26 @@ class Membrane(Copier):
         return foreign_object(value)
 
     def array(self, array: Any) -> Any:
-        if array.dtype.kind not in "biufc" or type(array) not in (np.ndarray, np.memmap):
+        if array.dtype.names and not array.dtype.hasobject and type(array) is np.ndarray:
+            return self._objects(self._library.copy(array))
+        if self._is_array_class(type(array)):
+            plain = self.array(np.asarray(array))
+            own = self.remember(array, wrapped(bare(plain), self.twin(type(array))))
+            self.copy_attributes(array, own)
+            return own
+        if array.dtype.kind not in "biufc" or type(array) not in _PLAIN_ARRAYS:
             return super().array(array) if array.dtype == object else self._library.copy(array)
         is_ours = id(root_of(array)) in self._storages and not self.memory.is_lent(array)
         return self._traced(np.asarray(array) if is_ours else self.memory.view(array))
 
-    def _objects(self, array: Array) -> Array:
+    def _is_array_class(self, cls: type) -> bool:
+        """Whether it is a subclass of `np.ndarray` that gets a twin."""
+        return compiled_base(cls) is np.ndarray and cls not in _PLAIN_ARRAYS
+
+    def _objects(self, array: Array) -> Any:
+        if array.dtype.names and not array.dtype.hasobject:
+            self.protocols = _PROTOCOLS
+            return wrapped(array, Records)
         return self.copy(array) if array.dtype == object else array
 
     def _traced(self, array: Array) -> TracedArray:
@@ -234,11 +255,16 @@ class Membrane(Copier):
         return method if isinstance(owner, Lifted) else super().method(method)
 
     def class_(self, cls: Any) -> Any:
+        if self._is_array_class(cls):
+            return self.twin(cls)
         if cls in (float, complex) or is_foreign(cls.__module__):
             return cls if issubclass(cls, BaseException) else foreign_class(cls)
         return super().class_(cls)
 
     def base(self, cls: type) -> type:
+        if compiled_base(cls) is np.ndarray:
+            self.protocols = _PROTOCOLS
+            return ArraySubclass if cls is np.ndarray else self.twin(cls)
         is_python = is_traced(cls.__module__) or may_enter(cls.__module__)
         return self.twin(cls) if is_python and self.can_twin(cls) else cls
 
@@ -255,7 +281,16 @@ class Membrane(Copier):
 
     def marks(self, cls: type) -> dict[str, Any]:
         converting = conversions(cls, self.member) if is_traced(cls.__module__) else {}
-        return {"__stands_for__": cls, **converting}
+        if protocols := protocol_members(cls, self.member):
+            self.protocols = _PROTOCOLS
+        return {"__stands_for__": cls, **converting, **protocols}
+
+    def made(self, cls: type) -> None:
+        """Traced code has made a class, which needs no twin."""
+        self.own_classes.add(cls)
+        for name, member in protocol_members(cls, lambda member: member).items():
+            self.protocols = _PROTOCOLS
+            type.__setattr__(cls, name, member)
 
     def release(self) -> None:
         super().release()

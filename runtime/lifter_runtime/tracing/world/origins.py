@@ -13,6 +13,8 @@ _FOREIGN = _ENTERED | {
     *("numba", "jax", "jaxlib", "torch", "tensorflow", "casadi", "sympy", "mpmath"),
     *("tqdm", "llvmlite", "IPython"),
 }
+# NumPy's own subclasses of its array are traced like anyone's.
+_ARRAY_CLASSES = ("numpy.ma.", "numpy.matrixlib.")
 # The derivative of a solver's iteration is not that of its solution.
 ITERATIVE = ("scipy.optimize", "scipy.integrate", "scipy.sparse.linalg")
 # The libraries whose objects are data, and so are copied. A figure or a file is not.
@@ -33,7 +35,7 @@ def _file_of(package: str) -> str | None:
 
 
 def is_foreign(module: Any) -> bool:
-    return package_of(module) in _FOREIGN
+    return package_of(module) in _FOREIGN and not f"{module}.".startswith(_ARRAY_CLASSES)
 
 
 def may_enter(module: Any) -> bool:
