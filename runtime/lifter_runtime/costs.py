@@ -186,3 +186,8 @@ def is_worth_sharing(passes: int, loads: int, stores: int, operations: int) -> b
 MAX_PLANS, MAX_PLAN_ELEMENTS = 32, 20_000_000
 # A `System` tests this many recent branches before it traces again.
 MAX_BRANCHES = 4
+
+
+# At a kink, entries are confirmed along rays that favour one class of their unknowns at a time.
+# Each class costs two evaluations. Four keep the parts of a quaternion or a short stencil apart.
+RAY_CLASSES = 4

@@ -13,12 +13,16 @@ from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter
+from lifter_runtime.graph.kinks import KINKS
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.tape import Instruction
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import compact_indices
 from lifter_runtime.linalg.reachability import Edges
+from lifter_runtime.planning.branch import Branch
+from lifter_runtime.planning.cache import plans
+from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.replay import replay, replay_outputs
 from lifter_runtime.tracing.trace import Call, trace
@@ -72,6 +76,16 @@ def factors(
     replayed, recorded = Check(call, x, make).run()
     listing = replayed.listing
     memory = replay(listing, recorded.numbers, x.ravel())
+    if _meets_kink(listing, memory):
+        mode = Mode(named=False)
+        plan = plans.plan(recorded, mode, lambda: trace(call, x, Lifting(False), locate=True))
+        if Branch(plan, recorded, False).passes_through_kink(x.ravel()):
+            raise TraceError(
+                "the function is smooth at this x, but passes through a kink such as that of abs "
+                "at 0, so the partials of its operations don't give its slopes. Take the factors "
+                "at a point beside it, or use lifter.jacobian or lifter.linearize.",
+                *call.place_in_source or (),
+            )
     instructions = _as_written(listing.instructions)
     vertices, count = _number_vertices(listing, instructions, memory.size)
     with np.errstate(all="ignore"):
@@ -145,6 +159,21 @@ class _Partials(NamedTuple):
         kept = sources != _CONSTANT
         targets = vertices[self.targets[kept]]
         return _Partials(sources[kept], targets, self.partials[kept], self.switches[kept])
+
+
+def _meets_kink(listing: Listing, memory: Array) -> bool:
+    """Whether any operation on the tape is exactly at its kink."""
+    for code, operation in enumerate(listing.operations):
+        if operation in KINKS:
+            members = np.flatnonzero(listing.codes == code)
+            operands = memory[listing.operands[: len(operation.partials), members]]
+            if KINKS[operation](memory[members + listing.first_scalar], *operands).any():
+                return True
+    return any(
+        KINKS[kind](memory[start : start + size], *[index.take(memory) for index in reads]).any()
+        for kind, reads, start, size, _ in listing.instructions
+        if isinstance(kind, Operation) and kind in KINKS
+    )
 
 
 def _makes_nodes(kind: Kind) -> bool:

@@ -1,7 +1,7 @@
 """The compiled tier: fused vector loops, with NumPy between them for what they don't cover."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -11,9 +11,10 @@ import numpy as np
 from lifter_runtime import costs
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Inputs
+from lifter_runtime.graph.kinks import Test
 from lifter_runtime.graph.nodes import Node
 from lifter_runtime.kernels import machine, threads
-from lifter_runtime.kernels.loop_code import LoopCode
+from lifter_runtime.kernels.loop_code import FIRED, LoopCode
 from lifter_runtime.kernels.runs import Layout
 from lifter_runtime.kernels.schedule import Loop, NumpyStep, Schedule
 
@@ -30,6 +31,8 @@ class _Workspace:
         for slot, array in enumerate(fixed):
             self.arrays[slot] = _aligned(scratch[slot]) if slot in scratch else array
         self.address = self.arrays.ctypes.data
+        self.arrays[0] = flag = np.zeros(1, np.uint8)
+        self.fired = flag.data  # a memoryview is quicker to read than an array
         self.constants: list[Array] | None = None
 
 
@@ -41,10 +44,13 @@ class Compiled:
         nodes: Sequence[Node],
         inputs: Sequence[Node],
         constants: Sequence[Node],
+        kinks: Mapping[Node, Test],
     ) -> None:
         schedule = Schedule(output, size, nodes)
         self._slots: dict[int, int] = {}
         self._fixed: list[Any] = []
+        self._kinks = kinks
+        self._slot(FIRED)  # the first slot
         self._output = self._slot(schedule.result)
         self._inputs = [(self._slot(node), node.kind) for node in inputs]
         self._constants = list(map(self._slot, constants))
@@ -75,7 +81,7 @@ class Compiled:
         names = {layout: f"loop{number}" for number, layout in enumerate(self.layouts)}
         lanes = machine.vector_lanes()
         text = [
-            LoopCode(layout, self._slot, lanes, declarations).text(name)
+            LoopCode(layout, self._slot, lanes, declarations, self._kinks).text(name)
             for layout, name in names.items()
         ]
         # Small loops in a row are one call, as each call from Python costs more than they do.
@@ -106,9 +112,12 @@ class Compiled:
                 else:
                     slots = self._slot(item.node), list(map(self._slot, item.node.operands))
                     steps.append(partial(_run_numpy, item.node.kind.evaluate, *slots))
+                    if item.node in self._kinks:
+                        steps.append(partial(_watch, self._kinks[item.node], *slots))
         return steps
 
-    def run(self, constants: list[Array], inputs: Inputs, out: Array) -> None:
+    def run(self, constants: list[Array], inputs: Inputs, out: Array) -> bool:
+        """Fill `out`, and say whether a watched operation was at its kink."""
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -124,7 +133,11 @@ class Compiled:
         for step in self._steps:
             step(workspace)
         arrays[self._output] = None
+        fired = workspace.fired[0] != 0
+        if fired:
+            workspace.fired[0] = 0
         self._idle.append(workspace)
+        return fired
 
 
 def _run_batch(batch: Callable[[int], None], workspace: _Workspace) -> None:
@@ -140,6 +153,12 @@ def _run_numpy(evaluate: Any, result: int, operands: list[int], workspace: _Work
     arrays[result] = None  # so that its memory is free to be used again
     with np.errstate(all="ignore"):
         arrays[result] = np.ascontiguousarray(evaluate(*[arrays[slot] for slot in operands]))
+
+
+def _watch(test: Test, result: int, operands: list[int], workspace: _Workspace) -> None:
+    arrays = workspace.arrays
+    if test(arrays[result], *[arrays[slot] for slot in operands]).any():
+        workspace.fired[0] = 1
 
 
 def _is_shared(layout: Layout) -> bool:

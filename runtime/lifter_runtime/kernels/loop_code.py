@@ -3,25 +3,44 @@
 `arrays` is the memory of a NumPy object array, whose items are the arrays that loops work on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from typing import Any
 
+from lifter_runtime.graph import kinks
 from lifter_runtime.graph.index import DATA_OFFSET
 from lifter_runtime.graph.kinds import Take
+from lifter_runtime.graph.nodes import Node
 from lifter_runtime.kernels.runs import PREFETCH, Bundle, Layout, Stream
 from lifter_runtime.kernels.schedule import Value
 from lifter_runtime.kernels.vector_code import EMITTERS, VectorCode, integers
 
 _MAX_SHUFFLED_STEP = 4
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+FIRED = object()  # stands for the array of one byte that a loop sets when it meets a kink
+
+_TESTS: dict[kinks.Test, Callable[..., str]] = {
+    kinks.at_zero: lambda c, y, a, *others: c.compare("oeq", a),
+    kinks.at_tie: lambda c, y, a, b: c.compare("oeq", a, b),
+    kinks.at_zero_result: lambda c, y, *operands: c.compare("oeq", y),
+    kinks.at_true_result: lambda c, y, *operands: c.compare("une", y),
+    kinks.at_either_zero: lambda c, y, a, b: c.logic(
+        "or", c.compare("oeq", a), c.compare("oeq", b)
+    ),
+}
 
 
 class LoopCode(VectorCode):
     def __init__(
-        self, layout: Layout, slot: Callable[[Any], int], lanes: int, declarations: set[str]
+        self,
+        layout: Layout,
+        slot: Callable[[Any], int],
+        lanes: int,
+        declarations: set[str],
+        watched: Mapping[Node, kinks.Test],
     ) -> None:
         super().__init__(lanes, declarations)
-        self.layout, self.slot = layout, slot
+        self.layout, self.slot, self.watched = layout, slot, watched
         self.values: dict[Value, str] = {}
         self.memory: dict[int, str] = {}
 
@@ -48,6 +67,7 @@ class LoopCode(VectorCode):
         self.do(f"%left = sub i64 {self.row[1]}, %i\n%left32 = trunc i64 %left to i32")
         self.active = self._first(self.lanes, "%left32")
         self._compute(lambda at: at.size > 1)
+        self._watch()
         for number, bundle in enumerate(layout.bundles):
             self._store(bundle, f"b{number}")
         self.do(f"br label %pass_done\npass_done:\n%next_i = add i64 %i, {self.lanes}")
@@ -95,6 +115,21 @@ class LoopCode(VectorCode):
                 self.values[node, at] = (
                     read[0] if type(node.kind) is Take else EMITTERS[node.kind](self, *read)
                 )
+
+    def _watch(self) -> None:
+        """A comparison for each kink, on values that are in registers anyway, and one branch."""
+        masks = [
+            _TESTS[self.watched[node]](self, *[self.values[v] for v in ((node, at), *operands)])
+            for (node, at), operands in self.layout.loop.body.items()
+            if node in self.watched
+        ]
+        if masks:
+            mask = self.logic("and", reduce(partial(self.logic, "or"), masks), self.active)
+            bits = self.let(f"bitcast {self.mask} {mask} to i{self.lanes}")
+            self.branch(f"icmp eq i{self.lanes} {bits}, 0", "watched", "fired")
+            self.do("fired:")
+            self._find_memory(FIRED)
+            self.do(f"store i8 1, ptr {self.memory[self.slot(FIRED)]}\nbr label %watched\nwatched:")
 
     def _load_one(self, memory: str, place: object) -> str:
         return self.splat(self.let(f"load double, ptr {self._at(memory, place)}"))

@@ -10,6 +10,7 @@ from lifter_runtime import costs
 from lifter_runtime.concurrency import Lock, delaying_forks
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Input, Inputs, Numbers, Scatter
+from lifter_runtime.graph.kinks import watched
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.kernels.folding import Folding
 from lifter_runtime.kernels.interpreter import Interpreter
@@ -22,13 +23,15 @@ class Program:
     """Starts in NumPy, and compiles once it has spent there about what compiling costs.
 
     However many calls follow, that takes at most about twice as long as the better of the two.
+    A program that `watches` reports whether any of its operations was exactly at a kink.
     """
 
-    def __init__(self, output: Node, size: int) -> None:
+    def __init__(self, output: Node, size: int, watches: bool = False) -> None:
         self.output, self.size = output, size
         nodes = ancestry([output])
         self.inputs = [node for node in nodes if type(node.kind) is Input]
         self.varying = [node for node in nodes if node.varies and node not in self.inputs]
+        self.kinks = watched(nodes) if watches else {}
         read = [operand for node in self.varying for operand in node.operands]
         self.constants = [node for node in dict.fromkeys([*read, output]) if not node.varies]
         self._folding = Folding(self.constants)
@@ -36,7 +39,7 @@ class Program:
         is_scatter = type(output.kind) is Scatter and output.varies and output.size == size
         self._fill: Any = output.kind.fill if is_scatter else np.copyto  # type: ignore[attr-defined]
         steps = (self.varying[:-1], output.operands) if is_scatter else (self.varying, [output])
-        self._interpreter = Interpreter([*self.inputs, *self.constants], *steps)
+        self._interpreter = Interpreter([*self.inputs, *self.constants], *steps, self.kinks)
 
         self.compiled: Compiled | None = None
         self._lock = Lock()
@@ -59,17 +62,22 @@ class Program:
         inputs: Inputs,
         out: Array,
         compile: bool | None = None,
+        fired: list[bool] | None = None,
     ) -> Array:
-        """Fill `out`. All arrays are flat, contiguous float64. `compile` forces a tier."""
+        """Fill `out`. All arrays are flat, contiguous float64. `compile` forces a tier.
+
+        `fired`, if it is an empty list, gets an item when an operation is at its kink.
+        """
         if self._compilable and (compile or (compile is None and self._budget <= 0)):
             self._compile()
         if self.compiled is not None and compile is not False:
-            self.compiled.run(constants, inputs, out)
+            if self.compiled.run(constants, inputs, out) and fired is not None:
+                fired.append(True)
             return out
         self._budget -= self.numpy_seconds
         with np.errstate(all="ignore"):
             given = [*[inputs[node.kind] for node in self.inputs], *constants]
-            self._fill(out, *self._interpreter.run(given))
+            self._fill(out, *self._interpreter.run(given, fired))
         return out
 
     def _compile(self) -> None:
@@ -80,7 +88,12 @@ class Program:
                         from lifter_runtime.kernels.compiled import Compiled
 
                     self.compiled = Compiled(
-                        self.output, self.size, self.varying, self.inputs, self.constants
+                        self.output,
+                        self.size,
+                        self.varying,
+                        self.inputs,
+                        self.constants,
+                        self.kinks,
                     )
                 except (ImportError, OSError):
                     pass  # no llvmlite, or no executable memory: NumPy gives the same results

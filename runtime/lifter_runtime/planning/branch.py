@@ -4,21 +4,29 @@ The unknowns are, in order: x, the named lifts, the carried scalars, the visible
 cuts. Each method here that starts with `with_` appends some of them, computed from those before.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime import costs
+from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
+from lifter_runtime.kernels.limits import joined
 from lifter_runtime.kernels.program import Program
+from lifter_runtime.kernels.series import Series
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
-from lifter_runtime.linalg.patterns import with_values
+from lifter_runtime.linalg.patterns import entry_rows, with_values
+from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.structure.replay import replay, replay_outputs
+
+Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a kink fired
 
 
 class Branch:
@@ -32,15 +40,23 @@ class Branch:
         self._constants: dict[Program, list[Array]] = {}
 
     def run(
-        self, program: Program, z: Array, others: Inputs | None = None, out: Array | None = None
+        self,
+        program: Program,
+        z: Array,
+        others: Inputs | None = None,
+        out: Array | None = None,
+        fired: list[bool] | None = None,
     ) -> Array:
         inputs: Inputs = {POINT: z} if others is None else {POINT: z, **others}
-        constants = self._constants.get(program)
-        if constants is None:
-            constants = self._constants[program] = program.bind(self.numbers)
+        constants = self._constants.get(program) or self._bound(program)
         return program.run(
-            constants, inputs, np.empty(program.size) if out is None else out, self.compile
+            constants, inputs, np.empty(program.size) if out is None else out, self.compile, fired
         )
+
+    def _bound(self, program: Program) -> list[Array]:
+        if program not in self._constants:
+            self._constants[program] = program.bind(self.numbers)
+        return self._constants[program]
 
     def named(self, x: Array) -> Array:
         """x followed by the values of the lifted names."""
@@ -118,40 +134,165 @@ class Branch:
         return matrix
 
     def jacobian_values(self, z: Array, out: Array) -> None:
+        fired: list[bool] = []
+        self._local_jacobian(z, fired, out)
+        if fired:
+            self._mend_jacobian(z, out)
+
+    def _local_jacobian(self, z: Array, fired: list[bool], out: Array | None = None) -> Array:
+        """The values that the operations' own rules give."""
         plan = self.plan
         matrix = plan.jacobian
+        out = np.empty(matrix.pattern.nnz) if out is None else out
         if plan.num_all > plan.num_unknowns:
-            matrix.fill(self.run, self.with_hidden(z), None, out)
+            matrix.fill(partial(self.run, fired=fired), self.with_hidden(z), None, out)
         elif matrix.colored is None:  # the usual case, kept short
-            self.run(matrix.program, z, None, out)
+            self.run(matrix.program, z, None, out, fired)
         else:
-            matrix.fill(self.run, z, None, out)
+            matrix.fill(partial(self.run, fired=fired), z, None, out)
+        return out
 
     def lifted_jacobian(self, z: Array) -> LiftedMatrix:
         """The Jacobian at z, with the hidden cuts kept as lifted unknowns."""
-        plan = self.plan
-        everything = self.with_hidden(z)
-        return self._lifted(plan.whole_jacobian, everything)
+        fired: list[bool] = []
+        matrix = self._local_lifted(z, fired)
+        return (self._mended_lifted(z, matrix) if fired else None) or matrix
 
-    def _lifted(self, matrix: SparseMatrix, everything: Array) -> LiftedMatrix:
-        pattern = LiftedPattern(matrix.whole, (self.plan.num_rows, self.plan.num_unknowns))
-        values = matrix.whole_values(self.run, everything, None, np.empty(matrix.whole.nnz))
-        return LiftedMatrix(pattern, values)
+    def passes_through_kink(self, z: Array) -> bool:
+        """Whether the operations' own rules miss a slope that the function has at z."""
+        fired: list[bool] = []
+        matrix = self._local_lifted(z, fired)
+        return bool(fired) and self._mended_lifted(z, matrix) is not None
+
+    def _local_lifted(self, z: Array, fired: list[bool]) -> LiftedMatrix:
+        matrix, run = self.plan.whole_jacobian, partial(self.run, fired=fired)
+        values = matrix.whole_values(run, self.with_hidden(z), None, np.empty(matrix.whole.nnz))
+        return self._lifted(matrix, values)
+
+    def _lifted(self, matrix: SparseMatrix, values: Array) -> LiftedMatrix:
+        shape = self.plan.num_rows, self.plan.num_unknowns
+        return LiftedMatrix(LiftedPattern(matrix.whole, shape), values)
 
     def hessian_values(self, z: Array, weights: Array, out: Array) -> None:
-        curvature = self.plan.curvature
+        fired: list[bool] = []
+        self._local_hessian(z, weights, fired, out)
+        if fired:
+            self._mend_hessian(z, weights, out)
+
+    def _local_hessian(self, z: Array, weights: Array, fired: list[bool], out: Array) -> Array:
+        curvature, run = self.plan.curvature, partial(self.run, fired=fired)
         everything = self.with_hidden(z, curvature.hidden)
-        if curvature.jacobian is not None:
-            # The cuts' multipliers make the Lagrangian stationary in the cuts.
-            extended = self._lifted(curvature.jacobian, everything).with_multipliers(weights)
-            everything = np.concatenate([everything, extended[weights.size :]])
-        curvature.hessian.fill(self.run, everything, {WEIGHTS: weights}, out)
+        if (matrix := curvature.jacobian) is not None:
+            values = matrix.whole_values(run, everything, None, np.empty(matrix.whole.nnz))
+            everything = np.concatenate([everything, self._multipliers(matrix, values, weights)])
+        curvature.hessian.fill(run, everything, {WEIGHTS: weights}, out)
+        return out
+
+    def _multipliers(self, matrix: SparseMatrix, values: Array, weights: Array) -> Array:
+        """Those of the hidden cuts, which make the Lagrangian stationary in the cuts."""
+        return self._lifted(matrix, values).with_multipliers(weights)[weights.size :]
+
+    def _rays(self, z: Array) -> Rays:
+        return Rays(self.plan, self._readable(z), self._bound)
+
+    def _jumps(self, z: Array, rays: Rays) -> Array:
+        return rays.jumps(self.residual(z))
+
+    def _may_mend(
+        self, z: Array, rays: Rays, local: Array, pattern: csr_array, evaluate: Evaluate
+    ) -> bool:
+        return rays.may_mend(
+            local,
+            pattern,
+            lambda point, fired: evaluate(point[: z.size], fired),
+            lambda point: self.run(self.plan.divisors, self._readable(point[: z.size])),
+        )
+
+    @np.errstate(all="ignore")
+    def _mend_jacobian(self, z: Array, out: Array) -> bool:
+        """Put the limits in `out` where they are the true slopes, and say if there were any."""
+        plan, rays = self.plan, self._rays(z)
+        matrix, hides = plan.jacobian, plan.num_all > plan.num_unknowns
+        if not self._may_mend(z, rays, out, matrix.pattern, self._local_jacobian):
+            return False
+
+        def side(direction: Array) -> Side:
+            whole = rays.jacobian(direction)
+            if not hides:
+                return limits_of(whole)
+            return Side(matrix.eliminated(near_limits_of(whole), np.empty(out.size)))
+
+        found, limits = rays.agreed(out, matrix.pattern, side, floor=hides * FLOOR)
+        if found.any():
+            found &= ~self._jumps(z, rays)[entry_rows(matrix.pattern)]
+            out[found] = limits[found]
+        return bool(found.any())
+
+    @np.errstate(all="ignore")
+    def _mended_lifted(self, z: Array, local: LiftedMatrix) -> LiftedMatrix | None:
+        """With hidden cuts, a product with one vector stands for the Jacobian that isn't formed."""
+        plan, matrix = self.plan, self.plan.whole_jacobian
+        if plan.num_all == plan.num_unknowns:
+            values = local.data.copy()
+            return self._lifted(matrix, values) if self._mend_jacobian(z, values) else None
+        rays, column = self._rays(z), csr_array(np.ones((plan.num_rows, 1)))
+        probe = 2 + np.cos(np.arange(plan.num_unknowns))[:, np.newaxis]
+
+        def product(lifted: LiftedMatrix) -> Array:
+            return settled_matrix(lifted).times(probe).ravel()
+
+        def along(direction: Array) -> LiftedMatrix:
+            return self._lifted(matrix, near_limits_of(rays.jacobian(direction)))
+
+        here = product(local)
+        if not self._may_mend(z, rays, here, column, lambda *at: product(self._local_lifted(*at))):
+            return None
+        found, limits = rays.agreed(here, column, lambda d: Side(product(along(d))), floor=FLOOR)
+        if not (found.any() and (found := found & ~self._jumps(z, rays)).any()):
+            return None
+        if np.allclose(limits[~found], here[~found], 1e-10, FLOOR):
+            return along(rays.direction)
+        formed = self.jacobian(z)  # other rows have true kinks, so no one ray serves for all
+        return LiftedMatrix.of(formed, formed.shape)
+
+    @np.errstate(all="ignore")
+    def _mend_hessian(self, z: Array, weights: Array, out: Array) -> None:
+        curvature, rays = self.plan.curvature, self._rays(z)
+        matrix, jacobian = curvature.hessian, curvature.jacobian
+
+        def evaluate(point: Array, fired: list[bool]) -> Array:
+            return self._local_hessian(point, weights, fired, np.empty(out.size))
+
+        def whole(point: Series) -> Series:
+            point = rays.with_hidden(point, curvature.hidden)
+            if jacobian is not None:
+                values = near_limits_of(rays.series(jacobian.program, point))
+                multipliers = self._multipliers(jacobian, values, weights)
+                point = joined([point, Series.constant(multipliers)])
+            return rays.series(matrix.program, point, weights)
+
+        def side(direction: Array) -> Side:
+            series = rays.follow(direction, whole)
+            if jacobian is None:
+                return limits_of(series)
+            return Side(matrix.eliminated(near_limits_of(series), np.empty(out.size)))
+
+        if not self._may_mend(z, rays, out, matrix.pattern, evaluate):
+            return
+        floor = 0.0 if jacobian is None else FLOOR
+        found, limits = rays.agreed(out, matrix.pattern, side, floor=floor)
+        if found.any() and (jumps := self._jumps(z, rays) & (weights != 0)).any():
+            read = np.zeros(self.plan.num_unknowns, bool)
+            read[self.plan.jacobian.pattern[jumps].indices] = True
+            found &= ~(read[entry_rows(matrix.pattern)] & read[matrix.pattern.indices])
+        out[found] = limits[found]
 
 
 class LimitBranch(Branch):
     """The formula that holds on both sides of a point which the function singles out, used there.
 
     With an `offset`, the formula is 0 / 0 at the point, and is taken as its mean at z ± offset.
+    Exact limits then replace that mean, wherever they can be found.
     """
 
     def __init__(self, branch: Branch, at: Trace, offset: Array | None) -> None:
@@ -161,13 +302,23 @@ class LimitBranch(Branch):
         self.is_volatile = True
 
     def run(
-        self, program: Program, z: Array, others: Inputs | None = None, out: Array | None = None
+        self,
+        program: Program,
+        z: Array,
+        others: Inputs | None = None,
+        out: Array | None = None,
+        fired: list[bool] | None = None,
     ) -> Array:
         if self._offset is None:
-            return super().run(program, z, others, out)
+            return super().run(program, z, others, out, fired)
+        if fired is not None:
+            fired.append(True)
         shift = np.pad(self._offset, (0, z.size - self._offset.size))
         total = super().run(program, z + shift, others) + super().run(program, z - shift, others)
         return np.multiply(total, 0.5, out=out)
+
+    def _may_mend(self, *arguments: Any) -> bool:
+        return self._offset is not None or super()._may_mend(*arguments)
 
     def named(self, x: Array) -> Array:
         assert self.traced_at is not None

@@ -55,7 +55,7 @@ class ColoredJacobian:
                 return []
             require_memory(count * colors.size // 4)
             batch = -(-count // -(-count // most))  # as even as the fewest passes allow
-            program, found = Program(product(batch), batch * size), []
+            program, found = Program(product(batch), batch * size, watches=True), []
             for first in range(0, count, batch):
                 seeds = (colors == np.arange(first, first + batch)[:, np.newaxis]).astype(float)
                 entries = np.flatnonzero((first <= of_entries) & (of_entries < first + batch))

@@ -44,7 +44,7 @@ class SparseMatrix:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self._blocks(), self.whole.nnz)
+        return Program(self._blocks(), self.whole.nnz, watches=True)
 
     def hide(self, count: int) -> SparseMatrix:
         with self._lock:
@@ -72,5 +72,10 @@ class SparseMatrix:
         if self._elimination is None:
             self.whole_values(run, z, others, out)
         else:
-            values = self.whole_values(run, z, others, np.empty(self.whole.nnz))
-            self._elimination.values(values[self._kept], out)
+            self.eliminated(self.whole_values(run, z, others, np.empty(self.whole.nnz)), out)
+
+    def eliminated(self, values: Array, out: Array) -> Array:
+        """Write the values of `pattern`, given those of a `whole` that has hidden cuts."""
+        assert self._elimination is not None
+        self._elimination.values(values[self._kept], out)
+        return out

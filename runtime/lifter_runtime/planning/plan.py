@@ -11,7 +11,8 @@ from lifter_runtime.derivatives.forward import Forward
 from lifter_runtime.derivatives.matrix import transposed_product
 from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import WEIGHTS
-from lifter_runtime.graph.nodes import Node, Rows
+from lifter_runtime.graph.kinks import divisors
+from lifter_runtime.graph.nodes import Node, Rows, ancestry
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.planning.cuts import Differentiated, differentiate, substitute
 from lifter_runtime.planning.cutting import Cutting
@@ -64,6 +65,12 @@ class Plan(Cutting):
         """F with no cut, followed by a flag for each guard."""
         outputs, *_ = self.equations.rows
         return self._program([outputs, *self.equations.failures])
+
+    @cached_property
+    def divisors(self) -> Program:
+        rows, equations = self._after_visible_cuts(self.equations.all_rows)
+        found = divisors(ancestry(node for _, node in rows + equations))
+        return self._program([(node.size, node) for node in found])
 
     @cached_property
     def passed(self) -> dict[Any, Any]:
