@@ -1,5 +1,7 @@
 """The coloured route: its colours, its passes, and its agreement with closed forms and blocks."""
 
+import functools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -42,7 +44,7 @@ def passes(monkeypatch):
     seen, fill = [], ColoredJacobian.fill
 
     def counting(self, run, z, out):
-        if run.__name__ == "run" and hasattr(run, "__self__"):  # not the tests' own comparison
+        if isinstance(run, functools.partial):  # not the tests' own comparison
             seen.append((len(self.forward), len(self.reverse)))
         fill(self, run, z, out)
 

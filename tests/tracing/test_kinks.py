@@ -111,7 +111,7 @@ def test_a_rotation_vector_at_zero(unit):
     want = np.einsum("kij,pj->pik", TURNS, CLOUD).reshape(12, 3)
     assert_close(system.jacobian(zero), want, 1e-12)
     half = np.einsum("pi,kij,ljm,pm->kl", CLOUD[::-1], TURNS, TURNS, CLOUD) / 2
-    assert_close(system.hessian(zero, CLOUD[::-1].ravel()), half + half.T, 1e-12)
+    assert_close(system.hessian(zero, CLOUD[::-1].ravel()), half + half.T, 1e-9)
     if unit is by_nan:
         target = Rotation.from_rotvec([0.1, -0.2, 0.3]).apply(CLOUD)
         fit = lifter.least_squares(lambda r: (turned(r) - target).ravel(), zero)

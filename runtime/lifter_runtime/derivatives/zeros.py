@@ -11,6 +11,7 @@ on each path. Where a product meets both an exact zero and an infinity or a NaN,
    `1 / (1 + exp(x))`.
 
 Otherwise it is NaN, because no local rule can know: `sqrt(x)**2` has the slope 1 at 0.
+Where a function is smooth on both sides, `planning/kinks.py` then finds its slope as a limit.
 
 An `Operation` lists its operands of the first kind as `selected`, and of the second as `singular`.
 The functions here apply the rule to a graph, to a tape's partials and to a lifted matrix.

@@ -8,14 +8,14 @@ from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, Take
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.kernels.series import UNKNOWN, Series, cancelled
+from lifter_runtime.kernels.series import UNKNOWN, PowerSeries, cancelled
 
 
 def run_on_series(
-    program: Program, constants: list[Array], inputs: Mapping[Kind, Series]
-) -> Series:
+    program: Program, constants: list[Array], inputs: Mapping[Kind, PowerSeries]
+) -> PowerSeries:
     values = {node: inputs[node.kind] for node in program.inputs}
-    values.update(zip(program.constants, map(Series.constant, constants), strict=True))
+    values.update(zip(program.constants, map(PowerSeries.constant, constants), strict=True))
     last_use = {operand: node for node in program.varying for operand in node.operands}
     for node in program.varying:
         values[node] = _evaluate(node.kind, [values[operand] for operand in node.operands])
@@ -25,17 +25,17 @@ def run_on_series(
     return values[program.output].moved(lambda array: np.broadcast_to(array, program.size))
 
 
-def joined(parts: Sequence[Series]) -> Series:
+def joined(parts: Sequence[PowerSeries]) -> PowerSeries:
     terms = {
         e: np.concatenate([part.terms.get(e, np.zeros(part.order.size)) for part in parts])
         for e in {exponent for part in parts for exponent in part.terms}
     }
-    return Series(terms, np.concatenate([part.order for part in parts]), parts[0].length)
+    return PowerSeries(terms, np.concatenate([part.order for part in parts]), parts[0].length)
 
 
-def _evaluate(kind: Kind, operands: list[Series]) -> Series:
+def _evaluate(kind: Kind, operands: list[PowerSeries]) -> PowerSeries:
     if isinstance(kind, Operation):
-        return Series.apply(kind, *operands)
+        return PowerSeries.apply(kind, *operands)
     if type(kind) is Take:
         return operands[0].moved(kind.evaluate)
     if type(kind) is Scatter:
@@ -50,10 +50,10 @@ def _evaluate(kind: Kind, operands: list[Series]) -> Series:
     gap = min(series.motion.leading[0].min(initial=np.inf) for series in operands)
     order = np.inf if type(kind) is Stepwise else gap if gap > 0 else UNKNOWN
     length = max(series.length for series in operands)
-    return Series.tidied({0.0: values}, np.full(values.size, order), max(length, 1))
+    return PowerSeries.tidied({0.0: values}, np.full(values.size, order), max(length, 1))
 
 
-def _scatter(kind: Scatter, operands: list[Series]) -> Series:
+def _scatter(kind: Scatter, operands: list[PowerSeries]) -> PowerSeries:
     order = np.full(kind.size + 1, np.inf)  # absent positions land on the last
     for index, series in zip(kind.indices, operands, strict=True):
         np.minimum.at(order, index.array, np.broadcast_to(series.order, index.size))
@@ -64,10 +64,10 @@ def _scatter(kind: Scatter, operands: list[Series]) -> Series:
         if not kind.is_tiling:
             sizes = kind.evaluate(*map(abs, parts))
             terms[exponent] = cancelled(terms[exponent], sizes, exponent)
-    return Series.tidied(terms, order[:-1], max(1, *[series.length for series in operands]))
+    return PowerSeries.tidied(terms, order[:-1], max(1, *[series.length for series in operands]))
 
 
-def _scan(kind: Scan, totals: Series) -> Series:
+def _scan(kind: Scan, totals: PowerSeries) -> PowerSeries:
     """By doubling: after each pass, an element has taken in twice as many of those before it."""
     places, reach = np.arange(totals.order.size).reshape(kind.shape), 1
     while reach < kind.shape[1]:
@@ -76,6 +76,6 @@ def _scan(kind: Scan, totals: Series) -> Series:
             for part in (places[:, :reach], places[:, :-reach], places[:, reach:])
         )
         pair = totals.moved(earlier.take), totals.moved(later.take)
-        parts = [totals.moved(done.take), Series.apply(OPERATIONS[kind.function], *pair)]
+        parts = [totals.moved(done.take), PowerSeries.apply(OPERATIONS[kind.function], *pair)]
         totals, reach = _scatter(Scatter(places.size, (done, later)), parts), 2 * reach
     return totals

@@ -19,7 +19,7 @@ _MAX_SHUFFLED_STEP = 4
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 FIRED = object()  # stands for the array of one byte that a loop sets when it meets a kink
 
-_TESTS: dict[kinks.Test, Callable[..., str]] = {
+_TESTS: dict[kinks.Test, Any] = {
     kinks.at_zero: lambda c, y, a, *others: c.compare("oeq", a),
     kinks.at_tie: lambda c, y, a, b: c.compare("oeq", a, b),
     kinks.at_zero_result: lambda c, y, *operands: c.compare("oeq", y),

@@ -39,7 +39,7 @@ class Program:
         is_scatter = type(output.kind) is Scatter and output.varies and output.size == size
         self._fill: Any = output.kind.fill if is_scatter else np.copyto  # type: ignore[attr-defined]
         steps = (self.varying[:-1], output.operands) if is_scatter else (self.varying, [output])
-        self._interpreter = Interpreter([*self.inputs, *self.constants], *steps, self.kinks)
+        self._interpreter = Interpreter([*self.inputs, *self.constants], *steps, kinks=self.kinks)
 
         self.compiled: Compiled | None = None
         self._lock = Lock()

@@ -17,7 +17,7 @@ from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 
-LENGTHS = (2, 4, 6)  # how many terms are kept, in each attempt at a limit
+LENGTHS: tuple[int, ...] = (2, 4, 6)  # how many terms are kept, in each attempt at a limit
 UNKNOWN = -1e3  # the order of a value of which nothing is known
 # A sum this much smaller than its terms has cancelled. The first is for constant terms, which are
 # the program's own values, and may well be small differences of large numbers.
@@ -33,7 +33,7 @@ def _exponent(value: Any) -> Any:
     return np.where(abs(nearest - value) < 1e-10, nearest, np.round(value, 12))
 
 
-class Series(NDArrayOperatorsMixin):
+class PowerSeries(NDArrayOperatorsMixin):
     """For each element of a flat array, the sum of `terms[e] * t**e`, plus O(t**order).
 
     An element keeps its first `length` nonzero terms. An infinity or a NaN is a constant term.
@@ -43,14 +43,15 @@ class Series(NDArrayOperatorsMixin):
         self.terms, self.order, self.length = terms, order, length
 
     @staticmethod
-    def constant(values: Any, length: int = 0) -> Series:
+    def constant(values: Any, length: int = 0) -> PowerSeries:
         values = np.atleast_1d(np.asarray(values, float))
-        return Series({0.0: values}, np.full(values.size, np.inf), length)
+        return PowerSeries({0.0: values}, np.full(values.size, np.inf), length)
 
     @staticmethod
-    def tidied(terms: dict[float, Array], order: Array, length: int) -> Series:
+    def tidied(terms: dict[float, Array], order: Array, length: int) -> PowerSeries:
         """Without the terms that are zero, lost in the remainder, or beyond the length."""
-        kept, count = {}, np.zeros(order.size, np.int8)
+        kept: dict[float, Array] = {}
+        count = np.zeros(order.size, np.int8)
         for exponent in sorted(terms):
             counts = (terms[exponent] != 0) & (exponent < order - 1e-9)
             if len(kept) >= length:
@@ -59,10 +60,10 @@ class Series(NDArrayOperatorsMixin):
             if counts.any():
                 kept[exponent] = np.where(counts, terms[exponent], 0.0)
                 count += counts
-        return Series(kept, order, length)
+        return PowerSeries(kept, order, length)
 
     @staticmethod
-    def summed(terms: Iterable[tuple[float, Array]], order: Array, length: int) -> Series:
+    def summed(terms: Iterable[tuple[float, Array]], order: Array, length: int) -> PowerSeries:
         parts: dict[float, list[Array]] = {}
         for exponent, values in terms:
             parts.setdefault(exponent, []).append(values)
@@ -70,7 +71,7 @@ class Series(NDArrayOperatorsMixin):
             e: cancelled(sum(p[1:], p[0]), sum(map(abs, p)), e) if len(p) > 1 else p[0]
             for e, p in parts.items()
         }
-        return Series.tidied(totals, order, length)
+        return PowerSeries.tidied(totals, order, length)
 
     @cached_property
     def leading(self) -> tuple[Array, Array]:
@@ -94,9 +95,9 @@ class Series(NDArrayOperatorsMixin):
         return (self.order > 0) | (self.leading[1] != 0)
 
     @cached_property
-    def motion(self) -> Series:
+    def motion(self) -> PowerSeries:
         """The series less its constant term."""
-        return Series({e: c for e, c in self.terms.items() if e}, self.order, self.length)
+        return PowerSeries({e: c for e, c in self.terms.items() if e}, self.order, self.length)
 
     def beside(self) -> Array:
         """The limit, moved a little towards the side from which it is approached."""
@@ -107,21 +108,21 @@ class Series(NDArrayOperatorsMixin):
     def at(self, t: float) -> Array:
         return sum((c * np.power(t, e) for e, c in self.terms.items()), np.zeros(self.order.size))
 
-    def moved(self, move: Callable[[Array], Array]) -> Series:
+    def moved(self, move: Callable[[Array], Array]) -> PowerSeries:
         terms = {exponent: move(values) for exponent, values in self.terms.items()}
-        return Series(terms, move(self.order), self.length)
+        return PowerSeries(terms, move(self.order), self.length)
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any) -> Any:
         return self.apply(OPERATIONS[function], *operands)
 
     @property
-    def graph(self) -> Series:
+    def graph(self) -> PowerSeries:
         """An `Operation` that is called on a value asks that value's graph to apply it."""
         return self
 
     @staticmethod
-    def apply(operation: Operation, *operands: Any) -> Series:
-        given = [o if isinstance(o, Series) else Series.constant(o) for o in operands]
+    def apply(operation: Operation, *operands: Any) -> PowerSeries:
+        given = [o if isinstance(o, PowerSeries) else PowerSeries.constant(o) for o in operands]
         if operation.expansion is not None:
             return operation.expansion(*given)
         if operation in _SELECTIONS:
@@ -131,7 +132,7 @@ class Series(NDArrayOperatorsMixin):
         if not faulty:
             return result
         # Infinities and NaNs follow the rules of floating point.
-        plain = Series.constant(operation.evaluate(*[series.beside() for series in given]))
+        plain = PowerSeries.constant(operation.evaluate(*[series.beside() for series in given]))
         return _chosen(np.isfinite(sum(0 * values for values in faulty)), result, plain)
 
 
@@ -140,29 +141,29 @@ def cancelled(total: Array, size: Any, exponent: float) -> Array:
     return np.where(abs(total) < _ROUNDING[exponent != 0] * size, 0.0, total)
 
 
-def _remainder(order: Array, length: int) -> Series:
-    return Series({}, order, length)
+def _remainder(order: Array, length: int) -> PowerSeries:
+    return PowerSeries({}, order, length)
 
 
-def _chosen(mask: Array, a: Series, b: Series) -> Series:
+def _chosen(mask: Array, a: PowerSeries, b: PowerSeries) -> PowerSeries:
     order = np.where(mask, a.order, b.order)
     terms = {
         e: np.broadcast_to(np.where(mask, a.terms.get(e, 0.0), b.terms.get(e, 0.0)), order.shape)
         for e in a.terms.keys() | b.terms.keys()
     }
-    return Series({e: c for e, c in terms.items() if c.any()}, order, max(a.length, b.length))
+    return PowerSeries({e: c for e, c in terms.items() if c.any()}, order, max(a.length, b.length))
 
 
-def _add(a: Series, b: Series) -> Series:
+def _add(a: PowerSeries, b: PowerSeries) -> PowerSeries:
     terms = [*a.terms.items(), *b.terms.items()]
-    return Series.summed(terms, np.minimum(a.order, b.order), max(a.length, b.length, 1))
+    return PowerSeries.summed(terms, np.minimum(a.order, b.order), max(a.length, b.length, 1))
 
 
-def _negative(a: Series) -> Series:
-    return Series({e: -c for e, c in a.terms.items()}, a.order, a.length)
+def _negative(a: PowerSeries) -> PowerSeries:
+    return PowerSeries({e: -c for e, c in a.terms.items()}, a.order, a.length)
 
 
-def _multiply(a: Series, b: Series) -> Series:
+def _multiply(a: PowerSeries, b: PowerSeries) -> PowerSeries:
     order = np.minimum(a.order + b.leading[0], b.order + a.leading[0])
     last = order.max(initial=UNKNOWN)
     terms = (
@@ -171,54 +172,54 @@ def _multiply(a: Series, b: Series) -> Series:
         for f, d in b.terms.items()
         if e + f < last
     )
-    return Series.summed(terms, order, max(a.length, b.length, 1))
+    return PowerSeries.summed(terms, order, max(a.length, b.length, 1))
 
 
-def _monomial(coefficients: Array, exponents: Array, length: int) -> Series:
+def _monomial(coefficients: Array, exponents: Array, length: int) -> PowerSeries:
     exponents = np.where(coefficients == 0, 0.0, _exponent(exponents))
     distinct = np.unique(exponents)[:_MOST_SHIFTS]
     terms = {float(e): np.where(exponents == e, coefficients, 0.0) for e in distinct}
-    return Series(terms, np.where(exponents > distinct[-1], exponents, np.inf), length)
+    return PowerSeries(terms, np.where(exponents > distinct[-1], exponents, np.inf), length)
 
 
-def _fixed_power(a: Series, p: Any) -> Series:
+def _fixed_power(a: PowerSeries, p: Any) -> PowerSeries:
     """With a = c tᵉ (1 + u), the binomial series of (1 + u)ᵖ times cᵖ tᵉᵖ."""
     (exponents, first), length = a.leading, a.length
     is_empty, is_zero = first == 0, np.isinf(exponents)
     e, c = np.where(is_empty, 0.0, exponents), np.where(is_empty, 1.0, first)
-    u = _add(_multiply(a, _monomial(1 / c, -e, length)), Series.constant(-1.0))
+    u = _add(_multiply(a, _monomial(1 / c, -e, length)), PowerSeries.constant(-1.0))
     total = _remainder(np.zeros(1), length)
     for k in reversed(range(max(length, 1))):
-        step = _multiply(u, Series.constant((p - k) / (k + 1)))
-        total = _add(_multiply(total, step), Series.constant(1.0))
+        step = _multiply(u, PowerSeries.constant((p - k) / (k + 1)))
+        total = _add(_multiply(total, step), PowerSeries.constant(1.0))
     result = _multiply(total, _monomial(np.power(c, p), e * p, length))
     if not is_empty.any():
         return result
     vague = _remainder(np.where(p > 0, exponents * p, UNKNOWN), length)
-    empty = _chosen(is_zero | (p == 0), Series.constant(np.power(0.0, p)), vague)
+    empty = _chosen(is_zero | (p == 0), PowerSeries.constant(np.power(0.0, p)), vague)
     return _chosen(is_empty, empty, result)
 
 
-def _power(a: Series, b: Series) -> Series:
+def _power(a: PowerSeries, b: PowerSeries) -> PowerSeries:
     result, is_fixed = _fixed_power(a, b.limit), np.isinf(b.motion.leading[0])
     if is_fixed.all():
         return result
     return _chosen(is_fixed | np.isinf(a.leading[0]), result, result * np.exp(b.motion * np.log(a)))
 
 
-def _by_sign(a: Series, decide: Callable[[Array], Array]) -> Series:
+def _by_sign(a: PowerSeries, decide: Callable[[Array], Array]) -> PowerSeries:
     """A step function of the sign of a. What vanishes to the greatest length is taken for zero."""
     exponents, first = a.leading
     is_known = (first != 0) | (exponents > 0 if a.length == LENGTHS[-1] else np.isinf(exponents))
     values = np.where(is_known, decide(first), 0.0)
-    return Series({0.0: values}, np.where(is_known, np.inf, 0.0), a.length)
+    return PowerSeries({0.0: values}, np.where(is_known, np.inf, 0.0), a.length)
 
 
-def _sign(a: Series) -> Series:
+def _sign(a: PowerSeries) -> PowerSeries:
     return _by_sign(a, np.sign)
 
 
-def _where(condition: Series, a: Series, b: Series) -> Series:
+def _where(condition: PowerSeries, a: PowerSeries, b: PowerSeries) -> PowerSeries:
     result = _chosen(condition.limit != 0, a, b)
     if condition.is_known.all():
         return result
@@ -226,18 +227,18 @@ def _where(condition: Series, a: Series, b: Series) -> Series:
     return _chosen(condition.is_known, result, either)
 
 
-def _extreme(sign: float) -> Callable[[Series, Series], Series]:
-    def rule(a: Series, b: Series) -> Series:
+def _extreme(sign: float) -> Callable[[PowerSeries, PowerSeries], PowerSeries]:
+    def rule(a: PowerSeries, b: PowerSeries) -> PowerSeries:
         gap = a - b
         takes_a = (sign * gap.leading[1] > 0) | np.isnan(a.limit)
         result = _chosen(takes_a, a, b)
         order = np.where(gap.leading[1] == 0, np.minimum(gap.order, result.order), result.order)
-        return Series.tidied(result.terms, order, gap.length)
+        return PowerSeries.tidied(result.terms, order, gap.length)
 
     return rule
 
 
-def _smooth(operation: Operation, operands: list[Series]) -> Series:
+def _smooth(operation: Operation, operands: list[PowerSeries]) -> PowerSeries:
     """Any other operation: its value at t = 0, plus the integral of its partials along the way.
 
     The partials are series themselves, one term shorter, so the recursion ends.
@@ -246,7 +247,9 @@ def _smooth(operation: Operation, operands: list[Series]) -> Series:
     beside = operation.evaluate(*[series.beside() for series in operands])
     known = np.all(np.broadcast_arrays(*[series.is_known for series in operands]), axis=0)
     if not any(operation.partials):
-        return Series({0.0: np.where(known, beside, 0.0)}, np.where(known, np.inf, 0.0), length)
+        return PowerSeries(
+            {0.0: np.where(known, beside, 0.0)}, np.where(known, np.inf, 0.0), length
+        )
     start = operation.evaluate(*[series.limit for series in operands])
     pairs = zip(operands, operation.partials, strict=True)
     moving = [(s, rule) for s, rule in pairs if rule and np.isfinite(s.motion.leading[0]).any()]
@@ -256,13 +259,13 @@ def _smooth(operation: Operation, operands: list[Series]) -> Series:
     is_regular = known & np.isfinite(start)
     order = np.where(gap > 0, gap / (3 if operation.singular else 1), _SLIGHT)
     order = np.where(is_regular, order, -_SLIGHT if operation in _LOGARITHMS else UNKNOWN)
-    first = Series.constant(np.where(is_regular, start, 0.0))
-    result = Series(first.terms, np.where(known, order, UNKNOWN), length)
+    first = PowerSeries.constant(np.where(is_regular, start, 0.0))
+    result = PowerSeries(first.terms, np.where(known, order, UNKNOWN), length)
     if operation is ops.exp:
         result = _chosen(is_regular & (gap < 0), _remainder(np.full(1, _FLAT), length), result)
     if length and moving:
-        shorter = [Series(s.terms, s.order, length - 1) for s in operands]
-        value = Series.apply(operation, *shorter)
+        shorter = [PowerSeries(s.terms, s.order, length - 1) for s in operands]
+        value = PowerSeries.apply(operation, *shorter)
         try:
             slopes = [_derivative(series) * rule(value, *shorter) for series, rule in moving]
         except (TypeError, KeyError, ValueError):  # this partial has no rule of its own
@@ -271,24 +274,24 @@ def _smooth(operation: Operation, operands: list[Series]) -> Series:
             refined = first + _integral(sum(slopes[1:], slopes[0]))
             result = _chosen(is_regular & (refined.order > result.order), refined, result)
     is_plain = known & (np.isinf(gap) | np.isnan(beside))
-    return _chosen(is_plain, Series.constant(beside), result) if is_plain.any() else result
+    return _chosen(is_plain, PowerSeries.constant(beside), result) if is_plain.any() else result
 
 
-def _derivative(a: Series) -> Series:
+def _derivative(a: PowerSeries) -> PowerSeries:
     """t times the derivative in t, which keeps the exponents."""
-    return Series({e: e * c for e, c in a.terms.items() if e}, a.order, a.length)
+    return PowerSeries({e: e * c for e, c in a.terms.items() if e}, a.order, a.length)
 
 
-def _integral(a: Series) -> Series:
+def _integral(a: PowerSeries) -> PowerSeries:
     """The inverse of `_derivative`. Only a NaN can be left in the constant term."""
-    return Series({e: c / (e or 1) for e, c in a.terms.items()}, a.order, a.length)
+    return PowerSeries({e: c / (e or 1) for e, c in a.terms.items()}, a.order, a.length)
 
 
-def _comparison(function: np.ufunc) -> Callable[[Series, Series], Series]:
+def _comparison(function: np.ufunc) -> Callable[[PowerSeries, PowerSeries], PowerSeries]:
     return lambda a, b: _by_sign(a - b, lambda gap: function(gap, 0.0))
 
 
-def _scale(a: Series, b: Series) -> Series:
+def _scale(a: PowerSeries, b: PowerSeries) -> PowerSeries:
     is_zero = np.isinf(a.leading[0]) | ((a.leading[1] == 0) & ~np.isfinite(b.leading[1]))
     return _chosen(is_zero, a, a * b)
 
@@ -297,13 +300,13 @@ _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, 
 _LOGARITHMS = [OPERATIONS[function] for function in (np.log, np.log2, np.log10, np.log1p)]
 
 # These may pass over an operand that is infinite or NaN.
-_SELECTIONS: dict[Operation, Callable[..., Series]] = {
+_SELECTIONS: dict[Operation, Callable[..., PowerSeries]] = {
     ops.where: _where,
     ops.scale: _scale,
     ops.maximum: _extreme(1.0),
     ops.minimum: _extreme(-1.0),
 }
-_RULES: dict[Operation, Callable[..., Series]] = {
+_RULES: dict[Operation, Callable[..., PowerSeries]] = {
     ops.add: _add,
     ops.negative: _negative,
     ops.subtract: lambda a, b: _add(a, _negative(b)),

@@ -18,7 +18,7 @@ from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.limits import joined
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.kernels.series import Series
+from lifter_runtime.kernels.series import PowerSeries
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import entry_rows, with_values
 from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
@@ -263,12 +263,12 @@ class Branch:
         def evaluate(point: Array, fired: list[bool]) -> Array:
             return self._local_hessian(point, weights, fired, np.empty(out.size))
 
-        def whole(point: Series) -> Series:
+        def whole(point: PowerSeries) -> PowerSeries:
             point = rays.with_hidden(point, curvature.hidden)
             if jacobian is not None:
                 values = near_limits_of(rays.series(jacobian.program, point))
                 multipliers = self._multipliers(jacobian, values, weights)
-                point = joined([point, Series.constant(multipliers)])
+                point = joined([point, PowerSeries.constant(multipliers)])
             return rays.series(matrix.program, point, weights)
 
         def side(direction: Array) -> Side:

@@ -20,7 +20,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import POINT, WEIGHTS, Kind
 from lifter_runtime.kernels.limits import joined, run_on_series
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.kernels.series import LENGTHS, Series
+from lifter_runtime.kernels.series import LENGTHS, PowerSeries
 from lifter_runtime.linalg.patterns import entry_rows
 from lifter_runtime.planning.plan import Plan
 
@@ -50,26 +50,30 @@ class Rays:
         self.direction = random + np.copysign(0.5, random)
         self._lengths = LENGTHS
 
-    def series(self, program: Program, point: Series, weights: Array | None = None) -> Series:
-        inputs: dict[Kind, Series] = {POINT: point}
+    def series(
+        self, program: Program, point: PowerSeries, weights: Array | None = None
+    ) -> PowerSeries:
+        inputs: dict[Kind, PowerSeries] = {POINT: point}
         if weights is not None:
-            inputs[WEIGHTS] = Series.constant(weights)
+            inputs[WEIGHTS] = PowerSeries.constant(weights)
         return run_on_series(program, self._bind(program), inputs)
 
-    def follow(self, direction: Array, evaluate: Callable[[Series], Series]) -> Series:
+    def follow(
+        self, direction: Array, evaluate: Callable[[PowerSeries], PowerSeries]
+    ) -> PowerSeries:
         """A function along a ray, with as many terms as it takes to know its limits."""
         for length in self._lengths:
-            point = Series({0.0: self.z, 1.0: direction}, np.full(self.z.size, np.inf), length)
+            point = PowerSeries({0.0: self.z, 1.0: direction}, np.full(self.z.size, np.inf), length)
             result = evaluate(point)
             if result.is_known.all():
                 break
         self._lengths = LENGTHS[LENGTHS.index(length) :]  # the next ray will need as many
         return result
 
-    def with_hidden(self, point: Series, hidden: Program) -> Series:
+    def with_hidden(self, point: PowerSeries, hidden: Program) -> PowerSeries:
         return joined([point, self.series(hidden, point)]) if hidden.size else point
 
-    def jacobian(self, direction: Array) -> Series:
+    def jacobian(self, direction: Array) -> PowerSeries:
         """The Jacobian's entries, with those of the hidden cuts."""
         program, hidden = self.plan.whole_jacobian.program, self.plan.hidden_values
         return self.follow(direction, lambda at: self.series(program, self.with_hidden(at, hidden)))
@@ -100,6 +104,9 @@ class Rays:
         near, far = divisors(z + step * direction), divisors(z + 2 * step * direction)
         if (abs(far - near) > 1e-3 * abs(near)).any() or not np.isfinite(first).all():
             return True
+        # An entry that merely drifts from its local value goes twice as far in two steps.
+        drift = abs(evaluate(z + 2 * step * direction, []) - first)
+        first = np.where(drift > 0.2 * abs(first - local), local, first)
 
         def side(d: Array) -> Side:
             return Side(first if d is direction else evaluate(z + step * d, []))
@@ -166,16 +173,16 @@ class Rays:
                 yield direction.copy()
 
 
-def limits_of(series: Series) -> Side:
+def limits_of(series: PowerSeries) -> Side:
     """A pole that is far smaller than the constant term is what rounding left of cancelled ones."""
-    noise = 1e-9 * abs(series.terms.get(0.0, 0.0))
+    noise = 1e-9 * abs(series.terms.get(0.0, np.zeros(1)))
     terms = {
         e: np.where(abs(c) < noise, 0.0, c) if e < 0 and e % 1 == 0 else c
         for e, c in series.terms.items()
     }
-    series = Series(terms, series.order, series.length)
+    series = PowerSeries(terms, series.order, series.length)
     return Side(series.limit, ~series.is_known)
 
 
-def near_limits_of(series: Series) -> Array:
+def near_limits_of(series: PowerSeries) -> Array:
     return np.where(series.is_known, series.at(_TINY), np.nan)
