@@ -71,7 +71,10 @@ def _number(value: Any) -> Any:
     """A scalar, the one element of an array, or what a user's object converts to."""
     if getattr(type(value), "__numbers__", None):
         return value.__float__()
-    return value.item() if isinstance(value, TracedArray) else value
+    if not isinstance(value, TracedArray):
+        return value
+    float(value.__values__)  # callers catch its TypeError to tell an array from a number
+    return value.item()
 
 
 def _on_scalars(operation: Operation, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -49,6 +49,8 @@ def _ndenumerate(arr: Any) -> Iterator[Any]:
 
 @rule(np.nditer)
 def _nditer(op: Any, flags: Any = None, op_flags: Any = None, *, order: Any = "K") -> Iterator[Any]:
+    if type(op) is np.ndarray:  # of objects, which it only hands out
+        return np.nditer(op, flags, op_flags, order=order)
     if others := set(flags or ()) - {"refs_ok", "zerosize_ok"}:
         refuse(f"np.nditer can't be traced with {sorted(others)}", "Loop over np.ndindex instead")
     operands = [asarray(array) for array in (op if isinstance(op, (list, tuple)) else [op])]

@@ -174,6 +174,7 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
 
 @rule(np.where)
 def _where(condition: Any, *sides: Any) -> Any:
-    return (
-        choose(condition, *sides) if sides else call(np.nonzero, decided(asarray(condition) != 0))
-    )
+    if not sides:
+        return call(np.nonzero, decided(asarray(condition) != 0))
+    chosen = choose(condition, *sides)
+    return asarray(chosen) if is_scalar(chosen) else chosen  # which the caller may assign into

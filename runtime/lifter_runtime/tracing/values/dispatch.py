@@ -6,11 +6,12 @@ none and is written in Python, is *entered*: traced like the user's own code.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import UserList, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
+from numbers import Rational
 from types import FrameType, FunctionType
 from typing import Any, NoReturn, Protocol, TypeVar
 
@@ -150,7 +151,8 @@ def depends(value: Any) -> bool:
 
 def numbers_of(value: Any) -> Any:
     """What NumPy would convert a user's object to, or else the value itself."""
-    convert = list if type(value) is deque else getattr(type(value), "__numbers__", None)
+    kind = type(value)
+    convert = list if kind is deque or kind is UserList else getattr(kind, "__numbers__", None)
     try:
         return value if convert is None else convert(value)
     except TraceError:
@@ -283,8 +285,10 @@ def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     result = None if quick is None else quick(a, b)
     if result is not None:
         return result
-    if not (isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)) and _converts(a, b):
-        a, b = numbers_of(a), numbers_of(b)
+    if not isinstance(a, _OPERANDS):
+        a = _operand(a, b)
+    elif not isinstance(b, _OPERANDS):
+        b = _operand(b, a)
     if isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS):
         return call(ufunc, a, b)
     if (running := scope.get()) is not None and running.protocols is not None:
@@ -292,12 +296,15 @@ def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     return NotImplemented  # any other operand, such as a sparse matrix, has its own operator
 
 
-def _converts(*operands: Any) -> bool:
-    """Whether NumPy's operator would make an array of the other operand, not defer to it."""
-    ours, other = operands if isinstance(operands[0], Dispatching) else operands[::-1]
-    defers = hasattr(type(other), "__array_priority__") or hasattr(type(other), "__array_ufunc__")
-    is_array = hasattr(type(other), "__array__") or isinstance(other, Sequence)
-    return is_array and not defers and type(real(ours)) not in (bool, int, float)
+def _operand(other: Any, ours: Any) -> Any:
+    """What the operator of a plain number or array would make of an object, unless it defers."""
+    kind = type(other)
+    if isinstance(other, Rational):
+        return float(other)
+    defers = hasattr(kind, "__array_priority__") or hasattr(kind, "__array_ufunc__")
+    if defers or not (hasattr(kind, "__array__") or isinstance(other, Sequence)):
+        return other
+    return other if type(real(ours)) in (bool, int, float) else numbers_of(other)
 
 
 def store(out: Any, result: Any) -> Any:
@@ -315,6 +322,9 @@ class Dispatching(StandIn):
 
     __slots__ = ()
     __array_priority__ = 1000
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return copied(np.empty(0).__array_namespace__(api_version=api_version))  # type: ignore[arg-type]
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return call(function, *args, **kwargs)

@@ -6,6 +6,8 @@ from typing import Any
 
 from lifter_runtime.tracing.values.array import Wrapping
 from lifter_runtime.tracing.values.dispatch import StandIn, adopt, real, scope
+from lifter_runtime.tracing.values.scalar import Scalar
+from lifter_runtime.tracing.world.by_name import BY_NAME
 from lifter_runtime.tracing.world.foreign import class_stand_in, is_subclass, real_type
 from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.silence import SILENCED
@@ -69,11 +71,28 @@ def _globals() -> dict[str, Any]:
     return names.read_all() if isinstance(names, Namespace) else frame.f_globals
 
 
+def _hasattr(value: Any, name: str) -> bool:
+    """One class stands in for Python's numbers and NumPy's, which libraries tell apart this way."""
+    return not _lacks(value, name) and hasattr(value, name)
+
+
+def _getattr(value: Any, name: str, *default: Any) -> Any:
+    is_of_type = _lacks(value, name) or (name == "__array_priority__" and isinstance(value, Scalar))
+    return getattr(real(value) if is_of_type else value, name, *default)
+
+
+def _lacks(value: Any, name: str) -> bool:
+    return isinstance(value, Scalar) and not hasattr(value.__value__, name)
+
+
 BUILTINS: dict[Any, Any] = {
     isinstance: _isinstance,
     issubclass: lambda cls, classes: is_subclass(cls, _real_classes(classes)),
     type: class_stand_in(type, _type),
     super: _super,
+    hasattr: _hasattr,
+    getattr: _getattr,
+    **BY_NAME,
     globals: _globals,
     builtins.__build_class__: _build_class,
     **SILENCED,

@@ -35,7 +35,13 @@ from lifter_runtime.tracing.world.containers import SETS, keeping, set_in_order
 from lifter_runtime.tracing.world.memory import Memory
 from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.origins import holds_data, is_traced
-from lifter_runtime.tracing.world.twins import compiled_base, make_shell, make_twin, slots_of
+from lifter_runtime.tracing.world.twins import (
+    compiled_base,
+    has_methods,
+    make_shell,
+    make_twin,
+    slots_of,
+)
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _SEQUENCES = (list, deque, set)
@@ -47,6 +53,8 @@ KNOWN_BASES = {
     *(*_MAPPINGS, *_SEQUENCES, *_FROZEN, *_DESCRIPTORS),
 }
 _UNCHANGING = (Enum, np.generic, np.dtype, BaseException, int, float, complex, str, bytes)
+_NUMBERS_AND_TEXT = (int, float, str)
+_WEAK_CONTAINERS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 _VIEWS = tuple(type(getattr({}, name)()) for name in ("keys", "values", "items"))
 # Objects nested deeper than this are filled later, as a long linked list would exhaust the stack.
 _DEEPEST = 40
@@ -107,6 +115,8 @@ class Copier:
             return self.function(value)
         if issubclass(kind, np.ndarray):
             return self.array(value)
+        if issubclass(kind, (Enum, *_NUMBERS_AND_TEXT)) and self.class_(kind) in self.own_classes:
+            return self.as_instance_of(self.twin(kind), value)
         if issubclass(kind, _UNCHANGING) or kind is object:
             return value
         if kind in weakref.ProxyTypes:
@@ -124,6 +134,8 @@ class Copier:
             return value if referent is value() else keeping(referent)
         if kind in SETS:
             return set_in_order(SETS[kind], self._copied(value))
+        if kind in _WEAK_CONTAINERS:  # the memo keeps the copied members alive
+            return kind(self.copy(list(value) if kind is weakref.WeakSet else dict(value)))
         if kind is MappingProxyType:
             return MappingProxyType(self.copy(dict(value)))
         if kind in _VIEWS:
@@ -227,7 +239,10 @@ class Copier:
 
     def can_twin(self, cls: type) -> bool:
         base = compiled_base(cls)
-        return base in KNOWN_BASES and base is not cls and not issubclass(cls, Enum)
+        if issubclass(cls, Enum) or base in _NUMBERS_AND_TEXT:
+            # Their objects can't hold x, so only their methods are worth a copy.
+            return base in (object, *_NUMBERS_AND_TEXT) and has_methods(cls, is_traced)
+        return base in KNOWN_BASES and base is not cls
 
     def base(self, cls: type) -> type:
         """What takes the place of a base class, or of a metaclass, in a twin."""
@@ -269,7 +284,7 @@ class Copier:
     def as_instance_of(self, cls: type, value: Any, remembered: bool = True) -> Any:
         """A copy of `value` whose class is its own or a twin of it."""
         base = compiled_base(cls)
-        waits = base is object and cls in self.own_classes
+        waits = base is object and cls in self.own_classes and not issubclass(cls, Enum)
         own = object.__new__(self._shell(cls)) if waits else self._blank(cls, base, value)
         if own is value:
             return value
@@ -296,6 +311,8 @@ class Copier:
             items = self._copied(base.__iter__(value))
             same = all(a is b for a, b in zip(items, base.__iter__(value), strict=True))
             return value if same and cls is type(value) else base.__new__(cls, items)
+        if base in _NUMBERS_AND_TEXT:
+            return base.__new__(cls, *base.__getnewargs__(value))
         if base is partial:
             function, args, keywords = self.copy((value.func, value.args, value.keywords))
             return base.__new__(cls, function, *args, **keywords)

@@ -1,10 +1,11 @@
 """Stand-ins for the modules, functions and classes of numerical libraries."""
 
+import operator
 import sys
 from collections.abc import Callable
 from functools import cache, partial
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,15 +16,23 @@ from lifter_runtime.tracing.values.dispatch import (
     REPLACEMENTS,
     SCALAR_FORMS,
     StandIn,
+    any_depends,
     call,
     copied,
+    depends,
     real,
     scope,
 )
 from lifter_runtime.tracing.values.scalar import Scalar
 from lifter_runtime.tracing.values.subclass import ArraySubclass
+from lifter_runtime.tracing.world.by_name import Modules
 from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.silence import is_output
+
+_INHERITED = (
+    *("__new__", "__init__", "__call__", "__getattribute__", "__setattr__", "__repr__", "__str__"),
+    *("__format__", "__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__", "__hash__"),
+)
 
 
 class ForeignModule(StandIn):
@@ -39,7 +48,7 @@ class ForeignModule(StandIn):
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._module, name)
         if self._module is sys and not is_output(value):
-            return value
+            return Modules() if name == "modules" else value
         own = copied(value)
         # What holds no state serves every trace.
         is_stateless = type(own) in (FunctionType, ClassStandIn, ForeignModule)
@@ -116,8 +125,38 @@ class ClassStandIn(type):
         return hash(cls.__stands_for__)
 
 
+class _Forwarded(NamedTuple):
+    """A method that every class has, so that `float.__new__` would never reach `__getattr__`."""
+
+    cls: type
+    name: str
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        method = getattr(self.cls, self.name)
+        return method if self.name == "__new__" else copied(method)
+
+
+def float_method(method: Any) -> Callable[..., Any]:
+    """The stand-in for an unbound method such as `float.__mul__`, which takes only real floats."""
+    name = method.__name__
+
+    def stand_in(first: Any, *args: Any) -> Any:
+        if not any_depends((first, *args)):
+            return method(first, *args)
+        first = first if depends(first) else float.__float__(first)
+        if hasattr(operator, name):
+            return getattr(operator, name)(first, *args)
+        if hasattr(operator, mirrored := name.replace("__r", "__")):
+            return getattr(operator, mirrored)(*args, first)
+        return getattr(first, name)(*args)
+
+    stand_in.__name__ = name
+    return stand_in
+
+
 def class_stand_in(cls: type, construct: Callable[..., Any], kind: type = ClassStandIn) -> Any:
     members = {"__stands_for__": cls, "_construct": staticmethod(construct)}
+    members |= {name: _Forwarded(cls, name) for name in _INHERITED}
     return kind(cls.__name__, (), members | {"__module__": cls.__module__})
 
 

@@ -13,7 +13,15 @@ import weakref
 from collections.abc import MutableMapping
 from enum import Enum
 from functools import lru_cache, partialmethod
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -34,6 +42,7 @@ from lifter_runtime.tracing.world.conversions import conversions
 from lifter_runtime.tracing.world.copier import Copier, is_bound
 from lifter_runtime.tracing.world.foreign import (
     ClassStandIn,
+    float_method,
     foreign_class,
     foreign_function,
     foreign_module,
@@ -57,8 +66,8 @@ _ARRAY_FUNCTION = type(np.sum)
 _COMPILED_FUNCTIONS = (BuiltinFunctionType, np.ufunc, _ARRAY_FUNCTION)
 _OURS = (StandIn, ClassStandIn, LiftedStandIn, Silent)
 _OUR_CODE = ("lifter_runtime.tracing", "lifter_runtime.rules", "lifter_runtime.lifts")
-# Python's own modules that hold output, random state or builtins.
-_WRAPPED_MODULES = ("builtins", "logging", "random", "sys", "warnings")
+# Python's own modules that hold output, random state or builtins, or that find things by name.
+_WRAPPED_MODULES = ("builtins", "importlib", "logging", "pickle", "random", "sys", "warnings")
 _NOT_OBJECTS: tuple[type, ...] = (
     *_COMPILED_FUNCTIONS,
     np.ndarray,
@@ -138,6 +147,8 @@ class Membrane(Copier):
                 return (
                     value if is_pythons and value not in REPLACEMENTS else _shared_function(value)
                 )
+        if kind in (WrapperDescriptorType, MethodDescriptorType) and value.__objclass__ is float:
+            return float_method(value)
         if self._is_library_object(value):
             return self._library_object(value)
         return super().fresh(value)
@@ -221,14 +232,17 @@ class Membrane(Copier):
 
     def rebound(self, function: FunctionType) -> FunctionType:
         facts = facts_of(function.__code__)
+        is_new = id(function.__code__) not in self.codes
         self.codes[id(function.__code__)] = function.__code__
         self.tape.decides_at_once |= facts.tests_identity
         self.tape.catches |= facts.catches
-        if "f_globals" in facts.names:  # as a formula's names are looked up in its caller's frame
+        own = super().rebound(function)
+        # It may look names up in its caller's frame, as a formula does, and would miss the unread.
+        if is_new and "f_globals" in facts.names:
             for namespace in list(self.namespaces.values()):
                 if not is_installed(namespace.module.__name__):
                     namespace.read_all()
-        return super().rebound(function)
+        return own
 
     def _by_type(self, generic: Any) -> Any:
         """The stand-in for a `singledispatch` function, which must see a plain call's types."""
@@ -288,8 +302,9 @@ class Membrane(Copier):
     def made(self, cls: type) -> None:
         """Traced code has made a class, which needs no twin."""
         self.own_classes.add(cls)
-        for name, member in protocol_members(cls, lambda member: member).items():
+        if protocols := protocol_members(cls, lambda member: member):
             self.protocols = _PROTOCOLS
+        for name, member in (conversions(cls, lambda member: member) | protocols).items():
             type.__setattr__(cls, name, member)
 
     def release(self) -> None:

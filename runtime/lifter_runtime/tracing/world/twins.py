@@ -7,8 +7,10 @@ when the object is first touched, so a trace pays only for what it uses.
 
 from abc import ABCMeta
 from collections.abc import Callable
-from types import BuiltinFunctionType, MemberDescriptorType
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType
 from typing import Any
+
+from lifter_runtime.tracing.values.dispatch import ATOMS
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # A finaliser would free what the copy shares with its original, such as a handle to compiled code.
@@ -22,6 +24,7 @@ _AS_THEY_ARE = {
     "__abstractmethods__",
     "__type_params__",
 }
+_HOLDERS = {property: ("fget",), classmethod: ("__func__",), staticmethod: ("__func__",)}
 _NO_HOOK: Any = classmethod(lambda cls, **options: None)
 
 
@@ -32,6 +35,16 @@ def compiled_base(cls: type) -> type:
             break
         cls = cls.__base__ or object
     return cls
+
+
+def has_methods(cls: type, is_followed: Callable[[Any], bool]) -> bool:
+    """Whether a followed module wrote any method or property of the class."""
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    return any(
+        type(function) is FunctionType and is_followed(function.__globals__.get("__name__"))
+        for member in members
+        for function in (member, *[getattr(member, n) for n in _HOLDERS.get(type(member), ())])
+    )
 
 
 def slots_of(cls: type) -> dict[str, Any]:
@@ -57,8 +70,16 @@ class _Unread:
 
     def read(self) -> Any:
         member = self.copy(self.original)
-        type.__setattr__(self.owner, self.name, member)
+        if vars(self.owner).get(self.name) is self:
+            type.__setattr__(self.owner, self.name, member)
         return member
+
+    # Code that searches a class's `__dict__` meets this object, and not the member.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.original if name.startswith("__") else self.read(), name)
+
+    __class__: Any = property(lambda self: type(self.original))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         member = self.read()
@@ -92,7 +113,7 @@ def make_twin(
     own, slots = vars(cls), slots_of(cls)
     members = {
         name: member
-        if member is None or name in _AS_THEY_ARE
+        if type(member) in ATOMS or name in _AS_THEY_ARE
         else (_UnreadProperty if hasattr(type(member), "__set__") else _Unread)(member, copy)
         for name, member in own.items()
         if name not in _LEFT_OUT and name not in slots
@@ -100,7 +121,7 @@ def make_twin(
     if "__slots__" in own:
         members["__slots__"] = (*slots, *[n for n in ("__dict__", "__weakref__") if n in own])
     twin = _quiet_subclass(meta, cls.__name__, bases, members | more)
-    twin.__qualname__ = cls.__qualname__
+    type.__setattr__(twin, "__qualname__", cls.__qualname__)
     return twin
 
 
