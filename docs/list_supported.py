@@ -38,8 +38,8 @@ def resolve(namespace: str) -> Any:
 
 def functions() -> dict[str, list[str]]:
     """The public names that have a rule, in each namespace."""
-    for module in RULE_MODULES.values():
-        import_module(module)
+    for library in filter(is_public, RULE_MODULES):
+        import_module(RULE_MODULES[library])
     known = {id(function) for function in (*RULES, *REPLACEMENTS)}
     found = {}
     with warnings.catch_warnings(action="ignore"):

@@ -25,7 +25,7 @@ from lifter_runtime.rules.numpy import (  # noqa: F401
     ufuncs,
     vectorized,
 )
-from lifter_runtime.tracing.values.dispatch import RULE_MODULES
+from lifter_runtime.tracing.values.dispatch import OBJECT_RULES, RULE_MODULES
 
 # These import parts of SciPy that are slow to load, so each waits for its first use.
 _SCIPY_PARTS = (
@@ -41,3 +41,6 @@ RULE_MODULES.update(
         "builtins.SuperLU": f"{__name__}.scipy.sparse_linalg",
     }
 )
+for _package in ("pandas", "xarray"):
+    RULE_MODULES[_package] = f"{__name__}.labelled.{_package}_methods"
+    OBJECT_RULES[_package] = None

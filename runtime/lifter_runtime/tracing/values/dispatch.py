@@ -13,7 +13,7 @@ from functools import partial
 from importlib import import_module
 from numbers import Rational
 from types import FrameType, FunctionType
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -85,6 +85,35 @@ class StandIn:
     def __real__(self) -> Any:
         """The value that a plain call would have in its place."""
         raise NotImplementedError
+
+
+class Overriding(StandIn):
+    """An array with a meaning of its own, such as labels, which NumPy's rules would lose."""
+
+    __slots__ = ()
+
+    def __override__(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """A library call that depends on x and has it as an argument."""
+        raise NotImplementedError
+
+
+class ObjectRules(NamedTuple):
+    """How a package's objects enter a trace. Each function returns None for those it leaves."""
+
+    stand_in: Callable[[Any], Any]
+    # A cheap copy, given a function that protects an array from the trace.
+    own_copy: Callable[[Any, Callable[[Any], Any]], Any]
+
+
+# By package. Each is None until its module of rules is loaded.
+OBJECT_RULES: dict[str, ObjectRules | None] = {}
+
+
+def find_object_rules(value: Any) -> ObjectRules | None:
+    package = str(type(value).__module__).partition(".")[0]
+    if package in OBJECT_RULES and OBJECT_RULES[package] is None:
+        _load_rules(package)
+    return OBJECT_RULES.get(package)
 
 
 def rule(*functions: Any) -> Callable[[Rule], Rule]:
@@ -247,6 +276,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
                 raise
         current_tape().failure = None
         return entered(*args, **kwargs)
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(value, Overriding):
+            return value.__override__(function, args, kwargs)
     traced = find_rule(function)
     if traced is None:
         entered = _entered(function) or refuse(f"{describe(function)} has no derivative rule")

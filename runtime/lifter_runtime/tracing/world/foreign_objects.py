@@ -22,6 +22,7 @@ from lifter_runtime.tracing.values.dispatch import (
     depends,
     describe,
     find_method_rule,
+    find_object_rules,
     find_rule,
     real,
     refuse,
@@ -183,7 +184,9 @@ def _defines(cls: type, name: str) -> bool:
     return any(vars(base).get(name) is not None for base in cls.__mro__[:-1])
 
 
-def foreign_object(target: Any) -> ForeignObject:
+def foreign_object(target: Any) -> Any:
+    if (rules := find_object_rules(target)) and (own := rules.stand_in(target)) is not None:
+        return own
     stand_in = _foreign_type(target.__class__)(target)
     # The user may store x in these by another name.
     for array in arrays_in(target):

@@ -30,7 +30,13 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.tape import Tape
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.values.array import TracedArray
-from lifter_runtime.tracing.values.dispatch import ATOMS, REPLACEMENTS, StandIn, real
+from lifter_runtime.tracing.values.dispatch import (
+    ATOMS,
+    REPLACEMENTS,
+    StandIn,
+    find_object_rules,
+    real,
+)
 from lifter_runtime.tracing.values.protocols import Protocols
 from lifter_runtime.tracing.values.scalar import Scalar
 from lifter_runtime.tracing.values.storage import Storage, root_of, unit_of
@@ -344,6 +350,9 @@ class _LibraryCopier(Copier):
         return False
 
     def fresh(self, value: Any) -> Any:
+        rules = find_object_rules(value)
+        if rules and (own := rules.own_copy(value, self.array)) is not None:
+            return own
         # The library may call the user's function, which must see what the trace has assigned.
         holder = value.__self__ if type(value) is MethodType else value
         is_function = type(holder) is FunctionType
