@@ -6,6 +6,7 @@ structures share a plan, so that only the numbers are new.
 
 import contextlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,39 +36,21 @@ def jacobian(
     `dense=True` gives a NumPy array, for solvers that refuse sparse ones. `method` is the route,
     "colors" or "blocks"; by default it is the cheaper one.
     """
-
-    def evaluate(branch: Branch, z: Array) -> Any:
-        if dense:
-            require_memory(branch.plan.num_rows * z.size)
-        matrix = branch.jacobian(z)
-        return matrix.toarray() if dense else matrix
-
-    return _derivative(f, wrt, "jacobian", evaluate, Mode(named=False, method=method))
+    return Derivative(
+        f, wrt, "jacobian", partial(_jacobian, dense), Mode(named=False, method=method)
+    )
 
 
 def gradient(f: Callable[..., Any], wrt: str | int | None = None) -> Callable[..., Any]:
     """A function with the signature of a scalar `f` that returns its gradient, shaped like x."""
-
-    def evaluate(branch: Branch, z: Array) -> Array:
-        _require_scalar(branch, "gradient")
-        return branch.jacobian(z).toarray().reshape(branch.plan.structure.input_shape)
-
-    return _derivative(f, wrt, "gradient", evaluate)
+    return Derivative(f, wrt, "gradient", _gradient)
 
 
 def hessian(
     f: Callable[..., Any], wrt: str | int | None = None, dense: bool = False
 ) -> Callable[..., Any]:
     """A function with the signature of a scalar `f` that returns its full symmetric Hessian."""
-
-    def evaluate(branch: Branch, z: Array) -> Any:
-        _require_scalar(branch, "hessian")
-        pattern = branch.plan.curvature.hessian.pattern
-        matrix = with_values(pattern, np.empty(pattern.nnz))
-        branch.hessian_values(z, np.ones(1), matrix.data)
-        return matrix.toarray() if dense else matrix
-
-    return _derivative(f, wrt, "hessian", evaluate)
+    return Derivative(f, wrt, "hessian", partial(_hessian, dense))
 
 
 def lifted_jacobian(
@@ -86,22 +69,54 @@ def _at_call(
     return branch, recorded.point
 
 
-def _derivative(
-    f: Callable[..., Any],
-    wrt: str | int | None,
-    name: str,
-    evaluate: Callable[[Branch, Array], Any],
-    mode: Mode = AS_CALLED,
-) -> Callable[..., Any]:
-    unknown = Unknown(f, wrt)
+class Derivative:
+    """A function with the signature of `f`. It can be pickled if `f` can."""
 
-    def derivative(*args: Any, **kwargs: Any) -> Any:
-        return evaluate(*_at_call(unknown, args, kwargs, mode))
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        wrt: str | int | None,
+        name: str,
+        evaluate: Callable[[Branch, Array], Any],
+        mode: Mode = AS_CALLED,
+    ) -> None:
+        self._unknown, self._evaluate, self._mode = Unknown(f, wrt), evaluate, mode
+        self._recipe = f, wrt, name, evaluate, mode
+        self.__name__ = self.__qualname__ = f"{name} of {getattr(f, '__name__', 'f')}"
+        with contextlib.suppress(ValueError):
+            self.__signature__ = signature(f)
 
-    derivative.__name__ = derivative.__qualname__ = f"{name} of {getattr(f, '__name__', 'f')}"
-    with contextlib.suppress(ValueError):
-        derivative.__signature__ = signature(f)  # type: ignore[attr-defined]
-    return derivative
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._evaluate(*_at_call(self._unknown, args, kwargs, self._mode))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else partial(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Derivative, self._recipe
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}>"
+
+
+def _jacobian(dense: bool, branch: Branch, z: Array) -> Any:
+    if dense:
+        require_memory(branch.plan.num_rows * z.size)
+    matrix = branch.jacobian(z)
+    return matrix.toarray() if dense else matrix
+
+
+def _gradient(branch: Branch, z: Array) -> Array:
+    _require_scalar(branch, "gradient")
+    return branch.jacobian(z).toarray().reshape(branch.plan.structure.input_shape)
+
+
+def _hessian(dense: bool, branch: Branch, z: Array) -> Any:
+    _require_scalar(branch, "hessian")
+    pattern = branch.plan.curvature.hessian.pattern
+    matrix = with_values(pattern, np.empty(pattern.nnz))
+    branch.hessian_values(z, np.ones(1), matrix.data)
+    return matrix.toarray() if dense else matrix
 
 
 def _require_scalar(branch: Branch, name: str) -> None:

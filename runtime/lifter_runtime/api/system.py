@@ -1,5 +1,6 @@
 """`freeze`, and the `System` that it returns."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
@@ -9,6 +10,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime import costs
 from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.api.outputs import apart_from
 from lifter_runtime.api.patterns import Union
 from lifter_runtime.concurrency import Lock
 from lifter_runtime.derivatives.coloring import Coloring
@@ -109,19 +111,21 @@ class System:
     def jacobian(self, z: Any, out: csr_array | None = None) -> csr_array:
         """The Jacobian of G at z. `out`, which has the pattern of `sparsity`, is overwritten."""
         z = _vector(z, self.shape[1], "z")
+        z = z if out is None else apart_from(out, z)
         branch = self._branch_at(z)
-        return self._jacobians.evaluate(
-            branch.plan.jacobian, out, lambda values: branch.jacobian_values(z, values)
-        )
+        return self._jacobians.evaluate(branch.plan.jacobian, out, branch.jacobian_values, z)
 
     def hessian(self, z: Any, weights: Any, out: csr_array | None = None) -> csr_array:
         """The Hessian of `weights @ G(z)`, on the pattern of all branches asked for so far."""
         z, weights = _vector(z, self.shape[1], "z"), _vector(weights, self.shape[0], "weights")
+        z, weights = apart_from(out, z), apart_from(out, weights)
         branch = self._branch_at(z)
         matrix = branch.plan.curvature.hessian
         with self._lock:
             union = self._hessians = (self._hessians or Union(matrix.pattern)).including(matrix)
-        return union.evaluate(matrix, out, lambda values: branch.hessian_values(z, weights, values))
+        return union.evaluate(
+            matrix, out, lambda z, into: branch.hessian_values(z, weights, into), z
+        )
 
     def _branch_at(self, z: Array) -> Branch:
         if not self._has_branches:
@@ -156,6 +160,19 @@ class System:
             layout.key: z[end - layout.size : end]
             for layout, end in zip(layouts, ends[1:], strict=True)
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, so that it is the same function wherever it is loaded."""
+        from lifter_runtime.planning.pickling import dumps  # loads cloudpickle
+
+        return pickle.loads, (dumps(self),)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=Lock())
+        self._jacobians = self._jacobians.including(self._plan.jacobian)
 
     def __repr__(self) -> str:
         return (

@@ -39,6 +39,9 @@ class Branch:
         self.is_guarded = self.traced_at is not None or structure.guards.size > 0
         self._constants: dict[Program, list[Array]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_constants": {}}
+
     def run(
         self,
         program: Program,

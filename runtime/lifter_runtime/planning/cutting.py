@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,11 +59,14 @@ class Cutting:
         self, trace: Trace, mode: Mode, locate: Callable[[], Trace], samples: Array
     ) -> None:
         self.structure, self.samples = trace.structure, samples
+        self._mode, self._trace = mode, _without_numbers(trace)
+        self._located = self._trace
         self.listing = Listing(trace.structure)
         self.num_inputs, self.num_outputs = self.listing.num_inputs, self.listing.outputs.size
         self._sums = find_sums(self.listing)
         if mode.auto:
-            self._lift_automatically(locate(), mode)
+            self._located = _without_numbers(locate())
+            self._lift_automatically(self._located, mode)
             choose_route(self.whole_jacobian, self.cut_rows, mode.method)
         else:
             self._build(trace, locate, costs.HIDDEN_RECURRENCE_DEPTH)
@@ -72,6 +76,14 @@ class Cutting:
             self._choose_visible([], False)
         del self._sums
         self.graph.forget()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Enough to make the same choices again. The graph is too deep for pickle."""
+        return {name: vars(self)[name] for name in ("_trace", "_mode", "_located", "samples")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        trace, mode, located, samples = state.values()
+        Cutting.__init__(self, trace, mode, lambda: located, samples)
 
     def _build(self, trace: Trace, locate: Callable[[], Trace], longest: int) -> None:
         listing, sums = self.listing, self._sums
@@ -86,7 +98,8 @@ class Cutting:
             or listing.num_scalars < costs.WIDE_GROUP * len(groups.depths)
         )
         is_long = depth > (longest if is_thin else costs.WIDE_GROUP_PATIENCE * longest)
-        if is_long and (located := locate()).structure == self.structure:
+        if is_long and (located := locate()).sites and located.structure == self.structure:
+            self._located = replace(_without_numbers(located), structure=self.structure)
             carried = carried_scalars(listing, sums, located, longest)
             if carried.size:
                 self._order_carried(carried, located)
@@ -181,3 +194,7 @@ class Cutting:
         """Whether the constants that this plan keeps once are still equal."""
         first, second = trace.numbers[SCALAR_CONSTANTS][self.equations.shared_constants]
         return bool((first == second).all())
+
+
+def _without_numbers(trace: Trace) -> Trace:
+    return replace(trace, numbers={}, point=np.empty(0), value=np.empty(0), codes=())

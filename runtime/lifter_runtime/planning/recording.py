@@ -42,6 +42,9 @@ class FrozenCall:
                 x0.copy("K"),
                 np.array(recorded.value, dtype=float).ravel(),
             )
+            self._noise = max(
+                (np.max(each.noise) for each in self.first.passed.values()), default=0.0
+            )
 
     def record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
         """The branch at x, and x with its named unknowns. Those are `given`, or else u(x)."""
@@ -70,8 +73,7 @@ class FrozenCall:
         allowed = np.zeros(1)
         if now.size == value.size:
             path = self.first.outputs_at(x0.ravel() * (1 + 1e-4 * np.cos(np.arange(x0.size))))[0]
-            noise = max((np.max(each.noise) for each in self.first.passed.values()), default=0.0)
-            allowed = 1e-9 * abs(value) + 1e-5 * abs(path - value) + noise
+            allowed = 1e-9 * abs(value) + 1e-5 * abs(path - value) + self._noise
         is_random = not np.array_equal(now, again, equal_nan=True)
         if not is_random and (now.size != value.size or (abs(now - value) > allowed).any()):
             raise TraceError(

@@ -10,16 +10,26 @@ from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.world.bytecode import facts_of
 from lifter_runtime.tracing.world.copier import Copier
 from lifter_runtime.tracing.world.memory import Memory
+from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.origins import is_installed, is_traced, package_of
 from lifter_runtime.tracing.world.twins import read_members
 
 
 def snapshot(roots: tuple[Any, ...]) -> tuple[Any, ...]:
     """Copies of these functions and values, which no later change to the originals affects."""
+    copier, copies = reachable(roots)
+    for namespace in copier.namespaces.values():
+        for name, value in namespace.source.items():
+            namespace.names.setdefault(name, value)
+    return copies
+
+
+def reachable(roots: tuple[Any, ...]) -> tuple[Copier, tuple[Any, ...]]:
+    """The copies and their copier, whose modules have only the names that some code mentions."""
     copier = _Snapshot({package_of(f.__module__) for f in _functions_in(roots)})
     copies = copier.copy(roots)
     copier.finish()
-    return copies
+    return copier, copies
 
 
 def _functions_in(value: Any) -> list[Any]:
@@ -49,6 +59,8 @@ class _Snapshot(Copier):
         self._unread += [partial(namespace.__getitem__, name) for name in wanted]
         # A module that it imports only when it runs may hold parameters too.
         imported = [sys.modules[name] for name in names if name in sys.modules]
+        if isinstance(outer := source.get("__builtins__"), Namespace):  # a snapshot's snapshot
+            imported = list(map(outer.copy_of, imported))
         self._unread += [partial(self.copy, module) for module in imported]
         return super().rebound(function)
 
@@ -67,9 +79,6 @@ class _Snapshot(Copier):
         """Copy now all that would wait for its first use."""
         while self._unread or self.untouched or self._read_modules():
             (self._unread.pop() if self._unread else self.untouched.popitem()[1])()
-        for namespace in self.namespaces.values():
-            for name, value in namespace.source.items():
-                namespace.names.setdefault(name, value)
 
     def _read_modules(self) -> bool:
         """A module's attributes are read by name, so only those that some code mentions count."""

@@ -120,12 +120,12 @@ def make_twin(
     }
     if "__slots__" in own:
         members["__slots__"] = (*slots, *[n for n in ("__dict__", "__weakref__") if n in own])
-    twin = _quiet_subclass(meta, cls.__name__, bases, members | more)
+    twin = quiet_subclass(meta, cls.__name__, bases, members | more)
     type.__setattr__(twin, "__qualname__", cls.__qualname__)
     return twin
 
 
-def _quiet_subclass(meta: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:
+def quiet_subclass(meta: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:
     """A new class that no registry of subclasses hears of."""
     hooks = (vars(b).get("__init_subclass__") for base in bases for b in base.__mro__[:-1])
     if any(hook is not None and hook is not _NO_HOOK for hook in hooks):
@@ -152,4 +152,4 @@ def make_shell(twin: type, fill: Callable[[Any], None]) -> type:
     members = {f"__{f.__name__}__": touching(f) for f in (setattr, delattr)}
     members |= {"__getattribute__": touching(getattr)}
     facts = {name: vars(twin).get(name) for name in ("__module__", "__stands_for__")}
-    return _quiet_subclass(type(twin), twin.__name__, (twin,), members | facts | {"__slots__": ()})
+    return quiet_subclass(type(twin), twin.__name__, (twin,), members | facts | {"__slots__": ()})

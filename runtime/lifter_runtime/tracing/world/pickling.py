@@ -1,0 +1,128 @@
+"""Pickling a snapshot by value.
+
+Pickle would save its functions, classes and modules by name, and so find whatever those names hold
+in the process that loads them.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.tracing.values.dispatch import ATOMS
+from lifter_runtime.tracing.values.storage import pointer, root_of
+from lifter_runtime.tracing.world.copier import Copier
+from lifter_runtime.tracing.world.namespaces import CopiedModule, Namespace
+from lifter_runtime.tracing.world.snapshot import reachable
+from lifter_runtime.tracing.world.twins import quiet_subclass, slots_of
+
+_FUNCTION_PARTS = ("__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
+# Python makes these for a new class, or they belong to this process.
+_NOT_SAVED = {"__dict__", "__weakref__", "__slots__", "_abc_impl", "__annotations__"}
+_NOT_SAVED |= {"__builtins__", "__spec__", "__loader__"}
+_CODE = (FunctionType, ModuleType, type, property, staticmethod, classmethod)
+
+
+class _Made:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self.function, self.args = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.args
+
+
+class PickledWorld:
+    """What to pickle in place of a snapshot's `roots`, and how to pickle its parts.
+
+    Modules, classes and cells are made empty and filled later, code before data. So cycles are no
+    trouble, and an object's `__hash__` works by the time that it becomes a key.
+    """
+
+    def __init__(self, roots: tuple[Any, ...]) -> None:
+        copier, roots = reachable(roots)
+        self._copier = copier
+        modules: dict[str, ModuleType] = {}  # for the imports inside functions
+        importer = partial(_imported, modules)
+        self._namespaces: dict[int, _Made] = {}  # by the id of their names
+        members: list[tuple[Callable[..., Any], Any, str, Any]] = []
+        for namespace in {id(n): n for n in copier.namespaces.values()}.values():
+            name = namespace.module.__name__
+            made = _Made(Namespace, {"__name__": name}, importer)
+            self._namespaces[id(namespace.names)] = made
+            members.append((dict.__setitem__, modules, name, namespace.module))
+            # Numbers cost nothing, and may be read by a computed name.
+            atoms = {k: v for k, v in namespace.source.items() if type(v) in ATOMS}
+            members += [(setattr, namespace.module, *i) for i in (atoms | namespace.names).items()]
+        for twin in copier.twins.values():
+            own = {k: v for k, v in vars(twin).items() if k not in slots_of(twin)}
+            if getattr(own.get("__hash__"), "__module__", None) == Copier.__module__:
+                own["__hash__"] = object.__hash__  # the hash of its original, which stays behind
+            members += [(type.__setattr__, twin, *item) for item in own.items()]
+        for _, cell in copier.copies.values():
+            if type(cell) is CellType:
+                with suppress(ValueError):  # not assigned yet
+                    members.append((setattr, cell, "cell_contents", cell.cell_contents))
+        members.sort(key=lambda m: (m[2] not in ("__hash__", "__eq__"), not _is_code(m[3])))
+        steps = [_Made(*member) for member in members if member[2] not in _NOT_SAVED]
+        self.roots = _Made(_after, steps, roots)
+        arrays = [own for _, own in copier.copies.values() if type(own) is np.ndarray]
+        self._memory = {
+            id(root): root.ravel("K")
+            for array in arrays
+            if (root := root_of(array)) is not array and array.size and not array.dtype.hasobject
+        }
+        self._viewing = {id(array) for array in arrays if id(root_of(array)) in self._memory}
+
+    def reduce(self, value: Any) -> tuple[Any, ...] | None:
+        """As `__reduce__` would, if the value is a part that needs it."""
+        kind = type(value)
+        if kind is FunctionType and id(value.__globals__) in self._namespaces:
+            made = self._namespaces[id(value.__globals__)]
+            cells = value.__closure__ or ()
+            state = None, {name: getattr(value, name) for name in _FUNCTION_PARTS}
+            return _function, (value.__code__, made, value.__name__, cells), state
+        if kind is CellType and id(value) in self._copier.originals:
+            return _cell, ()
+        if kind is CopiedModule and id(vars(value)) in self._namespaces:
+            return getattr, (self._namespaces[id(vars(value))], "module")
+        if issubclass(kind, type) and value in self._copier.own_classes:
+            first = {k: vars(value)[k] for k in ("__module__", "__slots__") if k in vars(value)}
+            first["__qualname__"] = value.__qualname__
+            return quiet_subclass, (kind, value.__name__, value.__bases__, first)
+        if id(value) in self._viewing:  # so that views go on overlapping
+            memory = self._memory[id(root_of(value))]
+            place = pointer(value) - pointer(memory), value.strides
+            return _view, (value.flags.writeable, value.shape, value.dtype, memory, *place)
+        return None
+
+
+def _is_code(value: Any) -> bool:
+    return issubclass(type(value), _CODE)
+
+
+def _after(steps: list[None], result: Any) -> Any:
+    return result
+
+
+def _cell() -> CellType:
+    return CellType()
+
+
+def _function(code: CodeType, namespace: Namespace, name: str, cells: Any) -> FunctionType:
+    return FunctionType(code, namespace.names, name, None, cells)
+
+
+def _imported(modules: dict[str, ModuleType], value: Any) -> Any:
+    return modules.get(value.__name__, value) if isinstance(value, ModuleType) else value
+
+
+def _view(is_writeable: bool, *layout: Any) -> Array:
+    view: Array = np.ndarray(*layout)
+    view.flags.writeable = is_writeable
+    return view
