@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lifter
-from oracles import check_derivatives
+from oracles import assert_close, differences
 
 deferred = pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are deferred in 3.14")
 
@@ -29,7 +29,7 @@ def test_annotations_that_only_a_type_checker_can_read():
     def callback(x: Unimported):  # noqa: F821
         pass
 
-    check_derivatives(Model().f, np.ones(3))
+    assert_close(lifter.jacobian(Model().f)(np.ones(3)), 2 * np.eye(3) + 1)
     assert list(inspect.signature(lifter.jacobian(Model().f)).parameters) == ["x"]
     assert lifter.solve(Model().f, np.ones(3), callback=callback).success
     assert lifter.minimize(g, np.zeros(2), callback=callback, method="trust-constr").success
@@ -72,4 +72,7 @@ def test_a_decorator_above_lift():
         s = np.sum(x**2)
         return x / s
 
-    check_derivatives(shares, np.array([0.3, 0.7, 1.1]))
+    x = np.array([0.3, 0.7, 1.1])
+    assert_close(lifter.jacobian(shares)(x), differences(shares, x))
+    system = lifter.freeze(shares, x)
+    assert_close(system.residual(system.expand(2 * x))[:3], shares(2 * x))
