@@ -208,7 +208,7 @@ def swap(matrix, k):
         (5, lambda out: drop_an_entry(out.T)),
         (5, lambda out: np.add(out.indices, 1, out=out.indices)),
         (5, lambda out: swap(out, 0)),
-        (5, lambda out: out.resize(out.shape[0], out.shape[1] + 1)),
+        (5, lambda out: out.resize(out.shape[0], out.shape[1] - 1)),
         (1, lambda out: swap(out, out.nnz // 2)),
     ],
 )

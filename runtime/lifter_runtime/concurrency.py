@@ -23,7 +23,7 @@ class Lock:
 
     # These hold the real lock's own methods, so that `with` runs no Python code.
     __slots__ = ("__enter__", "__exit__", "__weakref__")
-    __enter__: Callable[[], Any]
+    __enter__: Callable[..., Any]
     __exit__: Callable[..., None]
 
     def __init__(self) -> None:

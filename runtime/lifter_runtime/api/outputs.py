@@ -18,8 +18,8 @@ class CheckedOut:
     def __init__(self, out: Any, pattern: csr_array) -> None:
         if getattr(out, "format", None) != "csr":
             raise TypeError("out must be a csr_array, such as system.sparsity")
-        self._pattern, self._nnz, self._shape = pattern, pattern.nnz, pattern.shape
-        self._kind, self._indices, self._indptr = type(out), out.indices, out.indptr
+        self._pattern, self._nnz = pattern, pattern.nnz
+        self._matrix_type, self._indices, self._indptr = type(out), out.indices, out.indptr
         if out.shape != pattern.shape or not self._has_pattern():
             raise PatternChanged(
                 f"out, with {out.nnz:,} entries, doesn't have the system's pattern, which now has "
@@ -43,10 +43,9 @@ class CheckedOut:
         change, and uses 2, 4, 8 and so on compare them all.
         """
         if not (
-            type(out) is self._kind
+            type(out) is self._matrix_type
             and out.indices is self._indices
             and out.indptr is self._indptr
-            and out.shape == self._shape
             and type(data := out.data) is np.ndarray
             and data.size == self._nnz
             and (data.dtype is _FLOAT or data.dtype == _FLOAT)
@@ -71,11 +70,8 @@ def _ends(array: Array) -> list[Array]:
     return [array] if array.size <= 4 * count else [array[:count], array[-count:]]
 
 
-def apart_from(out: Any, vector: Array) -> Array:
-    """The vector, or a copy of it if writing the values of `out` would change it."""
-    data: Any = getattr(out, "data", None)
-    if type(data) is not np.ndarray:
-        return vector
+def apart_from(data: Array, vector: Array) -> Array:
+    """The vector, or a copy of it if writing `data` would change it."""
     # Two arrays with different owners can't overlap, and that is quicker to ask than NumPy is.
     mine: Any = vector if vector.base is None else vector.base
     its: Any = data if data.base is None else data.base

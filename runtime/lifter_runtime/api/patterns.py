@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.api.outputs import CheckedOut
+from lifter_runtime.api.outputs import CheckedOut, apart_from
 from lifter_runtime.concurrency import cached_property
 from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.derivatives.pattern import csr_pattern
@@ -58,7 +58,9 @@ class Union:
         elif self._checked is None or not self._checked.covers(out):
             self._checked = CheckedOut(out, self.pattern)
         if matrix.pattern is self.pattern or self._places[matrix].size == self.nnz:
-            fill(z, out.data)
+            data = out.data
+            is_apart = z.base is data.base is None and z is not data  # the usual case, kept short
+            fill(z if is_apart else apart_from(data, z), data)
         else:
             values = np.empty(matrix.pattern.nnz)
             fill(z, values)

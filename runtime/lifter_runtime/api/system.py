@@ -111,21 +111,21 @@ class System:
     def jacobian(self, z: Any, out: csr_array | None = None) -> csr_array:
         """The Jacobian of G at z. `out`, which has the pattern of `sparsity`, is overwritten."""
         z = _vector(z, self.shape[1], "z")
-        z = z if out is None else apart_from(out, z)
-        branch = self._branch_at(z)
+        branch = self._branch_at(z) if self._has_branches else self._branches[0]
         return self._jacobians.evaluate(branch.plan.jacobian, out, branch.jacobian_values, z)
 
     def hessian(self, z: Any, weights: Any, out: csr_array | None = None) -> csr_array:
         """The Hessian of `weights @ G(z)`, on the pattern of all branches asked for so far."""
         z, weights = _vector(z, self.shape[1], "z"), _vector(weights, self.shape[0], "weights")
-        z, weights = apart_from(out, z), apart_from(out, weights)
         branch = self._branch_at(z)
         matrix = branch.plan.curvature.hessian
         with self._lock:
             union = self._hessians = (self._hessians or Union(matrix.pattern)).including(matrix)
-        return union.evaluate(
-            matrix, out, lambda z, into: branch.hessian_values(z, weights, into), z
-        )
+
+        def fill(z: Array, values: Array) -> None:
+            branch.hessian_values(z, apart_from(values, weights), values)
+
+        return union.evaluate(matrix, out, fill, z)
 
     def _branch_at(self, z: Array) -> Branch:
         if not self._has_branches:

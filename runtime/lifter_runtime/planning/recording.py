@@ -28,6 +28,7 @@ class FrozenCall:
     def __init__(self, call: Call, x0: Array, mode: Mode, compile: bool | None) -> None:
         self._mode, self._compile = mode, compile
         self._snapshot: Call | None = None
+        self._noise = 0.0
 
         def make(x: Array, care: Care) -> tuple[Branch, Trace]:
             branch, recorded = _branch(call, x, mode, compile, care)

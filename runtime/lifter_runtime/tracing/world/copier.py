@@ -316,11 +316,14 @@ class Copier:
         if base is partial:
             function, args, keywords = self.copy((value.func, value.args, value.keywords))
             return base.__new__(cls, function, *args, **keywords)
+        if base in (staticmethod, classmethod):
+            function = self.member(value.__func__)
+            own = base.__new__(cls, function)
+            base.__init__(own, function)
+            return own
         own = base.__new__(cls)
         if base is property:
             base.__init__(own, *map(self.member, (value.fget, value.fset, value.fdel)))
-        elif base in _DESCRIPTORS:
-            base.__init__(own, self.member(value.__func__))
         elif base is deque:
             base.__init__(own, (), value.maxlen)
         elif base is defaultdict:
