@@ -206,8 +206,6 @@ def test_equality_that_holds_around_x_is_true():
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: np.linalg.norm(np.outer(x, x), 2), "singular values"),
-        (lambda x: np.linalg.lstsq(np.vander(x, 2), x)[3] * x[0], "singular values"),
         (lambda x: np.linalg.pinv(np.outer(x, x)), "lost rank"),
         (lambda x: np.linalg.solve(np.resize(x, (300, 300)) + np.eye(300), np.ones(300)), "large"),
         (lambda x: x.view(np.int64), "bytes"),

@@ -20,6 +20,7 @@ from lifter_runtime.rules.numpy import (  # noqa: F401
     products,
     queries,
     reductions,
+    spectra,
     statistics,
     ufunc_methods,
     ufuncs,
@@ -30,11 +31,13 @@ from lifter_runtime.tracing.values.dispatch import OBJECT_RULES, RULE_MODULES
 # These import parts of SciPy that are slow to load, so each waits for its first use.
 _SCIPY_PARTS = (
     *("fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
-    *("optimize", "special"),
+    *("optimize", "special", "stats"),
 )
 RULE_MODULES.update(
     {
         **{f"scipy.{p}": f"{__name__}.scipy.{p.replace('.', '_')}" for p in _SCIPY_PARTS},
+        "scipy.spatial.distance": f"{__name__}.scipy.distance",
+        "scipy.spatial.transform": f"{__name__}.scipy.rotation",
         "numpy.fft": f"{__name__}.numpy.fourier",
         # These two classes misname their modules.
         "uarray": f"{__name__}.scipy.fft",

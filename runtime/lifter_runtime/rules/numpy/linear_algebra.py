@@ -1,12 +1,13 @@
 """`np.linalg`: solves, inverses, determinants and least squares."""
 
 from math import prod
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from lifter_runtime.rules.numpy import gaussian
 from lifter_runtime.rules.numpy.gaussian import MAX_COFACTOR_ORDER, Cofactors
+from lifter_runtime.rules.numpy.spectra import singular_values
 from lifter_runtime.rules.operands import (
     concatenated,
     inexact,
@@ -15,7 +16,7 @@ from lifter_runtime.rules.operands import (
     squared_magnitude,
 )
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
-from lifter_runtime.tracing.values.dispatch import Dispatching, adopt, depends, refuse, rule
+from lifter_runtime.tracing.values.dispatch import adopt, depends, refuse, rule
 from lifter_runtime.tracing.values.primitives import stepwise
 
 # Several rules first call NumPy on the values, so that they raise its `LinAlgError` where it does.
@@ -155,29 +156,6 @@ def _pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
     return _pseudo_inverse(a)
 
 
-class _SingularValues(Dispatching):
-    """The last result of `lstsq`, which nearly every caller ignores."""
-
-    def __depends__(self, *ignored: Any, **options: Any) -> NoReturn:
-        refuse(
-            "the singular values of a matrix that depends on x have no derivative rule",
-            "Use only the other results of np.linalg.lstsq",
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        self.__depends__()
-
-    def __init__(self, values: Any) -> None:
-        self._values = values
-
-    def __real__(self) -> Any:
-        return self._values
-
-    __array__ = __getitem__ = __mul__ = __rmul__ = __pow__ = __rtruediv__ = __depends__
-
-
 @rule(np.linalg.lstsq)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b, rcond = inexact(a), inexact(b), setting(rcond)
@@ -191,7 +169,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         _require_full_rank(a, cutoff)
         is_tall = a.shape[0] >= a.shape[1]
         solution = _fitted(a, columns) if is_tall else _pseudo_inverse(a) @ columns
-        singular = _SingularValues(singular)
+        singular = singular_values(a)
     residuals = adopt(plain_residuals)
     if plain_residuals.size:
         residuals = squared_magnitude(columns - a @ solution).sum(0)

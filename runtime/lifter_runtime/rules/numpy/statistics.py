@@ -9,6 +9,7 @@ import numpy as np
 from lifter_runtime.graph.operations import root
 from lifter_runtime.rules.numpy.contraction import is_small_product, small_product
 from lifter_runtime.rules.numpy.reductions import reduce, summed, unmasked, with_axes
+from lifter_runtime.rules.numpy.spectra import singular_values
 from lifter_runtime.rules.numpy.ufuncs import choose
 from lifter_runtime.rules.operands import (
     axes_of,
@@ -16,13 +17,14 @@ from lifter_runtime.rules.operands import (
     conjugated,
     convert,
     inexact,
+    moved_axis,
     name_rule,
     setting,
     spread,
     squared_magnitude,
 )
 from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, depends, refuse, rule, store
+from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, depends, rule, store
 from lifter_runtime.tracing.values.primitives import apply, move
 from lifter_runtime.tracing.values.selection import is_lazy
 
@@ -160,10 +162,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if ord in (None, "fro", "f"):
         return _vector_norm(array, axis=axes, keepdims=keepdims)
     if ord in (2, -2, "nuc"):
-        refuse(
-            f"np.linalg.norm(ord={ord!r}) of a matrix needs singular values, which have no rule",
-            "Use the Frobenius norm, or ord=1 or np.inf",
-        )
+        wanted = {2: [0], -2: [-1], "nuc": slice(None)}[ord]
+        norm = singular_values(moved_axis(array, axes, (-2, -1)), wanted).sum(-1)
+        return call(np.expand_dims, norm, axes) if keepdims else norm
     if ord not in (1, -1, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
     sums = reduce(np.add, abs(array), rows if abs(ord) == 1 else columns, keepdims=True)

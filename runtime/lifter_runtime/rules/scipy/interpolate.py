@@ -11,6 +11,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.rules.numpy.linear_maps import require_constant
 from lifter_runtime.rules.numpy.ufuncs import choose
 from lifter_runtime.rules.operands import concatenated, inexact, moved_axis, spread
+from lifter_runtime.rules.scipy import grids  # noqa: F401 (it registers its rules)
 from lifter_runtime.rules.scipy.piecewise_polynomials import Pieces
 from lifter_runtime.rules.scipy.splines import (
     Spline,

@@ -10,6 +10,8 @@ import numpy as np
 from scipy import linalg
 
 from lifter_runtime.rules.numpy.linear_maps import along_dense, require_moderate
+from lifter_runtime.rules.numpy.spectra import decomposition, eigen, found_by, singular_values
+from lifter_runtime.rules.operands import inexact
 from lifter_runtime.rules.substitutes import Substitute
 from lifter_runtime.tracing.values.array import asarray, decided
 from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, depends, real, rule
@@ -176,6 +178,50 @@ def _expm(A: Any) -> Any:
 def _lstsq(a: Any, b: Any, cond: Any = None) -> Any:
     solution, residues, *rest = call(np.linalg.lstsq, a, b, -1 if cond is None else cond)
     return solution, residues[0] if solution.ndim == 1 and residues.size else residues, *rest
+
+
+def _eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: str | None = None,
+) -> Any:
+    matrices = [inexact(matrix) for matrix in (a, b) if matrix is not None]
+    subset = real({"subset_by_index": subset_by_index, "subset_by_value": subset_by_value})
+    options = {"lower": lower, "driver": driver}
+    plain = linalg.eigh(*real(matrices), **options, **subset)
+    wanted: Any = slice(None)
+    if subset_by_index is not None:
+        wanted = slice(subset_by_index[0], subset_by_index[1] + 1)
+    elif subset_by_value is not None:
+        values = eigen(linalg.eigh, options, matrices, lower, False)
+        wanted = decided((values > subset_by_value[0]) & (values <= subset_by_value[1]))
+    result = eigen(linalg.eigh, options, matrices, lower, not eigvals_only, wanted)
+    if eigvals_only or plain[1].shape == matrices[0].shape:
+        return result
+    # LAPACK finds a few vectors by another method than all, and they may get other signs.
+    options |= {name: tuple(ends) for name, ends in subset.items() if ends is not None}
+    few = found_by(linalg.eigh, options, 1, *matrices)
+    overlaps = (few.conj() * result[1]).real.sum(-2, keepdims=True)
+    return result[0], result[1] * np.sign(overlaps)
+
+
+_rule(linalg.eigh)(_eigh)
+_rule(linalg.eigvalsh)(partial(_eigh, eigvals_only=True))
+_rule(linalg.svdvals)(lambda a: singular_values(a))
+
+
+@_rule(linalg.svd)
+def _svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, *, lapack_driver: str = "gesdd"
+) -> Any:
+    if not compute_uv:
+        return singular_values(a)
+    return decomposition(linalg.svd, inexact(a), full_matrices, lapack_driver=lapack_driver)
 
 
 @rule(linalg.toeplitz)

@@ -19,12 +19,13 @@ from lifter_runtime.rules.numpy.ufuncs import (
     register,
 )
 from lifter_runtime.rules.operands import lazily
+from lifter_runtime.rules.scipy import distribution_functions  # noqa: F401 (it registers its rules)
+from lifter_runtime.rules.scipy.incomplete import polygamma
 from lifter_runtime.rules.scipy.special_families import SPHERICAL
 from lifter_runtime.rules.scipy.special_operations import (
     TWO_BY_ROOT_PI,
     apply_checked,
     hurwitz_zeta,
-    polygamma,
     with_whole_order,
 )
 from lifter_runtime.tracing.values.array import asarray

@@ -10,6 +10,7 @@ from scipy import special as sp
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.operations import LN10, OPERATIONS, Operation, Partial, scale, where
 from lifter_runtime.rules.numpy.ufuncs import register
+from lifter_runtime.rules.scipy.incomplete import polygamma
 from lifter_runtime.tracing.values.dispatch import depends, refuse
 from lifter_runtime.tracing.values.primitives import apply
 
@@ -90,9 +91,6 @@ define(
     lambda y, h, a: np.exp(-0.5 * h * h * (1 + a * a)) / (2 * np.pi * (1 + a * a)),
 )
 
-polygamma: Operation = operation(
-    "polygamma", sp.polygamma, None, lambda y, n, a: polygamma(n + 1, a)
-)
 hurwitz_zeta: Operation = operation(
     "zeta", sp.zeta, None, lambda y, s, q: -s * hurwitz_zeta(s + 1, q)
 )
@@ -102,17 +100,6 @@ def _rgamma_slope(y: Any, a: Any) -> Any:
     # By reflection on the left, where the zeros of rgamma meet the poles of psi.
     reflected = np.cos(np.pi * a) - sp.psi(1 - a) * np.sin(np.pi * a) / np.pi
     return where(a < 0.5, sp.gamma(1 - a) * reflected, -y * sp.psi(a))
-
-
-def _gamma_density(a: Any, x: Any) -> Any:
-    near_zero = x ** (a - 1) * np.exp(-x) * sp.rgamma(a)
-    return where(x < 1, near_zero, np.exp((a - 1) * np.log(x) - x - sp.gammaln(a)))
-
-
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
-    at_ends = x ** (a - 1) * (1 - x) ** (b - 1) / sp.beta(a, b)
-    inside = np.exp((a - 1) * np.log(x) + (b - 1) * np.log1p(-x) - sp.betaln(a, b))
-    return where(x * (1 - x) > 0, inside, scale(x ** (a - 1) * (1 - x) ** (b - 1) > 0, at_ends))
 
 
 def _rgamma_prime(a: Any) -> Any:
@@ -152,20 +139,6 @@ define(
     sp.binom,
     lambda y, n, k: y * sp.psi(n + 1) + _binom_by_rest(y, n, k),
     lambda y, n, k: _binom_by_rest(y, n, n - k) - _binom_by_rest(y, n, k),
-)
-define(sp.gammainc, None, lambda y, a, x: _gamma_density(a, x), steep=True)
-define(sp.gammaincc, None, lambda y, a, x: -_gamma_density(a, x), steep=True)
-define(sp.gammaincinv, None, lambda y, a, p: 1 / _gamma_density(a, y), steep=True)
-define(sp.gammainccinv, None, lambda y, a, p: -1 / _gamma_density(a, y), steep=True)
-define(sp.betainc, None, None, lambda y, a, b, x: _beta_density(a, b, x), steep=True)
-define(sp.betaincc, None, None, lambda y, a, b, x: -_beta_density(a, b, x), steep=True)
-define(sp.betaincinv, None, None, lambda y, a, b, p: 1 / _beta_density(a, b, y), steep=True)
-define(sp.chdtr, None, lambda y, v, x: 0.5 * _gamma_density(0.5 * v, 0.5 * x), steep=True)
-define(sp.chdtrc, None, lambda y, v, x: -0.5 * _gamma_density(0.5 * v, 0.5 * x), steep=True)
-define(
-    sp.stdtr,
-    None,
-    lambda y, v, t: (1 + t * t / v) ** (-0.5 * (v + 1)) / (np.sqrt(v) * sp.beta(0.5, 0.5 * v)),
 )
 
 define(sp.hyp0f1, None, lambda y, b, z: sp.hyp0f1(b + 1, z) / b)

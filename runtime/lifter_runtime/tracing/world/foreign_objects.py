@@ -29,6 +29,7 @@ from lifter_runtime.tracing.values.dispatch import (
     scope,
     store,
 )
+from lifter_runtime.tracing.world.origins import may_enter
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()  # noqa: SIM905
 _OTHER_OPERATORS = """
@@ -123,6 +124,9 @@ class ForeignObject(StandIn):
         is_cache = name == "__call__" and hasattr(self.__target__, "cache_info")
         if is_cache and any(map(_is_copy, (*args, *kwargs.values()))):
             return self._call_rule(name, *args, **kwargs)  # the user's cache must not keep those
+        has_twin = any(map(_is_entered, (*args, *kwargs.values())))
+        if has_twin and not self._has_rules and self._entered() is not None:
+            return getattr(self.__twin__, name)(*args, **kwargs)
         result = getattr(self.__target__, name)(*real(args), **real(kwargs))
         if result is self.__target__ or result is NotImplemented:
             return self if result is self.__target__ else result
@@ -161,6 +165,11 @@ class ForeignObject(StandIn):
 
 def _is_copy(value: Any) -> bool:
     return "__stands_for__" in vars(type(value))
+
+
+def _is_entered(value: Any) -> bool:
+    """Whether it is the traced copy of a library's object, and so may hold x."""
+    return _is_copy(value) and may_enter(type(value).__module__)
 
 
 @cache

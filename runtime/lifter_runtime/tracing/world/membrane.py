@@ -35,6 +35,7 @@ from lifter_runtime.tracing.values.dispatch import (
     REPLACEMENTS,
     StandIn,
     find_object_rules,
+    find_rule,
     real,
 )
 from lifter_runtime.tracing.values.protocols import Protocols
@@ -292,7 +293,8 @@ class Membrane(Copier):
         """A library's method is traced like any other once its object is a twin's."""
         kind = type(member)
         if kind is FunctionType and may_enter(member.__globals__.get("__name__")):
-            return self.rebound(member)
+            traced = find_rule(member)  # it gets the twin's object, which may hold x
+            return self.rebound(member) if traced is None else partialmethod(_call, traced)
         own = self.copy(member)
         if isinstance(own, ForeignObject) and hasattr(kind, "__get__"):
             # A cache round a method binds as a function does. Any other is a compiled descriptor.
