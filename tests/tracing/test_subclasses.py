@@ -4,11 +4,11 @@ import copy
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import lifter
-from oracles import assert_close, check_derivatives, differences
+from oracles import check_at_two_points, check_derivatives
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 
@@ -198,15 +198,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_against_differences(name):
-    f = CASES[name]
-
-    def plain(x):
-        return np.asarray(f(x))
-
-    system, elsewhere = lifter.freeze(f, X, compile=False), np.array([2.2, 1.4, 0.6])
-    for point in (X, elsewhere):
-        assert_allclose(system.residual(point), np.ravel(plain(point)))
-        assert_close(system.jacobian(point), differences(plain, point), 1e-7)
+    check_at_two_points(CASES[name], X, [2.2, 1.4, 0.6])
 
 
 @pytest.mark.parametrize("name", ["attribute", "masked sums"])
@@ -218,8 +210,6 @@ def test_a_trace_leaves_the_masks_and_attributes_alone():
     data, weights = DATA.copy(), Scaled([1.0, 2, 3], 2.0)
 
     def f(x):
-        if type(x[0]).__name__ == "float64" and not hasattr(x, "__storage__"):
-            return x
         data[0], weights.scale = np.ma.masked, x[0]
         return {x[0]: x}
 

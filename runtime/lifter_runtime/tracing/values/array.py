@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class TracedArray(ArrayOperators):
     """
 
     __slots__ = ("__storage__", "__values__", "_addresses", "_listed")
+    __shown_as__: ClassVar[type]  # what `np.ndarray` is to traced code
+    __class__: Any = property(operator.attrgetter("__shown_as__"))
 
     def __init__(self, values: Array, storage: Storage) -> None:
         self.__values__, self.__storage__ = values, storage
@@ -268,6 +270,8 @@ class TracedArray(ArrayOperators):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if scope.get() and is_called_by_name("__array__", sys._getframe(1)):
             return call(np.array, self, dtype, copy=copy)
+        if self.__depends__() and dtype is not None and np.dtype(dtype) == object:
+            return as_objects(self)
         if self.__depends__() and self.dtype.kind in "fc":
             refuse_escape("a plain array")
         return np.array(decided(self), dtype, copy=copy)
@@ -300,6 +304,7 @@ class ComplexScalar(TracedArray):
     """A complex number that depends on x: an array of no dimensions that never changes."""
 
     __slots__ = ()
+    __shown_as__ = object
     _is_mutable = False
 
     def __real__(self) -> Any:
@@ -319,6 +324,14 @@ class Wrapping(StandIn):
     __bare__: Any
 
 
+def as_objects(array: TracedArray) -> Array:
+    """A real array of the traced elements."""
+    objects = np.empty(array.shape, object)
+    for index in np.ndindex(array.shape):
+        objects[index] = array[index]
+    return objects
+
+
 def as_text(value: Any, text: Any) -> Any:
     """Pass on the text of a value, noting it if that depends on x."""
     if depends(value) and (running := scope.get()) is not None:
@@ -334,7 +347,12 @@ def _member(name: str) -> Any:
     """A member of `np.ndarray` as ours. Its methods are rules, keyed by `np.ndarray.<name>`."""
     original = getattr(np.ndarray, name)
     if callable(original):
-        return lambda array, *args, **kwargs: call(original, array, *args, **kwargs)
+
+        def method(array: TracedArray, *args: Any, **kwargs: Any) -> Any:
+            return call(original, array, *args, **kwargs)
+
+        method.__name__ = name  # pint picks the result's units by it
+        return method
     if name in _LAYOUT:
         setter = _set_shape if name == "shape" else None
         return property(operator.attrgetter(f"__values__.{name}"), setter)

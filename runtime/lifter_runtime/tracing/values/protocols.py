@@ -19,6 +19,7 @@ from lifter_runtime.errors import TraceError
 from lifter_runtime.tracing.values.array import TracedArray, Wrapping, asarray
 from lifter_runtime.tracing.values.dispatch import (
     ATOMS,
+    Dispatching,
     StandIn,
     any_depends,
     call,
@@ -29,7 +30,14 @@ from lifter_runtime.tracing.values.dispatch import (
     real,
     scope,
 )
-from lifter_runtime.tracing.values.subclass import ArraySubclass, Records, bare, overrides, viewed
+from lifter_runtime.tracing.values.subclass import (
+    ArraySubclass,
+    Records,
+    bare,
+    is_array_class,
+    overrides,
+    viewed,
+)
 
 _ARRAY_FUNCTION = type(np.sum)
 _UFUNC_OPTIONS = {
@@ -47,7 +55,7 @@ class Protocols:
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a library call, or `NotImplemented` if no argument's class has a say."""
-        if function is np.ndarray.view and any(map(_is_subclass, (*args, *kwargs.values()))):
+        if function is np.ndarray.view and any(map(is_array_class, (*args, *kwargs.values()))):
             return ArraySubclass.view(*args, **kwargs)
         found = list(_special((*args, *kwargs.values())))
         if not found:
@@ -74,6 +82,8 @@ class Protocols:
         if of_numbers and all(hasattr(type(a), name) or type(a) in ATOMS for a in args):
             return call(function, *[_as_number(a, name) if _is_special(a) else a for a in args])
         given = (*args, *kwargs.values())
+        if type(function) is _ARRAY_FUNCTION and inspect.isfunction(inspect.unwrap(function)):
+            args, kwargs = _without_defaults(function, args, kwargs)
         running: Any = scope.get()
         if any(type(a) is FunctionType and real(a) is a for a in given):
             return NotImplemented  # a rehearsal would call the user's function
@@ -101,12 +111,20 @@ class Protocols:
         return call(ufunc, a, b) if is_claimed else NotImplemented
 
 
+def _without_defaults(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """A class may pass on NumPy's marker for an omitted argument, which the rules don't know."""
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    for name, value in list(bound.arguments.items()):
+        if (
+            not isinstance(value, Dispatching | Wrapping)
+            and real(value) is bound.signature.parameters[name].default
+        ):
+            del bound.arguments[name]
+    return bound.args, bound.kwargs
+
+
 def _as_number(value: Any, method: str) -> Any:
     return value.__complex__() if method == "__complex__" else value.__float__()
-
-
-def _is_subclass(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, ArraySubclass)
 
 
 def _is_special(value: Any) -> bool:

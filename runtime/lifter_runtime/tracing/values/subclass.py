@@ -110,7 +110,7 @@ class ArraySubclass(Wrapping):
     # Views and elements
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
-        if isinstance(dtype, builtins.type) and issubclass(dtype, ArraySubclass):
+        if real(dtype) is np.ndarray or is_array_class(dtype):
             dtype, type = None, dtype
         array = bare(self) if dtype is None else call(np.ndarray.view, bare(self), dtype)
         return viewed(array, builtins.type(self) if type is None else type, self)
@@ -193,6 +193,10 @@ def _refuse_records() -> None:
 def _field(values: Any) -> Any:
     is_numbers = values.dtype.kind in "biufc"
     return TracedArray(values, _FieldStorage(values)) if is_numbers else adopt(values)
+
+
+def is_array_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, ArraySubclass)
 
 
 def overrides(value: Any, protocol: str) -> bool:
@@ -310,6 +314,8 @@ def _inherit() -> None:
             original = getattr(np.ndarray, name)
             members[name] = _method(original) if callable(original) else _attribute(name)
     for name, member in members.items():
+        if callable(member):
+            member.__name__ = name
         setattr(ArraySubclass, name, member)
 
 

@@ -37,7 +37,8 @@ def _taking_arrays(take: Callable[[], Any]) -> Callable[..., Any]:
 
 
 def _for_numpy(method: Callable[[], Any]) -> Callable[..., Any]:
-    def take_over(own: Any, function: Any, detail: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return method()(own, copied(function), *adopt((detail, *args)), **kwargs)
+    def take_over(own: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        operands = [adopt(each) if type(each) is np.ndarray else each for each in args]
+        return method()(own, copied(function), *operands, **kwargs)
 
     return take_over

@@ -40,7 +40,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 def _super(*args: Any) -> Any:
     if not args:
-        frame = sys._getframe(1)
+        frame = sys._getframe(2)  # past the stand-in's `__call__`
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
     cls, instance = args
     # `cls` may be a stand-in for a library's class, of which the instance has a twin.
@@ -89,7 +89,7 @@ BUILTINS: dict[Any, Any] = {
     isinstance: _isinstance,
     issubclass: lambda cls, classes: is_subclass(cls, _real_classes(classes)),
     type: class_stand_in(type, _type),
-    super: _super,
+    super: class_stand_in(super, _super),
     hasattr: _hasattr,
     getattr: _getattr,
     **BY_NAME,

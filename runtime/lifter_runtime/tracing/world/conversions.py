@@ -9,9 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from lifter_runtime.tracing.values.array import asarray, decided
+from lifter_runtime.tracing.values.array import as_objects, asarray, decided
 from lifter_runtime.tracing.values.dispatch import depends, is_called_by_name, real
 from lifter_runtime.tracing.values.scalar import refuse_escape
 from lifter_runtime.tracing.world.namespaces import Namespace
@@ -47,17 +45,10 @@ def _for_compiled_code(name: str, method: Any, copy: Callable[[Any], Any]) -> An
         if is_called_by_name(name, caller):
             return result
         if name == "__array__" and depends(result) and isinstance(caller.f_builtins, Namespace):
-            return _as_objects(asarray(result))  # for an operator of one of NumPy's own scalars
+            return as_objects(asarray(result))  # for an operator of one of NumPy's own scalars
         return _AS_REAL[name](result)
 
     return convert
-
-
-def _as_objects(array: Any) -> Any:
-    objects = np.empty(array.shape, object)
-    for index in np.ndindex(array.shape):
-        objects[index] = array[index]
-    return objects
 
 
 def _constant(value: Any) -> Any:

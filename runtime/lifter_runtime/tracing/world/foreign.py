@@ -84,7 +84,8 @@ def foreign_function(function: Any) -> Callable[..., Any]:
 
     stand_in: Any = general if on_scalar is None else of_one
     stand_in.__name__ = getattr(function, "__name__", "function")
-    stand_in.__stands_for__ = function
+    stand_in.__module__ = getattr(function, "__module__", None) or __name__
+    stand_in.__stands_for__ = stand_in.__wrapped__ = function  # `inspect` finds its signature
     if isinstance(function, np.ufunc):
         for name in ("nin", "nout", "nargs", "identity", "signature", "types", "ntypes"):
             setattr(stand_in, name, getattr(function, name))
@@ -160,12 +161,20 @@ def class_stand_in(cls: type, construct: Callable[..., Any], kind: type = ClassS
     return kind(cls.__name__, (), members | {"__module__": cls.__module__})
 
 
+# It has the members that a subclass inherits, for calls such as `np.ndarray.__new__(cls, shape)`.
+_NDARRAY = ClassStandIn(
+    "ndarray",
+    (),
+    {name: member for name, member in vars(ArraySubclass).items() if name != "__doc__"}
+    | {"__module__": "numpy", "_construct": partial(ArraySubclass.__new__, ArraySubclass)},
+)
+TracedArray.__shown_as__ = _NDARRAY
+
+
 @cache
 def foreign_class(cls: type) -> Any:
     if cls is np.ndarray:
-        members = {"__stands_for__": cls, "__module__": "numpy", "__slots__": ()}
-        members["_construct"] = staticmethod(partial(ArraySubclass.__new__, ArraySubclass))
-        return ClassStandIn("ndarray", (ArraySubclass,), members)
+        return _NDARRAY
     if issubclass(cls, (np.dtype, np.ndarray, np.void, np.integer, np.bool_)):
         return cls
     stand_in = class_stand_in(cls, foreign_function(cls))

@@ -71,7 +71,7 @@ class _Unread:
     def read(self) -> Any:
         member = self.copy(self.original)
         if vars(self.owner).get(self.name) is self:
-            type.__setattr__(self.owner, self.name, member)
+            _replace(self.owner, self.name, member)
         return member
 
     # Code that searches a class's `__dict__` meets this object, and not the member.
@@ -88,6 +88,13 @@ class _Unread:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.read()(*args, **kwargs)  # Python calls a class's `__get__` without binding it
+
+
+def _replace(cls: type, name: str, member: Any) -> None:
+    """Set a member, unless the metaclass has a property of that name, which would get it."""
+    held = (vars(meta).get(name) for meta in type(cls).__mro__[:-2])
+    if not any(hasattr(type(each), "__set__") for each in held):
+        type.__setattr__(cls, name, member)
 
 
 class _UnreadProperty(_Unread):
@@ -127,8 +134,9 @@ def make_twin(
 
 def quiet_subclass(meta: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:
     """A new class that no registry of subclasses hears of."""
-    hooks = (vars(b).get("__init_subclass__") for base in bases for b in base.__mro__[:-1])
-    if any(hook is not None and hook is not _NO_HOOK for hook in hooks):
+    found = (vars(b).get("__init_subclass__") for base in bases for b in base.__mro__[:-1])
+    hooks = [hook for hook in found if hook is not None]
+    if any(hook is not _NO_HOOK for hook in (hooks[:1] if len(bases) == 1 else hooks)):
         bases = (type("Quiet", (), {"__slots__": (), "__init_subclass__": _NO_HOOK}), *bases)
     return (ABCMeta if issubclass(meta, ABCMeta) else type).__new__(meta, name, bases, members)
 
