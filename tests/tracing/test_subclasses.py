@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from scipy.integrate import trapezoid
 
 import lifter
 from oracles import check_at_two_points, check_derivatives
@@ -169,6 +170,10 @@ CASES = {
     "masked F": lambda x: np.concatenate(
         [(DATA - x).data, (x[0] - DATA).data, np.asarray(x / DATA)]
     ),
+    "masked constants": lambda x: (
+        x * (DATA.min() + TABLE.max() + DATA.std() + np.median(DATA[[0, 2]]) + (DATA > 1).any())
+    ),
+    "quadrature": lambda x: trapezoid(np.ma.append(DATA * x, x**2)) + (TABLE * x).trace(),
     "masked result": lambda x: x**2 - DATA,
     "filled": lambda x: np.ma.filled(np.exp(x * DATA / 400), x[0]),
     "compressed": lambda x: (TABLE * x).compressed() ** 2,

@@ -86,8 +86,9 @@ def _astype(
     subok: bool = True,
     copy: bool = True,
 ) -> Any:
-    if not np.can_cast(a.dtype, real(dtype), casting):
-        raise TypeError(f"Cannot cast {a.dtype} to {np.dtype(real(dtype))} by the rule {casting!r}")
+    dtype = np.dtype(real(dtype))
+    if not np.can_cast(a.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast {a.dtype} to {dtype} by the rule {casting!r}")
     return _array(a, dtype, copy=copy, order=order)
 
 

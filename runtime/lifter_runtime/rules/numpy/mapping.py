@@ -7,14 +7,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from lifter_runtime.rules.operands import convert, moved_axis
-from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, refuse, rule
+from lifter_runtime.tracing.values.array import TracedArray, Wrapping, asarray
+from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, refuse, rule, scope
 
 
 @rule(np.apply_along_axis)
 def _apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
 ) -> Any:
+    if isinstance(arr, Wrapping):  # whose class the function must see
+        running: Any = scope.get()
+        return running.enter(np.apply_along_axis)(func1d, axis, arr, *args, **kwargs)
     array = asarray(arr)
     axis = normalize_axis_index(axis, array.ndim)
     lines = moved_axis(array, axis, -1)

@@ -93,7 +93,10 @@ class ArraySubclass(Wrapping):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         running: Any = scope.get()
-        return running.protocols.inherited(real(function), tuple(args), kwargs)
+        result = running.protocols.inherited(real(function), tuple(args), kwargs)
+        if result is NotImplemented:
+            return call(real(function), *map(bare, args), **kwargs)
+        return result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if not is_called_by_name("__array__", sys._getframe(1)):
@@ -321,8 +324,8 @@ def _inherit() -> None:
 
 def _method(original: Any) -> Callable[..., Any]:
     def method(array: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(array, Wrapping):
-            return getattr(array, original.__name__)(*args, **kwargs)
+        if not isinstance(array, Wrapping) or original.__name__ in ("item", "tolist"):
+            return getattr(bare(array), original.__name__)(*args, **kwargs)
         return call(original, array, *args, **kwargs)
 
     return method

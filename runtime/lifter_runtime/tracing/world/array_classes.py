@@ -1,4 +1,4 @@
-"""The twins of classes that take part in NumPy's protocols."""
+"""Further members for the twins of classes that take part in NumPy's protocols."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,37 +8,45 @@ import numpy as np
 
 from lifter_runtime.tracing.values.dispatch import adopt, copied
 
-PROTOCOLS = ("__array_function__", "__array_ufunc__")
-_MASKED_ARRAY = {(module, "MaskedArray") for module in ("numpy.ma", "numpy.ma.core")}
+Method = Callable[..., Any]
+
+_PROTOCOLS = ("__array_function__", "__array_ufunc__")
 
 
 def protocol_members(cls: type, copy: Callable[[Any], Any]) -> dict[str, Any]:
-    """The class's own protocols, in a form that NumPy can call too, with its real values."""
-    own = {name: vars(cls)[name] for name in PROTOCOLS if callable(vars(cls).get(name))}
-    members: dict[str, Any] = {
-        name: _for_numpy(partial(copy, method)) for name, method in own.items()
-    }
-    if own:
-        members["__has_protocols__"] = True
-    if (cls.__module__, cls.__name__) in _MASKED_ARRAY:
-        members["take"] = _taking_arrays(partial(copy, vars(cls)["take"]))
-    return members
+    """The members that this class needs in a trace. `copy` makes the traced form of a method."""
+    own = vars(cls)
+    forms = {name: _take_over for name in _PROTOCOLS if callable(own.get(name))}
+    members: dict[str, Any] = {"__has_protocols__": True} if forms else {}
+    if cls.__name__ == "MaskedArray" and cls is np.ma.MaskedArray:
+        forms |= _WITHOUT_LONE_NUMBERS
+    return members | {name: _member(form, partial(copy, own[name])) for name, form in forms.items()}
 
 
-def _taking_arrays(take: Callable[[], Any]) -> Callable[..., Any]:
-    """`MaskedArray.take` turns a lone number into a real array, which no twin can be a view of."""
-
-    def method(own: Any, indices: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if np.ndim(indices) or (axis is not None and own.ndim > 1):
-            return take()(own, indices, axis, *args, **kwargs)
-        return take()(own, [indices], axis, *args, **kwargs)[0]
-
-    return method
+def _member(form: Method, traced: Callable[[], Method]) -> Method:
+    return lambda own, /, *args, **kwargs: form(traced(), own, *args, **kwargs)
 
 
-def _for_numpy(method: Callable[[], Any]) -> Callable[..., Any]:
-    def take_over(own: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        operands = [adopt(each) if type(each) is np.ndarray else each for each in args]
-        return method()(own, copied(function), *operands, **kwargs)
+def _take_over(method: Method, own: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy's own code may be the caller, with its real function and arrays."""
+    operands = [adopt(each) if type(each) is np.ndarray else each for each in args]
+    return method(own, copied(function), *operands, **kwargs)
 
-    return take_over
+
+def _reduce(method: Method, own: Any, /, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+    is_whole = axis is None or own.ndim <= np.size(axis)
+    if not is_whole or kwargs.get("keepdims") is True or kwargs.get("out") is not None:
+        return method(own, axis, *args, **kwargs)
+    return method(own.reshape(-1), None, *args, **kwargs | {"keepdims": True})[0]
+
+
+def _take(method: Method, own: Any, /, indices: Any, axis: Any = None, **kwargs: Any) -> Any:
+    if np.ndim(indices) or (axis is not None and own.ndim > 1):
+        return method(own, indices, axis, **kwargs)
+    return method(own, [indices], axis, **kwargs)[0]
+
+
+# These methods of `MaskedArray` view their result as that class. A constant number is a real NumPy
+# scalar, whose `view` can't make a twin, so they are asked for an array of one element.
+_WITHOUT_LONE_NUMBERS: dict[str, Any] = dict.fromkeys(("all", "any", "max", "min", "var"), _reduce)
+_WITHOUT_LONE_NUMBERS["take"] = _take

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 _MODULE_FACTS = ("__name__", "__package__", "__spec__", "__file__")
+_names_so_far = vars(ModuleType)["__dict__"].__get__
 
 
 class Namespace(dict[str, Any]):
@@ -20,7 +21,7 @@ class Namespace(dict[str, Any]):
         outer = source.get("__builtins__")  # which is a namespace too, in a copy of a copy
         self._outer = outer if isinstance(outer, Namespace) else vars(builtins)
         self.module = CopiedModule(source.get("__name__") or "")
-        self.names = vars(self.module)
+        self.names = _names_so_far(self.module)
         self.names.update({name: source.get(name) for name in _MODULE_FACTS}, __builtins__=self)
         # Python looks these up without `__missing__`.
         self.update(__import__=self._import, __build_class__=copy(builtins.__build_class__))
@@ -46,8 +47,13 @@ class Namespace(dict[str, Any]):
 
 
 class CopiedModule(ModuleType):
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """All of its names, for `vars` and `dir`."""
+        return _names_so_far(self)["__builtins__"].read_all()
+
     def __getattr__(self, name: str) -> Any:
-        namespace = vars(self)["__builtins__"]
+        namespace = _names_so_far(self)["__builtins__"]
         if name in namespace.source:
             return namespace[name]
         if "__getattr__" in namespace.source:  # a package that imports its parts on demand

@@ -17,6 +17,7 @@ _FOREIGN = _ENTERED | {
 _ARRAY_CLASSES = ("numpy.ma.", "numpy.matrixlib.")
 # The derivative of a solver's iteration is not that of its solution.
 ITERATIVE = ("scipy.optimize", "scipy.integrate", "scipy.sparse.linalg")
+_FIXED_QUADRATURE = "scipy.integrate._quadrature"  # `trapezoid` and others that don't iterate
 # The libraries whose objects are data, and so are copied. A figure or a file is not.
 _DATA = {"numpy", "scipy", "pandas", "xarray", "polars", "sklearn", "torch"}
 # Python's own modules whose objects are no more than what users put in them.
@@ -40,7 +41,8 @@ def is_foreign(module: Any) -> bool:
 
 def may_enter(module: Any) -> bool:
     """Whether a foreign library's Python code may be traced where it has no rule."""
-    return package_of(module) in _ENTERED and not module.startswith(ITERATIVE)
+    is_iterative = str(module).startswith(ITERATIVE) and module != _FIXED_QUADRATURE
+    return package_of(module) in _ENTERED and not is_iterative
 
 
 @cache

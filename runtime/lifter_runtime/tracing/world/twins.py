@@ -7,6 +7,7 @@ when the object is first touched, so a trace pays only for what it uses.
 
 from abc import ABCMeta
 from collections.abc import Callable
+from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType
 from typing import Any
 
@@ -134,11 +135,21 @@ def make_twin(
 
 def quiet_subclass(meta: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:
     """A new class that no registry of subclasses hears of."""
-    found = (vars(b).get("__init_subclass__") for base in bases for b in base.__mro__[:-1])
-    hooks = [hook for hook in found if hook is not None]
-    if any(hook is not _NO_HOOK for hook in (hooks[:1] if len(bases) == 1 else hooks)):
-        bases = (type("Quiet", (), {"__slots__": (), "__init_subclass__": _NO_HOOK}), *bases)
+    if (place := next((i for i, base in enumerate(bases) if _has_hook(base)), None)) is not None:
+        # No earlier than it must be, as the first base decides the layout of the objects.
+        bases = (*bases[:place], _silencer(bases[place]), *bases[place:])
     return (ABCMeta if issubclass(meta, ABCMeta) else type).__new__(meta, name, bases, members)
+
+
+@lru_cache(maxsize=256)
+def _silencer(base: type) -> type:
+    """A class to put before this base. It is shared, so that twins' layouts stay alike."""
+    return type("Quiet", (), {"__slots__": (), "__init_subclass__": _NO_HOOK})
+
+
+def _has_hook(cls: type) -> bool:
+    hooks = (vars(base).get("__init_subclass__") for base in cls.__mro__[:-1])
+    return next(filter(None, hooks), _NO_HOOK) is not _NO_HOOK
 
 
 def read_members(twin: type) -> None:
