@@ -171,7 +171,7 @@ CASES = {
         [(DATA - x).data, (x[0] - DATA).data, np.asarray(x / DATA)]
     ),
     "masked constants": lambda x: (
-        x * (DATA.min() + TABLE.max() + DATA.std() + np.median(DATA[[0, 2]]) + (DATA > 1).any())
+        x * (DATA.min() + TABLE.max() + DATA.std() + np.ma.median(TABLE) + (DATA > 1).any())
     ),
     "quadrature": lambda x: trapezoid(np.ma.append(DATA * x, x**2)) + (TABLE * x).trace(),
     "masked result": lambda x: x**2 - DATA,

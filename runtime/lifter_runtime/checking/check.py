@@ -119,7 +119,7 @@ class Check(Generic[Path]):
         self.call.plain(self.x)  # to leave the user's objects as they are at x
         return rows
 
-    def _traced(self, x: Array) -> tuple[Path, Trace]:
+    def _traced(self, x: Array, is_first: bool = True) -> tuple[Path, Trace]:
         try:
             return self._make(x, self.care)
         except (TraceError, SizeChanged, MemoryError):
@@ -127,6 +127,8 @@ class Check(Generic[Path]):
         except Exception as error:
             failure = error
         self.call.plain(x)  # if this raises too, the error is the function's own
+        if is_first:  # that call may have finished a set-up that runs only once, as pint's does
+            return self._traced(x, is_first=False)
         frames = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(failure.__traceback__)]
         place, inside = caller_and_library(frames[::-1])
         raise TraceError(

@@ -33,7 +33,7 @@ from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.values.dispatch import ATOMS
 from lifter_runtime.tracing.world.containers import SETS, keeping, set_in_order
 from lifter_runtime.tracing.world.memory import Memory
-from lifter_runtime.tracing.world.namespaces import Namespace
+from lifter_runtime.tracing.world.namespaces import Namespace, names_so_far
 from lifter_runtime.tracing.world.origins import holds_data, is_traced
 from lifter_runtime.tracing.world.twins import (
     compiled_base,
@@ -177,7 +177,8 @@ class Copier:
         return self.namespaces[id(source)]
 
     def module(self, module: ModuleType) -> Any:
-        return self.namespace(vars(module)).module if self.follows(module.__name__) else module
+        is_followed = self.follows(module.__name__)
+        return self.namespace(names_so_far(module)).module if is_followed else module
 
     def function(self, function: FunctionType) -> Any:
         # A library's decorator, such as np.errstate, holds the user's function in its closure.

@@ -6,7 +6,8 @@ from types import ModuleType
 from typing import Any
 
 _MODULE_FACTS = ("__name__", "__package__", "__spec__", "__file__")
-_names_so_far = vars(ModuleType)["__dict__"].__get__
+# `vars` of a module, without copying the names that a copied one has yet to read.
+names_so_far = vars(ModuleType)["__dict__"].__get__
 
 
 class Namespace(dict[str, Any]):
@@ -21,7 +22,7 @@ class Namespace(dict[str, Any]):
         outer = source.get("__builtins__")  # which is a namespace too, in a copy of a copy
         self._outer = outer if isinstance(outer, Namespace) else vars(builtins)
         self.module = CopiedModule(source.get("__name__") or "")
-        self.names = _names_so_far(self.module)
+        self.names = names_so_far(self.module)
         self.names.update({name: source.get(name) for name in _MODULE_FACTS}, __builtins__=self)
         # Python looks these up without `__missing__`.
         self.update(__import__=self._import, __build_class__=copy(builtins.__build_class__))
@@ -50,10 +51,10 @@ class CopiedModule(ModuleType):
     @property
     def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
         """All of its names, for `vars` and `dir`."""
-        return _names_so_far(self)["__builtins__"].read_all()
+        return names_so_far(self)["__builtins__"].read_all()
 
     def __getattr__(self, name: str) -> Any:
-        namespace = _names_so_far(self)["__builtins__"]
+        namespace = names_so_far(self)["__builtins__"]
         if name in namespace.source:
             return namespace[name]
         if "__getattr__" in namespace.source:  # a package that imports its parts on demand
