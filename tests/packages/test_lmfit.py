@@ -42,7 +42,7 @@ def test_a_copy_of_the_parameters_passes_for_an_array(parameters):
     assert parameters["a"].value == 1
 
 
-@pytest.mark.parametrize("name", ["Gaussian", "Voigt", "SkewedGaussian", "Step"])
+@pytest.mark.parametrize("name", ["Gaussian", "Voigt", "Pearson4", "Step"])
 def test_built_in_models(name):
     model = getattr(lmfit.models, f"{name}Model")() + lmfit.models.LinearModel()
 

@@ -17,6 +17,19 @@ def test_scores(name):
     check_derivatives(lambda x: getattr(metrics, name)([0, 1, 1, 0], x, sample_weight=1 + x), X)
 
 
-@pytest.mark.parametrize("name", ["rbf_kernel", "cosine_similarity", "euclidean_distances"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "rbf_kernel",
+        "cosine_similarity",
+        "euclidean_distances",
+        "chi2_kernel",
+        "haversine_distances",
+    ],
+)
 def test_pairwise(name):
     check_derivatives(lambda x: getattr(metrics.pairwise, name)(x.reshape(2, 2), POINTS), X)
+
+
+def test_distances_among_the_points_themselves():
+    check_derivatives(lambda x: metrics.pairwise.haversine_distances(x.reshape(2, 2)), X)

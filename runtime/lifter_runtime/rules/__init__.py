@@ -38,6 +38,7 @@ RULE_MODULES.update(
         **{f"scipy.{p}": f"{__name__}.scipy.{p.replace('.', '_')}" for p in _SCIPY_PARTS},
         "scipy.spatial.distance": f"{__name__}.scipy.distance",
         "scipy.spatial.transform": f"{__name__}.scipy.rotation",
+        "sklearn.metrics.pairwise": f"{__name__}.sklearn",
         "numpy.fft": f"{__name__}.numpy.fourier",
         # These two classes misname their modules.
         "uarray": f"{__name__}.scipy.fft",

@@ -20,6 +20,7 @@ from lifter_runtime.rules.numpy.ufuncs import (
 )
 from lifter_runtime.rules.operands import lazily
 from lifter_runtime.rules.scipy import distribution_functions  # noqa: F401 (it registers its rules)
+from lifter_runtime.rules.scipy.complex_gamma import GAMMAS
 from lifter_runtime.rules.scipy.incomplete import polygamma
 from lifter_runtime.rules.scipy.special_families import SPHERICAL
 from lifter_runtime.rules.scipy.special_operations import (
@@ -162,7 +163,7 @@ _ALWAYS_COMPLEX = {
 }
 ON_PAIRS.update(_ALWAYS_COMPLEX)
 ON_PAIRS[sp.erfcx] = lambda z: ON_PAIRS[sp.wofz](z * J)
-for _function in (*_ANALYTIC, *_ALWAYS_COMPLEX, sp.erfcx):
+for _function in (*_ANALYTIC, *_ALWAYS_COMPLEX, *GAMMAS, sp.erfcx):
     COMPLEX_RULES[_function] = partial(_on_complex, _function)
 for _function in _ALWAYS_COMPLEX:
     register(_function, COMPLEX_RULES[_function])
