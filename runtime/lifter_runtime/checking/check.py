@@ -73,7 +73,7 @@ class Check(Generic[Path]):
             path, trace = self._traced(self.x)
             passed, key = path.passed, frozenset(map(id, trace.codes))
             known = None if trace.text_places else passed.get(key)
-            here = Comparison(self.call, self.x, trace, path, known.noise if known else 0.0)
+            here = Comparison(self.call, self.x, trace.value, path, known.noise if known else 0.0)
             is_retry, is_new = previous is not None, trace.structure != agreed_nearby
             if is_new and (is_retry or not known):
                 is_repeat = previous is not None and previous.structure == trace.structure
@@ -154,7 +154,9 @@ class Check(Generic[Path]):
             if its_trace.value.size != rows.size:
                 continue
             neighbour = neighbour or other
-            rows = Comparison(self.call, x, its_trace, other, here.noise).around(rows).differing
+            rows = (
+                Comparison(self.call, x, its_trace.value, other, here.noise).around(rows).differing
+            )
             if not rows.any():
                 break
         if neighbour is None:

@@ -62,9 +62,9 @@ class Findings(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, call: Call, x: Array, trace: Trace, path: Checkable, noise: Any) -> None:
+    def __init__(self, call: Call, x: Array, value: Array, path: Checkable, noise: Any) -> None:
         self.call, self.x, self.path = call, x, path
-        self.value = np.asarray(trace.value, dtype=float).ravel()
+        self.value = np.asarray(value, dtype=float).ravel()
         self.noise = noise if np.size(noise) in (1, self.value.size) else 0.0
 
     @cached_property

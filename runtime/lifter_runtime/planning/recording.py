@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from lifter_runtime.checking.check import Care, Check
+from lifter_runtime.checking.comparison import Comparison
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
@@ -29,6 +30,7 @@ class FrozenCall:
         self._mode, self._compile = mode, compile
         self._snapshot: Call | None = None
         self._noise = 0.0
+        self._is_faithful = False
 
         def make(x: Array, care: Care) -> tuple[Branch, Trace]:
             branch, recorded = _branch(call, x, mode, compile, care)
@@ -62,6 +64,7 @@ class FrozenCall:
         else:
             branch, recorded = check.run()
         self._require_unchanged(call)
+        self._require_faithful()
         return branch, recorded.point
 
     def _require_unchanged(self, used: Call) -> None:
@@ -83,6 +86,28 @@ class FrozenCall:
                 "the environment or another package's settings. Freeze it again.",
                 *used.place_in_source or (),
             )
+
+    def _require_faithful(self) -> None:
+        """What the function assigns to a copy is lost on code that still holds the original.
+
+        At x0 the original has the same value from the plain call, so only a point nearby can tell.
+        """
+        assert self._snapshot is not None
+        if self._is_faithful:
+            return
+        x0, value = self._start
+        with np.errstate(all="ignore"):
+            found = Comparison(
+                self._snapshot.snapshot(), x0, value, self.first, self._noise
+            ).around()
+        if found.on_its_path:
+            raise TraceError(
+                "this point is on a new branch, but a copy of the function doesn't do what it did. "
+                "It stores x in an object that an installed package keeps too. Use "
+                "lifter.jacobian, which needs no lasting copy, or freeze it again at this point.",
+                *self._snapshot.place_in_source or (),
+            )
+        self._is_faithful = True
 
 
 def _branch(

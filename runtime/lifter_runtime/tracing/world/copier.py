@@ -99,7 +99,13 @@ class Copier:
             return known[1]
         if id(value) in self.originals or type(value) in self.own_classes:
             return value
-        result = self.fresh(value)
+        kind = type(value)
+        if kind is tuple and ATOMS.issuperset(map(type, value)):
+            return value
+        # A large graph is little else, and these need none of the questions that `fresh` asks.
+        result = (
+            self.as_instance_of(kind, value) if kind is dict or kind is list else self.fresh(value)
+        )
         return value if result is value else self.remember(value, result)
 
     def remember(self, value: Any, result: Any) -> Any:
@@ -194,13 +200,16 @@ class Copier:
         namespace = self.namespace(function.__globals__)
         if namespace.names is function.__globals__:
             return function
+        return self.with_globals(function, namespace.names)
+
+    def with_globals(self, function: FunctionType, names: dict[str, Any]) -> FunctionType:
         key = -id(function)  # apart from what `copy` makes of it, which may be a stand-in
         if key in self.copies:
             return self.copies[key][1]
         cells = function.__closure__ or ()
         empty = [cell for cell in cells if id(cell) not in self.copies]
         closure = tuple([self.remember(cell, CellType()) for cell in cells])
-        own = FunctionType(function.__code__, namespace.names, function.__name__, None, closure)
+        own = FunctionType(function.__code__, names, function.__name__, None, closure)
         self.copies[key], self.originals[id(own)] = (function, own), function
         own.__qualname__, own.__module__ = function.__qualname__, function.__module__
         own.__defaults__ = self.copy(function.__defaults__)

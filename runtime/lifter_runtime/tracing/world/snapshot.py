@@ -26,10 +26,14 @@ def snapshot(roots: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def reachable(roots: tuple[Any, ...]) -> tuple[Copier, tuple[Any, ...]]:
     """The copies and their copier, whose modules have only the names that some code mentions."""
-    copier = _Snapshot({package_of(f.__module__) for f in _functions_in(roots)})
-    copies = copier.copy(roots)
-    copier.finish()
-    return copier, copies
+    packages, shared = {package_of(f.__module__) for f in _functions_in(roots)}, set[int]()
+    while True:
+        copier = _Snapshot(packages, shared)
+        copies = copier.copy(roots)
+        copier.finish()
+        if not (more := copier.settings() - shared):
+            return copier, copies
+        shared |= more
 
 
 def _functions_in(value: Any) -> list[Any]:
@@ -40,16 +44,40 @@ def _functions_in(value: Any) -> list[Any]:
 
 
 class _Snapshot(Copier):
-    def __init__(self, packages: set[str]) -> None:
+    def __init__(self, packages: set[str], shared: set[int]) -> None:
         super().__init__(Memory(lends=False))
-        self._packages = packages
+        self._packages, self._shared = packages, shared
+        self._not_followed: set[str] = set()
         self._mentioned: set[str] = set()
         self._unread: list[Callable[[], Any]] = []
 
     def follows(self, module: Any) -> bool:
         """Following every installed package would reach everything, so only the function's own."""
         is_own = package_of(module) in self._packages or not is_installed(module)
+        if not is_own and is_traced(module):
+            self._not_followed.add(package_of(module))
         return is_own and is_traced(module)
+
+    def settings(self) -> set[int]:
+        """The ids of copied objects that are globals of a package whose code isn't copied.
+
+        That code would go on reading the original, and miss what the function assigns to the copy.
+        """
+        modules = list(sys.modules.items()) if self._not_followed else []
+        theirs = [module for name, module in modules if package_of(name) in self._not_followed]
+        values = (value for module in theirs for value in getattr(module, "__dict__", {}).values())
+        return self.copies.keys() & map(id, values)
+
+    def copy(self, value: Any) -> Any:
+        return value if id(value) in self._shared else super().copy(value)
+
+    def function(self, function: FunctionType) -> Any:
+        own = super().function(function)
+        # An object's own callback, such as `lambda: self.limit`, must read the object's copy.
+        is_callback = own is function and "<locals>" in function.__qualname__
+        if is_callback and package_of(function.__globals__.get("__name__")) in self._not_followed:
+            return self.with_globals(function, function.__globals__)
+        return own
 
     def rebound(self, function: FunctionType) -> FunctionType:
         names, source = facts_of(function.__code__).names, function.__globals__
