@@ -23,6 +23,20 @@ DF = pd.DataFrame(
 DAILY = pd.Series(np.arange(1.0, 7), pd.date_range("2020-01-01", periods=6))
 
 
+class Table(pd.DataFrame):
+    def model(self, p):
+        return np.exp(self.t * p[0])
+
+
+TABLE = Table(DF)
+
+
+def expressions(p):
+    a, least = p[0], 0.7  # noqa: F841 (the strings read them)
+    df = fitted(p).eval("r = (f - @a * sin(t)) ** 2")
+    return df.query("@least < t < 5 & r > 0 and g in ['a', 'b']").r
+
+
 def named(p):
     return pd.Series(p, list("abc"))
 
@@ -80,6 +94,11 @@ MODELS = {
     "interpolate": lambda p: (GAPS ** p[0]).interpolate(),
     "complex": lambda p: (1 / (p[0] + 1j * S * p[1])).abs(),
     "index": lambda p: np.exp(-p[0] * GAPS.index),
+    "shape": lambda p: [(s := GAPS ** p[0]).skew(), s.kurt(), s.corr(DF.t), s.quantile(0.3)],
+    "ewm std": lambda p: GAPS.ewm(alpha=p[0]).std().iloc[2:],
+    "order": lambda p: (d := fitted(p)).loc[d.groupby("g").f.idxmax()].nlargest(2, "f").f,
+    "subclass": lambda p: TABLE.model(p) + TABLE.t * p[1],
+    "expressions": expressions,
     "writes": writes,
     "rows": rows,
 }
@@ -104,6 +123,13 @@ def test_a_frozen_system_follows_masks_and_new_nans():
     assert_close(lifter.freeze(f, P).jacobian(elsewhere), differences(f, elsewhere), 1e-7)
 
 
+def test_a_frozen_system_keeps_the_frame_that_it_saw():
+    df = DF.copy()
+    system = lifter.freeze(lambda p: df.t[df.t > p[0]].sum() * p, P)
+    df.loc[:, "t"] = 0.0
+    assert_close(system.residual(P + 1), 15.5 * (P + 1), 1e-12)
+
+
 def test_only_plain_calls_write_to_the_users_frame():
     df = DF.copy()
 
@@ -121,6 +147,8 @@ def test_only_plain_calls_write_to_the_users_frame():
     [
         lambda p: fitted(p).set_index("f").t,
         lambda p: fitted(p).groupby("f", as_index=False).t.sum().t,
+        lambda p: fitted(p).merge(fitted(p), on="f").t_x,
+        lambda p: DF.set_index("t").n.loc[: p[2]] * p[0],
         lambda p: S.reset_index(drop=True).reindex(p, method="nearest"),
     ],
 )

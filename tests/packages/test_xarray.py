@@ -47,6 +47,9 @@ MODELS = {
     "concat": lambda p: xr.concat([field(p), A], "k").pad(t=1, mode="edge"),
     "interp": lambda p: field(p).interp(x=[0.5, 2]) + A.interp(x=p[1]),
     "apply_ufunc": lambda p: xr.apply_ufunc(lambda a, b: np.hypot(a, b), field(p), A.t),
+    "callback": lambda p: xr.apply_ufunc(lambda a: a ** p[0], A),
+    "statistics": lambda p: xr.corr(field(p), GAPS, "t") + field(p).quantile(0.3, "t"),
+    "gaps": lambda p: (GAPS ** p[0]).interpolate_na("x").cumulative_integrate("t"),
     "to pandas": lambda p: field(p).to_series().groupby("t").sum(),
     "writes": writes,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterator, ValuesView
 from functools import cache, partial, singledispatch
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,15 +19,19 @@ from lifter_runtime.tracing.values.dispatch import (
     adopt,
     any_depends,
     call,
+    copied,
     depends,
     real,
     refuse,
 )
 from lifter_runtime.tracing.values.scalar import Scalar, refuse_escape
+from lifter_runtime.tracing.world.origins import is_traced
 
 _METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
 # Rules that get every call, as what they read isn't among their arguments.
 READS_CALLER: set[Any] = set()
+# Attributes that are worked out from the values, and so have rules as methods do.
+ORDER_PROPERTIES = ("is_monotonic_increasing", "is_monotonic_decreasing", "is_unique", "hasnans")
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()  # noqa: SIM905
 _OTHER_OPERATORS = """
 lt le gt ge eq ne neg pos abs invert round call getitem setitem delitem iter reversed contains len
@@ -70,9 +75,9 @@ class Labelled(Overriding):
         retarget(self, target)
 
     def __depends__(self) -> bool:
-        tags = table()
-        if tags.size and self.__source__:
+        if self.__source__:
             return depends(self.__source__)
+        tags = table()
         writes, found = self.__known__
         if tags.size and not found and writes != tags.writes:
             found = any(map(has_tags, arrays_of(self.__target__)))
@@ -107,12 +112,15 @@ class Labelled(Overriding):
         if name.startswith("__array"):  # NumPy would read the tags through these
             raise AttributeError(name)
         target = self.__target__
+        if (member := _subclass_member(target.__class__, name)) is not None:
+            return copied(member).__get__(self)
         value = getattr(target, name)
         if getattr(value, "__self__", None) is target and callable(value):
             return partial(invoke, self, name)
-        if name.startswith(("is_monotonic", "is_unique", "hasnans")) and self.__depends__():
-            no_rule(self, name)
-        if name == "attrs":
+        if name in ORDER_PROPERTIES and self.__depends__():
+            return _find(target.__class__, name)(self, name)
+        if name == "attrs":  # the dict itself, as it may be written to
+            value.update({k: decode_one(v) if is_tag(v) else copied(v) for k, v in value.items()})
             return value
         result = untagged(value, (self, name, (), {}))
         if name in ("values", "data") and type(result) is TracedArray and value.flags.writeable:
@@ -121,6 +129,15 @@ class Labelled(Overriding):
 
     def __setattr__(self, name: str, value: Any) -> None:
         stored(self, "__setattr__", name, value)
+
+
+@cache
+def _subclass_member(cls: type, name: str) -> Any:
+    """A method or a property that a subclass adds, which is traced like the user's other code."""
+    owner = next((base for base in cls.__mro__ if name in vars(base)), object)
+    member = vars(owner).get(name)
+    is_new = not any(hasattr(base, name) for base in cls.__mro__ if not is_traced(base.__module__))
+    return member if is_new and isinstance(member, FunctionType | property) else None
 
 
 class _Contents(TracedArray):

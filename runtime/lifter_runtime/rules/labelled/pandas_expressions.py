@@ -17,7 +17,7 @@ from lifter_runtime.tracing.values.dispatch import any_depends, call
 _TOKENS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|@(\w+)|([&|])|([^\W\d]\w*)""")
 
 
-class _Elementwise(ast.NodeTransformer):
+class _RowLogic(ast.NodeTransformer):
     """In pandas' expressions, Python's logic applies to each row."""
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
@@ -102,7 +102,7 @@ def _run(text: str, frame: Any, variables: dict[str, Any]) -> Any:
         names[key := f"_{len(names)}"] = value
         return key
 
-    tree = _Elementwise().visit(ast.parse(_TOKENS.sub(renamed, text), mode="eval"))
+    tree = _RowLogic().visit(ast.parse(_TOKENS.sub(renamed, text), mode="eval"))
     return eval(compile(ast.fix_missing_locations(tree), "<expression>", "eval"), names)
 
 

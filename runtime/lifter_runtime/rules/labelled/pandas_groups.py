@@ -79,7 +79,7 @@ def _moment(self: Labelled, name: str, min_count: int = 0, ddof: int = 1) -> tup
     return grouped.shift(0), groups, moment
 
 
-@method(GROUPS, "sum mean var std sem skew prod min max median quantile")
+@method(GROUPS, "sum mean var std sem skew prod min max median quantile idxmin idxmax")
 def _reduce(self: Labelled, name: str, *args: Any, **options: Any) -> Any:
     grouped = self.__target__
     is_plain = isinstance(grouped, _PLAIN_GROUPS) and not args
@@ -141,10 +141,15 @@ def _difference(self: Any, name: str, periods: int = 1) -> Any:
     return now - before if name == "diff" else now / before - 1
 
 
+@method((helpers.Resampler,), "interpolate")
+def _interpolate(self: Any, name: str, *args: Any, **options: Any) -> Any:
+    return self.asfreq().interpolate(*args, **options)
+
+
 # Windows
 
 
-def _origin(windows: Labelled) -> tuple[Any, str, Any, Any]:
+def _origin(windows: Labelled) -> tuple[Any, ...]:
     """The data under some windows, and the name and the arguments of the method that made them."""
     data, opener, args, settings = windows.__source__
     if not isinstance(data.__target__, WINDOWS):

@@ -19,6 +19,7 @@ from lifter_runtime.rules.labelled.arithmetic import (
     register_arithmetic,
 )
 from lifter_runtime.rules.labelled.objects import (
+    ORDER_PROPERTIES,
     Labelled,
     as_string,
     assigned,
@@ -57,8 +58,8 @@ from lifter_runtime.rules.labelled.reductions import (
     reduced,
 )
 from lifter_runtime.rules.labelled.tags import decode
-from lifter_runtime.tracing.values.array import asarray
-from lifter_runtime.tracing.values.dispatch import call, depends, real
+from lifter_runtime.tracing.values.array import asarray, decided
+from lifter_runtime.tracing.values.dispatch import call, depends, real, refuse
 
 _HOLDERS = (*COLUMNS, pd.DataFrame)
 _SELECTING = """
@@ -89,7 +90,7 @@ method(_HOLDERS, _SKIPPING_NANS)(skipping_nans)
 method(_HOLDERS, "__repr__ __str__ to_string to_csv to_markdown")(as_string)
 method(TABLES, "__contains__")(selected)
 own_function(pd.Series, pd.DataFrame, pd.DataFrame.from_dict, pd.DataFrame.from_records)
-own_function(pd.concat, pd.melt, pd.pivot, pd.to_numeric)
+own_function(pd.concat, pd.melt, pd.pivot, pd.to_numeric, pd.array, pd.Index)
 for _function in (pd.isna, pd.notna):
     own_function(
         _function,
@@ -323,10 +324,50 @@ def _ranked(target: Any) -> Any:
     return replaced(target, lambda tags: ranks(decode(tags)))
 
 
-@method(TABLES, "idxmin idxmax argmin argmax argsort rank nunique duplicated")
+@method(TABLES, "idxmin idxmax argmin argmax argsort rank")
 def _by_order(self: Any, name: str, *args: Any, **options: Any) -> Any:
     ranked = untagged(like(self.__target__, ranks(_values(self))))
     return invoke(ranked, name, *args, **options)
+
+
+@method(TABLES, "nunique duplicated")
+def _by_equality(self: Any, name: str, *args: Any, **options: Any) -> Any:
+    if self.ndim == 2 and name == "nunique" and (args or options):
+        no_rule(self, name)
+    return invoke(untagged(_ranked(self.__target__)), name, *args, **options)
+
+
+@method(TABLES, "drop_duplicates")
+def _drop_duplicates(self: Any, name: str, *subset: Any, keep: Any = "first", **more: Any) -> Any:
+    inplace, ignores_index = more.pop("inplace", False), more.pop("ignore_index", False)
+    result = self[~self.duplicated(*subset, keep=keep, **more)]
+    return in_place(self, result.reset_index(drop=True) if ignores_index else result, inplace)
+
+
+@method(COLUMNS, " ".join(ORDER_PROPERTIES))
+def _order_property(self: Any, name: str) -> Any:
+    return getattr(_ranked(self.__target__), name)
+
+
+@method(TABLES, "equals")
+def _equals(self: Any, name: str, other: Any) -> Any:
+    if type(other) is not type(self) or not all(
+        map(pd.Index.equals, real(self).axes, real(other).axes)
+    ):
+        return False
+    return real((self == other) | (self.isna() & other.isna())).all(axis=None)
+
+
+def _cut(x: Any, bins: Any, *args: Any, **options: Any) -> Any:
+    if asarray(bins).ndim == 0 or depends(bins):
+        refuse("the bins of pandas.cut depend on x", "Pass their edges, as constants")
+    decided(call(np.isnan, bare(x)))
+    for side in ("left", "right"):
+        decided(call(np.searchsorted, bins, bare(x), side))
+    return untagged(pd.cut(real(x), real(bins), *real(args), **real(options)))
+
+
+own_function(pd.cut, traced=_cut)
 
 
 @method(TABLES, "sort_values")

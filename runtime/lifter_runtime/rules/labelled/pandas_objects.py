@@ -15,6 +15,7 @@ from lifter_runtime.rules.labelled.arithmetic import aligned
 from lifter_runtime.rules.labelled.objects import (
     Labelled,
     arrays_of,
+    labelled,
     labels_of,
     register,
     replaced,
@@ -146,7 +147,21 @@ def _own_copy(value: Any, protected: Callable[[Array], Array]) -> Any:
         return None
     # With copy-on-write, pandas itself copies a column before it is changed.
     is_lazy = int(pd.__version__.partition(".")[0]) >= 3 or pd.options.mode.copy_on_write is True
-    return value.copy(deep=not is_lazy)
+    own = value.copy(deep=not is_lazy)
+    object.__setattr__(own, "__class__", type(value))  # which `copy` forgets for some subclasses
+    if value.ndim == 1:
+        return like(own, protected(own.to_numpy())) if _holds_objects(own) else own
+    for place in np.flatnonzero(own.dtypes.to_numpy() == np.dtype(object)):
+        if _holds_objects(column := own.iloc[:, place]):
+            own.isetitem(place, protected(column.to_numpy()))
+    return own
+
+
+def _holds_objects(column: pd.Series) -> bool:
+    """Whether it has things that can change, such as arrays, which pandas' own copy shares."""
+    return column.dtype == object and pd.api.types.infer_dtype(column).startswith(
+        ("mixed", "unknown")
+    )
 
 
 for _cls in COLUMNS:
@@ -157,4 +172,6 @@ for _cls in TABLES:
 for _cls in (*COLUMNS, pd.DataFrame):
     aligned.register(_cls, _aligned)
 register((*COLUMNS, pd.DataFrame), (*GROUPS, *WINDOWS, *INDEXERS))
+# A write to a column's `.array` would get round copy-on-write, and reach the user's frame.
+wrapped.register(ExtensionArray, lambda target, source=None: labelled(target.copy()))
 OBJECT_RULES["pandas"] = ObjectRules(wrapped, _own_copy)

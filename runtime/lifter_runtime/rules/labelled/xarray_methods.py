@@ -47,9 +47,16 @@ from lifter_runtime.rules.labelled.reductions import (
 )
 from lifter_runtime.rules.labelled.tags import decode, has_tags
 from lifter_runtime.tracing.values.array import asarray
-from lifter_runtime.tracing.values.dispatch import OBJECT_RULES, ObjectRules, call, depends, real
+from lifter_runtime.tracing.values.dispatch import (
+    OBJECT_RULES,
+    REPLACEMENTS,
+    ObjectRules,
+    call,
+    depends,
+    real,
+)
 
-_HOLDERS: tuple[type, ...] = (xr.DataArray, xr.Dataset, xr.Variable)
+_HOLDERS: Any = (xr.DataArray, xr.Dataset, xr.Variable)
 
 
 def _helper_types(make: Callable[[Any], Any]) -> tuple[type, ...]:
@@ -88,8 +95,10 @@ method(_ALL, _SKIPPING_NANS)(skipping_nans)
 method(_ALL, "__setitem__")(assigned)
 method(_ALL, "reduce")(stored)
 method(_HOLDERS, "__repr__ __str__ __format__")(as_string)
-own_function(*_HOLDERS, xr.concat, xr.merge, xr.align, xr.broadcast, xr.where, xr.apply_ufunc)
+own_function(*_HOLDERS, xr.concat, xr.merge, xr.align, xr.broadcast, xr.where)
 own_function(xr.zeros_like, xr.ones_like, xr.full_like, xr.DataArray.from_series)
+# Its function may read x, though no other argument does.
+REPLACEMENTS[xr.apply_ufunc] = partial(moved, xr.apply_ufunc)
 
 
 def _variables(target: Any) -> list[Any]:
@@ -268,6 +277,13 @@ def _accumulate(self: Any, name: str, dim: Any = None, skipna: Any = None, axis:
     for each in self.dims if dim is None else [dim] if isinstance(dim, str) else dim:
         self = _along(self, each, lambda array: accumulated(name, array, -1, skipna, False))
     return self
+
+
+@method(_GROUPS, "cumsum cumprod")
+def _accumulate_groups(self: Any, name: str, dim: Any = None, **options: Any) -> Any:
+    data, _, args, given = self.__source__
+    dim = dim or data[args[0] if args else next(iter(given))].dims
+    return self.map(lambda group: getattr(group, name)(dim, **options))
 
 
 @method(_HOLDERS, "diff")

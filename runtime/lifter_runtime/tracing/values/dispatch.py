@@ -109,11 +109,15 @@ class ObjectRules(NamedTuple):
 OBJECT_RULES: dict[str, ObjectRules | None] = {}
 
 
-def find_object_rules(value: Any) -> ObjectRules | None:
-    package = str(type(value).__module__).partition(".")[0]
-    if package in OBJECT_RULES and OBJECT_RULES[package] is None:
-        _load_rules(package)
-    return OBJECT_RULES.get(package)
+def find_object_rules(*sources: Any) -> ObjectRules | None:
+    """Those of the first package with any that one of these classes or functions is from."""
+    for source in sources:
+        package = str(getattr(source, "__module__", "")).partition(".")[0]
+        if package in OBJECT_RULES:
+            if OBJECT_RULES[package] is None:
+                _load_rules(package)
+            return OBJECT_RULES[package]
+    return None
 
 
 def rule(*functions: Any) -> Callable[[Rule], Rule]:

@@ -20,6 +20,7 @@ from lifter_runtime.tracing.values.dispatch import (
     call,
     copied,
     depends,
+    find_object_rules,
     real,
     scope,
 )
@@ -66,6 +67,7 @@ foreign_module = cache(ForeignModule)
 
 def foreign_function(function: Any) -> Callable[..., Any]:
     """The stand-in for a library function: a real function, as those are the quickest to call."""
+    find_object_rules(function)  # whose module may replace it
     if function in REPLACEMENTS:
         return REPLACEMENTS[function]
     on_scalar = SCALAR_FORMS.get(function)

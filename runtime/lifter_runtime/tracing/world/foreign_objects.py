@@ -194,7 +194,9 @@ def _defines(cls: type, name: str) -> bool:
 
 
 def foreign_object(target: Any) -> Any:
-    if (rules := find_object_rules(target)) and (own := rules.stand_in(target)) is not None:
+    if (rules := find_object_rules(*type(target).__mro__)) and (
+        own := rules.stand_in(target)
+    ) is not None:
         return own
     stand_in = _foreign_type(target.__class__)(target)
     # The user may store x in these by another name.

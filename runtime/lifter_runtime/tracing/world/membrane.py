@@ -163,7 +163,12 @@ class Membrane(Copier):
     def _is_library_object(self, value: Any) -> bool:
         kind = type(value)
         is_other = issubclass(kind, _NOT_OBJECTS) or issubclass(kind, _OURS)
-        return is_foreign(kind.__module__) and not is_other and kind not in self.own_classes
+        if is_other or kind in self.own_classes:
+            return False
+        if is_foreign(kind.__module__):
+            return True
+        rules = find_object_rules(*kind.__mro__[1:-1])  # as for a subclass of DataFrame
+        return rules is not None and rules.stand_in(value) is not None
 
     def _library_object(self, value: Any) -> Any:
         target = self._library.copy(value)
@@ -352,7 +357,7 @@ class _LibraryCopier(Copier):
         return False
 
     def fresh(self, value: Any) -> Any:
-        rules = find_object_rules(value)
+        rules = find_object_rules(*type(value).__mro__)
         if rules and (own := rules.own_copy(value, self.array)) is not None:
             return own
         # The library may call the user's function, which must see what the trace has assigned.
