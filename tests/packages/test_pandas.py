@@ -97,6 +97,7 @@ MODELS = {
     "shape": lambda p: [(s := GAPS ** p[0]).skew(), s.kurt(), s.corr(DF.t), s.quantile(0.3)],
     "ewm std": lambda p: GAPS.ewm(alpha=p[0]).std().iloc[2:],
     "order": lambda p: (d := fitted(p)).loc[d.groupby("g").f.idxmax()].nlargest(2, "f").f,
+    "iterators": lambda p: pd.concat(S * v for v in p) * pd.Series(v**2 for v in p).sum(),
     "subclass": lambda p: TABLE.model(p) + TABLE.t * p[1],
     "expressions": expressions,
     "writes": writes,

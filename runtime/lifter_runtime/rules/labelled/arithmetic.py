@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.rules.labelled.objects import Labelled, bare, invoke, method, moved
-from lifter_runtime.tracing.values.dispatch import RULES, call, find_rule, store
+from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, RULES, call, find_rule, store
 
 BINARY: dict[str, np.ufunc] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
@@ -47,6 +47,8 @@ def own_function(*functions: Any, traced: Callable[..., Any] | None = None) -> N
     """Register functions of the library itself. By default they only move numbers."""
     OWN_FUNCTIONS.update(functions)
     RULES.update({function: traced or partial(moved, function) for function in functions})
+    if traced is None:  # x may come in an iterator or a callback, where no search finds it
+        REPLACEMENTS.update({function: RULES[function] for function in functions})
 
 
 def _override(self: Labelled, function: Any, args: Any, kwargs: Any) -> Any:

@@ -49,7 +49,6 @@ from lifter_runtime.rules.labelled.tags import decode, has_tags
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import (
     OBJECT_RULES,
-    REPLACEMENTS,
     ObjectRules,
     call,
     depends,
@@ -95,10 +94,8 @@ method(_ALL, _SKIPPING_NANS)(skipping_nans)
 method(_ALL, "__setitem__")(assigned)
 method(_ALL, "reduce")(stored)
 method(_HOLDERS, "__repr__ __str__ __format__")(as_string)
-own_function(*_HOLDERS, xr.concat, xr.merge, xr.align, xr.broadcast, xr.where)
+own_function(*_HOLDERS, xr.concat, xr.merge, xr.align, xr.broadcast, xr.where, xr.apply_ufunc)
 own_function(xr.zeros_like, xr.ones_like, xr.full_like, xr.DataArray.from_series)
-# Its function may read x, though no other argument does.
-REPLACEMENTS[xr.apply_ufunc] = partial(moved, xr.apply_ufunc)
 
 
 def _variables(target: Any) -> list[Any]:
