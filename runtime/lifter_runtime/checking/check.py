@@ -88,7 +88,7 @@ class Check(Generic[Path]):
                 agreed_nearby, is_complete = trace.structure, found.is_complete
             # A first difference may come from the state that an earlier call left behind.
             rows = self._at_x(here, allows_noise=is_retry)
-            if not rows.any():
+            if not np.count_nonzero(rows):
                 if known or is_complete:
                     if len(passed) >= _MOST_FUNCTIONS:
                         passed.clear()
@@ -111,10 +111,10 @@ class Check(Generic[Path]):
 
     def _at_x(self, here: Comparison, allows_noise: bool) -> Array:
         plain = self.call.plain(self.x)
+        rows = here.at_x(plain)
+        if not (allows_noise and rows.any()):
+            return rows
         with np.errstate(all="ignore"):
-            rows = here.at_x(plain)
-            if not (allows_noise and rows.any()):
-                return rows
             rows = here.at_x_beyond_noise(plain.copy())
         self.call.plain(self.x)  # to leave the user's objects as they are at x
         return rows

@@ -114,12 +114,14 @@ class Comparison:
         """A mask of the rows in which the traced value is not the function's."""
         if plain.size != self.value.size:
             return np.ones(max(self.value.size, 1), bool)
-        if np.array_equal(self.value, plain):
-            return np.zeros(plain.size, bool)
-        rows = self.differs(self.value, plain, 0.0)
-        if rows.any():  # a row may be small only because its terms cancel
-            change = np.abs(self.path.outputs_at(self.point(1))[0] - self.value)
-            rows = self.differs(self.value, plain, change)
+        rows = self.value != plain
+        if not np.count_nonzero(rows):
+            return rows
+        with np.errstate(all="ignore"):
+            rows = self.differs(self.value, plain, 0.0)
+            if rows.any():  # a row may be small only because its terms cancel
+                change = np.abs(self.path.outputs_at(self.point(1))[0] - self.value)
+                rows = self.differs(self.value, plain, change)
         return rows
 
     def at_x_beyond_noise(self, plain: Array) -> Array:

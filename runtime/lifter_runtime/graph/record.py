@@ -39,10 +39,10 @@ class Structure:
     guards: Index
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Structure) and all(
-            np.array_equal(mine, theirs) if name == "operands" else mine == theirs
-            for (name, mine), theirs in zip(vars(self).items(), vars(other).values(), strict=True)
-        )
+        return isinstance(other, Structure) and self._comparable() == other._comparable()
+
+    def _comparable(self) -> dict[str, object]:
+        return vars(self) | {"operands": self.operands.data}
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class PlanCache:
     def plan(self, trace: Trace, mode: Mode, locate: Callable[[], Trace]) -> Plan:
         """A plan for this trace. `locate` gives the same trace with its sites, on demand."""
         samples = trace.numbers[SCALAR_CONSTANTS][np.newaxis]
-        mode = replace(mode, named=True)  # the structure already says which names are lifted
+        mode = _named(mode)
         with self._lock:
             candidates = list(reversed(self._plans.items()))
         for key, (its_mode, plan) in candidates:
@@ -56,6 +57,12 @@ class PlanCache:
             + 2 * plan.listing.num_scalars
             for _, plan in self._plans.values()
         )
+
+
+@cache
+def _named(mode: Mode) -> Mode:
+    """A structure already says which names are lifted, so modes needn't differ in that."""
+    return replace(mode, named=True)
 
 
 def _is_for(plan: Plan, trace: Trace, mode: Mode) -> bool:

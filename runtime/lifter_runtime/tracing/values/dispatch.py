@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import UserList, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from numbers import Rational
 from types import FrameType, FunctionType
@@ -260,6 +260,7 @@ def find_method_rule(owner: Any, name: str) -> Callable[..., Any] | None:
     return next((r for cls, r in METHOD_RULES.get(name, ()) if isinstance(owner, cls)), None)
 
 
+@cache
 def _load_rules(library: str) -> None:
     for prefix, module in RULE_MODULES.items():
         if library.startswith(prefix):
