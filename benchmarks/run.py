@@ -17,6 +17,7 @@ SECTIONS = (
     "routes",
     "solving",
     "tracing",
+    "checking",
     "interfaces",
     "rewriter",
     "adjoints",

@@ -1,12 +1,16 @@
 """Every derivative is the function's own or is refused, and no correct program is refused."""
 
+import contextlib
+import ctypes
+import enum
 import io
+import itertools
 import logging
 import math
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+
 
 import numpy as np
 import pytest
@@ -194,7 +198,7 @@ CORRECT = {
     "jump": (lambda x: x**2 + (5 if x[0] >= 0.3 else 0), X, SQUARES, 1e-14),
     "jump at one point": (lambda x: x**2 + (5 if x[0] == 0.3 else 0), X, SQUARES, 1e-14),
     "kinks everywhere": (
-        lambda x: [a - b if a > b else 3 * (a - b) for a, b in pairwise(x)],
+        lambda x: [a - b if a > b else 3 * (a - b) for a, b in itertools.pairwise(x)],
         np.ones(9),
         3 * (np.eye(8, 9) - np.eye(8, 9, 1)),
         1e-14,
@@ -357,3 +361,61 @@ def test_a_traced_value_has_no_attribute_that_numpys_lacks():
         return x
 
     lifter.jacobian(f)(X)
+
+
+BUFFER = np.zeros(3)
+
+
+class Law(enum.Enum):
+    SINE = 1
+
+    def of_buffer(self):
+        return np.sin(BUFFER)
+
+
+def through_the_buffer(read):
+    def sine(x):
+        BUFFER[:] = x
+        return read()
+
+    return sine
+
+
+def with_a_cache(is_same):
+    last = [np.zeros(3), np.zeros(3)]
+
+    def sine(x):
+        if not is_same(x, last[0]):
+            last[:] = x.copy(), np.sin(x)
+        return last[1]
+
+    return sine
+
+
+def reading(view):
+    return lambda: np.sin([view[0], view[1], view[2]])
+
+
+@pytest.mark.parametrize(
+    "sine",
+    [
+        with_a_cache(np.array_equal),
+        with_a_cache(lambda a, b: np.allclose(a, b, rtol=1e-12, atol=0)),
+        through_the_buffer((np.sin(BUFFER) for _ in itertools.count()).__next__),
+        through_the_buffer(map(np.sin, itertools.repeat(BUFFER)).__next__),
+        through_the_buffer(reading(memoryview(BUFFER))),
+        through_the_buffer(reading(BUFFER.ctypes.data_as(ctypes.POINTER(ctypes.c_double)))),
+        through_the_buffer(Law.SINE.of_buffer),
+        through_the_buffer(lambda: Law(1).of_buffer()),
+    ],
+)
+def test_a_lost_term_is_noticed_when_its_coefficient_stops_being_zero(sine):
+    def f(x, k):
+        return x * x + k * sine(x)
+
+    jacobian = lifter.jacobian(f)
+    for step, k in enumerate([0.0, 0.0, 1.0, 1.0]):
+        x = X + 0.01 * step
+        f(x, k)  # as a solver does, which leaves the stale value right
+        with contextlib.suppress(lifter.TraceError):
+            assert_close(jacobian(x, k), np.diag(2 * x + k * np.cos(x)))

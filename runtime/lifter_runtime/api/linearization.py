@@ -27,7 +27,7 @@ def linearize(
     """The Jacobian of `f` at x as a SciPy `LinearOperator`, which is never formed.
 
     `J @ V`, `J.T @ W`, `J.solve(b)` and `J.T.solve(g)` stay cheap where a sum or a recurrence
-    makes J dense. `f` needs no decorator, and is called once.
+    makes J dense. `f` needs no decorator.
     """
     call, x = Unknown(f, wrt).with_others(args, kwargs), as_point(x)
     branch, _ = record(call, x, Mode(named=False))

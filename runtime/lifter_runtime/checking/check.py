@@ -1,7 +1,8 @@
 """What to do about a comparison: accept the trace, trace again, or refuse.
 
 1. Every trace is compared with one plain call at its own point, which is always the last call.
-2. A structure that is new for its function is first compared at a point nearby.
+2. A structure that is new for its function is first compared at a point nearby. So is one that may
+   hide a cache or a leak, at every call: a lost term is invisible while its coefficient is zero.
 3. If they differ, the function is traced again, more carefully. The nearby call has by then evicted
    any cache of the last point, so the second trace sees the real work.
 4. If every nearby point is on another branch, the trace of one such point is compared instead. That
@@ -72,7 +73,7 @@ class Check(Generic[Path]):
             self.care = care
             path, trace = self._traced(self.x)
             passed, key = path.passed, frozenset(map(id, trace.codes))
-            known = None if trace.text_places else passed.get(key)
+            known = None if trace.may_leak else passed.get(key)
             here = Comparison(self.call, self.x, trace.value, path, known.noise if known else 0.0)
             is_retry, is_new = previous is not None, trace.structure != agreed_nearby
             if is_new and (is_retry or not known):

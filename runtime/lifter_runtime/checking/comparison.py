@@ -58,7 +58,7 @@ class Findings(NamedTuple):
     differing: Array  # a mask of the rows that differed from the function's, and never agreed
     on_its_path: bool = False  # whether they did so where every guard held
     is_isolated: bool = False  # whether one guard failed on both sides of x, as `x == 0` does
-    is_complete: bool = True  # whether the function was defined at enough points to see every row
+    is_complete: bool = True  # whether every row was seen, on this path, so that the result stands
 
 
 class Comparison:
@@ -142,7 +142,7 @@ class Comparison:
             point = self.point(share)
             (mine, guards), plain = self.path.outputs_at(point), self.plain(point)
             if np.array_equal(mine, plain) and np.isfinite(plain).all():
-                return Findings(np.zeros_like(open_rows))
+                return Findings(np.zeros_like(open_rows), is_complete=not guards.any())
             known = open_rows & np.isfinite(plain)
             change = np.fmax(np.abs(mine - self.value), np.abs(plain - self.value))
             wrong = known & self.differs(mine, plain, change)
@@ -156,7 +156,7 @@ class Comparison:
             failed.append(guards)
             misses.append(mine - plain)
             if not open_rows.any():
-                return Findings(differing)
+                return Findings(differing, is_complete=not np.all(failed, axis=0).any())
         is_isolated = bool(np.logical_and(*failed).any())
         # A sum of many terms crosses some of their kinks in any step but a very short one.
         # A difference that changes sign with the step is no kink's, but a slope that is missing.
@@ -168,7 +168,9 @@ class Comparison:
             agrees = ~self.differs(mine, plain, np.abs(plain - self.value), _OF_SHORT_CHANGE)
             open_rows &= ~(excusable & agrees & np.isfinite(plain))
             differing |= open_rows & np.isfinite(plain) & ~agrees
-        return Findings(differing & open_rows, False, is_isolated, not open_rows.any())
+        return Findings(
+            differing & open_rows, False, is_isolated, not (open_rows.any() or is_isolated)
+        )
 
     def _beyond_noise(self, rows: Array, side: float) -> Array:
         """Those of the rows whose difference is smooth, and so isn't rounding or randomness."""

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from types import CodeType
 
-import numpy as np
-
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Numbers
 from lifter_runtime.graph.operations import Operation
@@ -54,6 +52,7 @@ class Trace:
     volatile: bool  # whether its path can be trusted only at this very point
     text_places: tuple[Place, ...]  # where a value that depends on x became text that wasn't shown
     codes: tuple[CodeType, ...]  # of the functions that it reached
+    may_leak: bool  # whether x had a way round the tape, which other numbers could open
     sites: list[Site] = field(default_factory=list)
     instruction_sites: list[int] = field(default_factory=list)
     scalar_sites: list[int] = field(default_factory=list)

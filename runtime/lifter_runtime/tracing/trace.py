@@ -184,6 +184,7 @@ def _finish(membrane: Membrane, x: Array, output: TracedArray) -> Trace:
         tape.volatile or bool(tape.texts),
         tuple(dict.fromkeys(place for _, place in tape.texts)),
         tuple(membrane.codes.values()),
+        membrane.sees_originals or bool(tape.texts),
         tape.site_table.sites if tape.site_table else [],
         tape.instruction_sites,
         tape.scalar_sites,

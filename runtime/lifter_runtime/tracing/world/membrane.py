@@ -10,8 +10,8 @@ from __future__ import annotations
 import gc
 import inspect
 import weakref
-from collections.abc import MutableMapping
-from enum import Enum
+from collections.abc import Iterator, MutableMapping
+from enum import Enum, EnumType
 from functools import lru_cache, partialmethod
 from types import (
     BuiltinFunctionType,
@@ -97,6 +97,7 @@ class Membrane(Copier):
         self.tape = tape
         self.protocols: Protocols | None = None
         self.codes: dict[int, CodeType] = {}  # by id, of every function that was copied
+        self.sees_originals = False  # whether it met code that can read the user's real objects
         self._storages: MutableMapping[int, Storage] = weakref.WeakValueDictionary()
         self._library = _LibraryCopier(self)
 
@@ -145,6 +146,8 @@ class Membrane(Copier):
         kind = type(value)
         if issubclass(kind, _OURS):
             return value
+        if issubclass(kind, Enum | EnumType):
+            self.sees_originals |= _has_methods(kind if issubclass(kind, Enum) else value)
         if kind in _COMPILED_FUNCTIONS or kind is FunctionType or kind is type:
             if (replacement := BUILTINS.get(value)) is not None:
                 return replacement
@@ -181,6 +184,11 @@ class Membrane(Copier):
         if is_output(value):
             return Silent(value)
         is_numeric = hasattr(value, "cache_info") or kind.__name__ == "SuperLU"  # a "builtin"
+        self.sees_originals |= not is_numeric and (
+            isinstance(value, Iterator | memoryview)
+            or package_of(kind.__module__) == "ctypes"
+            or is_traced(kind.__module__)
+        )
         if is_standard(kind.__module__) and not is_numeric:
             return super().compiled(value)
         return foreign_object(value)
@@ -328,6 +336,12 @@ class Membrane(Copier):
 
 def _call(instance: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(instance, *args, **kwargs)
+
+
+def _has_methods(enum: type) -> bool:
+    own = [cls for cls in enum.__mro__ if is_traced(cls.__module__)]
+    members = [m for cls in own for name, m in vars(cls).items() if not name.endswith("_")]
+    return any(isinstance(member, FunctionType | property) for member in members)
 
 
 def _holds_callback(function: FunctionType) -> bool:
