@@ -71,20 +71,27 @@ class Comparison:
     def step(self) -> Array:
         """Towards zero, where most functions stay defined, and up from zero itself."""
         x = self.x.ravel()
-        step, sizes = x * -STEP, np.abs(x)
-        largest = sizes.max(initial=0.0, where=np.isfinite(x))
+        sizes = np.abs(x)
+        largest = sizes.max()
+        if not np.isfinite(largest):
+            largest = sizes.max(initial=0.0, where=np.isfinite(x))
         # The change of an unknown that is all but zero would be lost in the rounding of F.
         least = 1e-6 * max(largest, 1.0)
-        if (tiny := np.flatnonzero(sizes < least)).size:
+        tiny = (sizes < least).nonzero()[0]
+        step = np.multiply(x, -STEP, out=sizes)
+        if tiny.size:
             from_zero = max(min(largest, 1.0) or 1.0, least)
             step[tiny] = STEP * np.where(x[tiny] == 0, from_zero, np.copysign(least, x[tiny]))
-        step *= np.resize(_UNEVEN, x.size)
+        whole, rest = divmod(x.size, _UNEVEN.size)
+        step[: x.size - rest].reshape(whole, _UNEVEN.size)[...] *= _UNEVEN
+        step[x.size - rest :] *= _UNEVEN[:rest]
         return step
 
     def point(self, share: float) -> Array:
         """x moved by a share of the step, and by no means out of its bounds."""
         x = self.x.ravel()
-        moved = x + share * self.step
+        moved = share * self.step
+        moved += x
         if share < 0:  # no unknown changes its sign on the way back
             moved = np.where((moved * x <= 0) & (x != 0), x * (1 + share * STEP), moved)
         if self.call.bounds is not None:
@@ -141,7 +148,7 @@ class Comparison:
         for share in (1.0, -1.0):
             point = self.point(share)
             (mine, guards), plain = self.path.outputs_at(point), self.plain(point)
-            if np.array_equal(mine, plain) and np.isfinite(plain).all():
+            if (mine == plain).all() and np.isfinite(plain).all():
                 return Findings(np.zeros_like(open_rows), is_complete=not guards.any())
             known = open_rows & np.isfinite(plain)
             change = np.fmax(np.abs(mine - self.value), np.abs(plain - self.value))
