@@ -41,9 +41,22 @@ def number_entries(
         if not members:
             continue
         picks = [sorters[k].pick(chunk) for k in members]
+        lines = [readers[k](p) for k, p in zip(members, picks, strict=True)]
+        in_every_row = all(blocks[k][0].strides == (1,) for k in members) and all(
+            line.size == high - low for line in lines
+        )
+        if in_every_row and (ranks := _ranks(lines)):
+            width = max(ranks) + 1
+            end = done + (high - low) * width
+            for k, pick, line, rank in zip(members, picks, lines, ranks, strict=True):
+                places[k][pick] = np.arange(first + done + rank, first + end, width)
+                found[done + rank : end : width] = line
+            counts[low:high], done = width, end
+            continue
         # An absent column has every bit set, so its key is ABSENT too.
         parts = [
-            sorters[k].read(p) << shift | readers[k](p) for k, p in zip(members, picks, strict=True)
+            sorters[k].read(pick) << shift | line
+            for k, pick, line in zip(members, picks, lines, strict=True)
         ]
         keys = np.concatenate(parts)
         ordered, order = _sorted(keys, (high << shift).bit_length(), is_ordered)
@@ -60,6 +73,20 @@ def number_entries(
         counts[low:high] = np.bincount((distinct >> shift) - low, minlength=high - low)
         found[done : (done := done + distinct.size)] = distinct & ((1 << shift) - 1)
     return counts, found[:done], [Index.of(array) for array in places]
+
+
+def _ranks(lines: list[Array]) -> list[int] | None:
+    """Each line's place within a row, if that is the same in all rows, as inside a stencil."""
+    order = sorted(range(len(lines)), key=lambda k: lines[k].item(0))
+    ranks = [0] * len(lines)
+    if lines[order[0]].min() == ABSENT:
+        return None
+    for a, b in pairwise(order):
+        is_apart = lines[a].item(0) < lines[b].item(0)
+        if not (lines[a] < lines[b] if is_apart else lines[a] == lines[b]).all():
+            return None
+        ranks[b] = ranks[a] + is_apart
+    return ranks
 
 
 def _sorted(keys: Array, bits: int, in_runs: bool) -> tuple[Array, Array]:

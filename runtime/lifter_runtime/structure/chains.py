@@ -21,6 +21,9 @@ class Sums:
 
 def find_sums(listing: Listing) -> Sums:
     count, first = listing.num_scalars, listing.first_scalar
+    if not count:
+        none, no_flags = np.empty(0, np.intp), np.empty(0, bool)
+        return Sums(no_flags, none, none, no_flags)
     subtracts = listing.scalars_of(ops.subtract)
     adds = subtracts | listing.scalars_of(ops.add)
     operands = listing.operands - first

@@ -150,6 +150,8 @@ class Listing:
         """The place in z of each array that is a named unknown, by its address."""
         addresses = self._named_addresses()
         starts = [i.start for i in self.instructions if i.kind is UNKNOWN]
+        if not starts:
+            return {}
         places = np.flatnonzero(np.isin(addresses, starts))
         return dict(
             zip(addresses[places].tolist(), (places + self.num_inputs).tolist(), strict=True)
