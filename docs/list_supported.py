@@ -46,6 +46,8 @@ def functions() -> dict[str, list[str]]:
         for namespace in dict.fromkeys((*NAMESPACES, *sorted(filter(is_public, RULE_MODULES)))):
             owner = resolve(namespace)
             public = [name for name in dir(owner) if not name.startswith("_")]
+            if namespace.startswith("scipy"):  # its modules also show what they import
+                public = [name for name in public if name in owner.__all__]
             found[namespace] = [name for name in public if id(getattr(owner, name, None)) in known]
     return {namespace: names for namespace, names in found.items() if names}
 
@@ -56,6 +58,8 @@ def methods() -> dict[str, list[str]]:
     for name, owners in METHOD_RULES.items():
         for owner in [owner for owner, _ in owners if is_public(owner.__module__)]:
             public = [part for part in owner.__module__.split(".") if not part.startswith("_")]
+            if owner.__name__.startswith("_"):
+                owner = owner.__subclasses__()[0]
             label = {type(np.r_): "numpy.r_", type(np.c_): "numpy.c_"}.get(owner)
             found.setdefault(label or ".".join([*public, owner.__name__]), set()).add(name)
     return {owner: sorted(found[owner]) for owner in sorted(found)}

@@ -45,6 +45,8 @@ def test_continuous(name):
         lambda x: stats.binom(5, x[2]),
         lambda x: stats.nbinom(x[1], x[2]),
         lambda x: stats.betabinom(6, x[0], x[1]),
+        lambda x: stats.zipf(x[1], loc=-1),
+        lambda x: stats.zipfian(x[1], 9, loc=-1),
         lambda x: stats.skellam(x[0], x[1]),
     ],
 )
@@ -69,7 +71,13 @@ OTHERS = {
     "wishart": lambda x: stats.wishart.logpdf(covariance(X), 2 + x[0], covariance(x)),
     "kernels": lambda x: flat(stats.gaussian_kde(x)(DATA), stats.gaussian_kde(X).logpdf(x)),
     "von Mises": lambda x: stats.vonmises.cdf(DATA, x[0], x[2]),
-    "moments": lambda x: flat(stats.zscore(x), stats.skew(x), stats.entropy(x), stats.gmean(x)),
+    "Tukey": lambda x: stats.tukeylambda.cdf(DATA * x[2], x[2]),
+    "inverse Wishart": lambda x: stats.invwishart.logpdf(covariance(X), 5, covariance(x)),
+    "diagonal": lambda x: stats.multivariate_normal(X, stats.Covariance.from_diagonal(x)).pdf(x),
+    "zeta": lambda x: special.zeta(x[0], x[1:]),
+    "moments": lambda x: flat(
+        stats.zscore(x), stats.moment(x, 3), stats.entropy(x), stats.gmean(x)
+    ),
 }
 
 

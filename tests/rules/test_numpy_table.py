@@ -18,7 +18,7 @@ X = np.array([0.31, -0.62, 0.83, 0.14, -0.45, 0.56, -0.27, 0.68, -0.79, 0.43, 0.
 ELSEWHERE = 0.93 * X[[4, 9, 6, 10, 0, 8, 2, 1, 3, 11, 7, 5]]
 FAMILIES = """
 calculus creation einsum equality filling linear_algebra mapping movement ordering padding
-piecewise polynomial_functions products queries reductions statistics ufunc_methods
+piecewise products queries reductions statistics ufunc_methods
 """
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

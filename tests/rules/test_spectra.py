@@ -41,6 +41,9 @@ CASES = {
         *linalg.eigh(matrix(x), subset_by_index=[1, 2]),
         linalg.eigvalsh(matrix(x), subset_by_value=[0, np.inf]),
     ),
+    "tridiagonal": lambda x: flat(
+        *linalg.eigh_tridiagonal(x, x[:2]), linalg.eigvalsh_tridiagonal(x, x[1:], "i", (0, 1))
+    ),
     "tall": lambda x: flat(*la.svd(matrix(x, 3, 2))),
     "wide": lambda x: flat(*linalg.svd(matrix(x, 2, 4), full_matrices=False)),
     "values": lambda x: flat(la.svdvals(hermitian(x)), linalg.svdvals(matrix(x, 4, 2))),

@@ -15,8 +15,7 @@ from lifter_runtime.rules.numpy import (  # noqa: F401
     ordering,
     padding,
     piecewise,
-    polynomial_functions,
-    polynomial_objects,
+    polynomials,
     products,
     queries,
     reductions,
@@ -30,7 +29,7 @@ from lifter_runtime.tracing.values.dispatch import OBJECT_RULES, RULE_MODULES
 
 # These import parts of SciPy that are slow to load, so each waits for its first use.
 _SCIPY_PARTS = (
-    *("fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
+    *("fft", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
     *("optimize", "special", "stats"),
 )
 RULE_MODULES.update(
@@ -40,8 +39,9 @@ RULE_MODULES.update(
         "scipy.spatial.transform": f"{__name__}.scipy.rotation",
         "sklearn.metrics.pairwise": f"{__name__}.sklearn",
         "numpy.fft": f"{__name__}.numpy.fourier",
-        # These two classes misname their modules.
+        # These classes misname their modules.
         "uarray": f"{__name__}.scipy.fft",
+        "builtins.fortran": f"{__name__}.scipy.blas",
         "builtins.SuperLU": f"{__name__}.scipy.sparse_linalg",
     }
 )

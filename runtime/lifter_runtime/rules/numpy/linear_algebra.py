@@ -1,6 +1,5 @@
 """`np.linalg`: solves, inverses, determinants and least squares."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from lifter_runtime.rules.numpy.spectra import singular_values
 from lifter_runtime.rules.operands import (
     concatenated,
     inexact,
-    moved_axis,
     setting,
     squared_magnitude,
 )
@@ -83,32 +81,6 @@ def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return gaussian.cholesky(a.mT).mT if upper else gaussian.cholesky(a)
 
 
-@rule(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: Any) -> Any:
-    a, n = asarray(a), setting(n)
-    identity = np.linalg.matrix_power(a.__values__, 0 * n)
-    if n < 0:
-        a, n = _inv(a), -n
-    if n < 2:
-        return a if n else adopt(identity)
-    half = _matrix_power(a @ a, n // 2)
-    return half @ a if n % 2 else half
-
-
-@rule(np.linalg.tensorsolve)
-def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
-    a, b = asarray(a), asarray(b)
-    if axes is not None:
-        a = moved_axis(a, axes, range(-len(axes), 0))
-    return _solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])
-
-
-@rule(np.linalg.tensorinv)
-def _tensorinv(a: Any, ind: int = 2) -> Any:
-    a = asarray(a)
-    return _inv(a.reshape(prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
-
-
 @rule(np.linalg.matrix_rank)
 def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     a = asarray(A)
@@ -174,18 +146,3 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if plain_residuals.size:
         residuals = squared_magnitude(columns - a @ solution).sum(0)
     return solution.reshape(a.shape[1:] + b.shape[1:]), residuals, rank, singular
-
-
-@rule(np.polyfit)
-def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    a, y = np.vander(inexact(x), setting(deg) + 1), inexact(y)
-    if w is not None:
-        a, y = (a.T * asarray(w)).T, (y.T * asarray(w)).T
-    # Columns of one size keep the rank from being misjudged. The fit doesn't depend on them.
-    scales = np.sqrt(squared_magnitude(a).sum(0))
-    return (_lstsq(a / scales, y, rcond)[0].T / scales).T
-
-
-@rule(np.polynomial.polynomial.polyfit)
-def _increasing_polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    return _polyfit(x, y, deg, rcond, w=w)[::-1]

@@ -22,7 +22,7 @@ from lifter_runtime.rules.scipy.splines import (
     outside_of,
 )
 from lifter_runtime.tracing.values.array import asarray
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, real, refuse, rule
+from lifter_runtime.tracing.values.dispatch import RULES, adopt, real, refuse, rule
 
 
 def _sites(x: Any) -> Array:
@@ -97,11 +97,6 @@ def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Spline:
     )
     ends = _monotone_end(widths, chords), _monotone_end(widths[::-1], chords[::-1])
     return _hermite(like, y, concatenated([ends[0], choose(monotone, harmonic, 0.0), ends[1]]))
-
-
-@rule(interpolate.pchip_interpolate)
-def _pchip_interpolate(xi: Any, yi: Any, x: Any, der: int = 0, axis: int = 0) -> Any:
-    return call(interpolate.PchipInterpolator, xi, yi, axis)(x, der)
 
 
 @rule(interpolate.PPoly)

@@ -14,12 +14,13 @@ from lifter_runtime.rules.numpy.spectra import decomposition, eigen, found_by, s
 from lifter_runtime.rules.operands import inexact
 from lifter_runtime.rules.substitutes import Substitute
 from lifter_runtime.tracing.values.array import asarray, decided
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, depends, real, rule
+from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, depends, real, refuse, rule
 from lifter_runtime.tracing.values.primitives import move
 
 INVERSE = "solving with a matrix"
 # Enough terms of the exponential's series for a matrix of norm 1.
 _TAYLOR_TERMS = 20
+_SUBSETS = {"i": "subset_by_index", "v": "subset_by_value"}
 
 
 def _ignoring_hints(traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -213,6 +214,26 @@ def _eigh(
 _rule(linalg.eigh)(_eigh)
 _rule(linalg.eigvalsh)(partial(_eigh, eigvals_only=True))
 _rule(linalg.svdvals)(lambda a: singular_values(a))
+
+
+@_rule(linalg.eigvalsh_tridiagonal)
+def _tridiagonal(d: Any, e: Any, select: str = "a", select_range: Any = None) -> Any:
+    matrix = call(np.diag, d) + call(np.diag, e, -1)
+    subset = {} if select == "a" else {_SUBSETS[select[0]]: select_range}
+    return _eigh(matrix, eigvals_only=True, **subset)
+
+
+def _tridiagonal_routine(a: Any) -> Any:
+    return linalg.eigh_tridiagonal(a.diagonal(), a.diagonal(-1))
+
+
+@_rule(linalg.eigh_tridiagonal)
+def _eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, *args: Any, **kwargs: Any) -> Any:
+    if eigvals_only:
+        return _tridiagonal(d, e, *args, **kwargs)
+    if args or kwargs:
+        refuse("eigh_tridiagonal has a rule for all its vectors only", "Select them by indexing")
+    return eigen(_tridiagonal_routine, {}, [call(np.diag, d) + call(np.diag, e, -1)], True, True)
 
 
 @_rule(linalg.svd)

@@ -8,7 +8,10 @@ from scipy import sparse
 
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
 from lifter_runtime.rules.operands import convert, setting
-from lifter_runtime.rules.scipy import sparse_indexing  # noqa: F401
+from lifter_runtime.rules.scipy import (
+    sparse_in_numpy,  # noqa: F401 (it registers its rules)
+    sparse_indexing,  # noqa: F401
+)
 from lifter_runtime.rules.scipy.dense_matrix import dense_result
 from lifter_runtime.rules.scipy.sparse_algebra import scaled, sparse_method, to_dense
 from lifter_runtime.rules.scipy.sparse_entries import (

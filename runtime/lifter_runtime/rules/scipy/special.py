@@ -1,7 +1,6 @@
 """The functions of `scipy.special` that are compositions of others."""
 
 from functools import partial
-from math import comb
 from typing import Any
 
 import numpy as np
@@ -93,23 +92,6 @@ if hasattr(sp, "softplus"):
     RULES[sp.softplus] = lambda x: call(np.logaddexp, 0.0, x)
 
 
-@rule(sp.factorial)
-def _factorial(n: Any) -> Any:
-    return choose(asarray(n) < 0, 0.0, call(sp.gamma, asarray(n) + 1.0))
-
-
-@rule(sp.comb)
-def _comb(N: Any, k: Any) -> Any:
-    n, k = asarray(N), asarray(k)
-    return choose((k <= n) & (n >= 0) & (k >= 0), call(sp.binom, n, k), 0.0)
-
-
-@rule(sp.multigammaln)
-def _multigammaln(a: Any, d: int) -> Any:
-    terms = [call(sp.gammaln, asarray(a) - j / 2) for j in range(d)]
-    return sum(terms, d * (d - 1) / 4 * np.log(np.pi))
-
-
 def _spherical(function: Any, n: Any, z: Any, derivative: bool = False) -> Any:
     operation = SPHERICAL[function]
     value = partial(_on_reals, operation)
@@ -123,25 +105,6 @@ def _spherical(function: Any, n: Any, z: Any, derivative: bool = False) -> Any:
 
 
 RULES.update({function: partial(_spherical, function) for function in SPHERICAL})
-
-
-def _bessel_derivative(function: Any, below: int, above: int, v: Any, z: Any, n: int = 1) -> Any:
-    terms = [
-        comb(n, k) * below ** (n - k) * above**k * call(function, asarray(v) + (2 * k - n), z)
-        for k in range(n + 1)
-    ]
-    return sum(terms[1:], terms[0]) / 2**n
-
-
-for _derivative, _family in {
-    sp.jvp: (sp.jv, 1, -1),
-    sp.yvp: (sp.yv, 1, -1),
-    sp.ivp: (sp.iv, 1, 1),
-    sp.kvp: (sp.kv, -1, -1),
-    sp.h1vp: (sp.hankel1, 1, -1),
-    sp.h2vp: (sp.hankel2, 1, -1),
-}.items():
-    RULES[_derivative] = partial(_bessel_derivative, *_family)
 
 
 def _on_complex(function: Any, *operands: Any) -> Any:

@@ -1,7 +1,8 @@
 """The special functions that are elementwise operations, with their partial derivatives."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from math import comb, factorial
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,37 @@ define(
     lambda y, h, a: np.exp(-0.5 * h * h * (1 + a * a)) / (2 * np.pi * (1 + a * a)),
 )
 
-hurwitz_zeta: Operation = operation(
-    "zeta", sp.zeta, None, lambda y, s, q: -s * hurwitz_zeta(s + 1, q)
-)
+
+def _zeta_by_exponent(order: int, s: Any, q: Any) -> Any:
+    """A derivative in s of the sum of (k + q)**-s, with its tail by Euler and Maclaurin."""
+    s, q = np.broadcast_arrays(s, q)
+    first = q[..., None] + np.arange(24)
+    total = ((-np.log(first)) ** order * first ** -s[..., None]).sum(-1)
+    end, rising, bernoulli = q + 24, np.polynomial.Polynomial([0, 1]), sp.bernoulli(16)
+    # The tail is end**-s times a function of s. These are the derivatives of that function.
+    factors = [end * factorial(k) * (-1) ** k / (s - 1) ** (k + 1) for k in range(order + 1)]
+    factors[0] = factors[0] + 0.5
+    for j in range(2, 17, 2):
+        weight = bernoulli[j] / factorial(j) * end ** (1.0 - j)
+        factors = [factor + weight * rising.deriv(k)(s) for k, factor in enumerate(factors)]
+        rising = rising * [j - 1, 1] * [j, 1]
+    tail = sum(comb(order, k) * f * (-np.log(end)) ** (order - k) for k, f in enumerate(factors))
+    return total + tail * end**-s
+
+
+@cache
+def _zeta(order: int) -> Operation:
+    """A derivative in s of Hurwitz's zeta function."""
+
+    def by_offset(y: Any, s: Any, q: Any) -> Any:
+        lower = order * _zeta(order - 1)(s + 1, q) if order else 0.0
+        return -s * _zeta(order)(s + 1, q) - lower
+
+    function = partial(_zeta_by_exponent, order) if order else sp.zeta
+    return operation("zeta", function, lambda y, s, q: _zeta(order + 1)(s, q), by_offset)
+
+
+hurwitz_zeta = _zeta(0)
 
 
 def _rgamma_slope(y: Any, a: Any) -> Any:

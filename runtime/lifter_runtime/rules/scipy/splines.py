@@ -170,6 +170,14 @@ for _class in (
         method_rule(_class, _name)(_method(_name))
 
 
+@rule(interpolate.PPoly.__call__)
+def _call_entered(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    """For a subclass without a rule, such as Akima's, whose coefficients are found by entering."""
+    require_constant("a spline's knots", spline.x)
+    outside = outside_of(spline.extrapolate if extrapolate is None else extrapolate)
+    return _evaluate(Pieces(real(spline.x), asarray(spline.c), outside, spline.axis), x, nu)
+
+
 def _of_tck(tck: Any) -> list[Pieces]:
     """The curve, or each coordinate of a parametric one."""
     t, c, k = tck

@@ -166,6 +166,25 @@ for _name in ("_binom_ppf", "_binom_isf", "_nbinom_ppf", "_nbinom_isf"):
     _compose(_name, partial(stepwise, _leaf(_name)))
 
 
+def _tukey_lambda(x: Any, power: Any) -> Any:
+    return _polished(
+        stepwise(sp.tklmbda, x, power),
+        lambda q: sp.boxcox(q, power) - sp.boxcox1p(-q, power) - x,
+        lambda q: q ** (power - 1) + (1 - q) ** (power - 1),
+    )
+
+
+def _harmonic_ratio(low: Any, high: Any, n: Any, a: Any) -> Any:
+    """The share that the terms from low to high have in the sum of k**-a up to n."""
+    k = np.arange(1.0, int(call(np.max, n)) + 1)
+    low, high, n, a = (asarray(operand)[..., None] for operand in (low, high, n, a))
+    return (k**-a * ((low <= k) & (k <= high))).sum(-1) / (k**-a * (k <= n)).sum(-1)
+
+
+register(sp.tklmbda, _tukey_lambda)
+_compose("_normalized_gen_harmonic", _harmonic_ratio)
+
+
 def _standard_quantile(q: Array, *shapes: Array, name: str) -> Array:
     return np.asarray(getattr(stats, name).ppf(q, *shapes))
 

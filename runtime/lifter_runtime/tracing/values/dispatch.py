@@ -276,8 +276,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not (any_depends(args) or (kwargs and any_depends(kwargs.values()))):
         try:
             return adopt(function(*real(args), **real(kwargs)))
-        except TraceError:  # it met x through an object or a callback
-            if (entered := _entered(function)) is None:
+        except Exception as error:  # it may have met x through an object or a callback
+            has_twin = any(map(is_twins, (*args, *kwargs.values())))
+            is_ours = has_twin or isinstance(error, TraceError)
+            if not is_ours or (entered := _entered(function)) is None:
                 raise
         current_tape().failure = None
         return entered(*args, **kwargs)
@@ -303,6 +305,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         cause = f"{describe(function)} can't be differentiated with {given}"
         return (_entered(function) or refuse(cause, "Leave it out"))(*args, **kwargs)
     return result if out is None else store(out, result)
+
+
+def is_twins(value: Any) -> bool:
+    """Whether it is an object of a class that the trace has copied."""
+    return "__stands_for__" in vars(type(value))
 
 
 def _entered(function: Any) -> Any:

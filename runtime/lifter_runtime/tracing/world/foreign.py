@@ -1,5 +1,7 @@
 """Stand-ins for the modules, functions and classes of numerical libraries."""
 
+import contextlib
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -88,6 +90,9 @@ def foreign_function(function: Any) -> Callable[..., Any]:
     stand_in.__name__ = getattr(function, "__name__", "function")
     stand_in.__module__ = getattr(function, "__module__", None) or __name__
     stand_in.__stands_for__ = stand_in.__wrapped__ = function  # `inspect` finds its signature
+    if type(function) is FunctionType:  # `getfullargspec` doesn't follow `__wrapped__`
+        with contextlib.suppress(ValueError, NameError):
+            stand_in.__signature__ = inspect.signature(function)
     if isinstance(function, np.ufunc):
         for name in ("nin", "nout", "nargs", "identity", "signature", "types", "ntypes"):
             setattr(stand_in, name, getattr(function, name))

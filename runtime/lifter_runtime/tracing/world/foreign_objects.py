@@ -24,6 +24,7 @@ from lifter_runtime.tracing.values.dispatch import (
     find_method_rule,
     find_object_rules,
     find_rule,
+    is_twins,
     real,
     refuse,
     scope,
@@ -122,7 +123,7 @@ class ForeignObject(StandIn):
         if self.__twin__ is not None and not find_method_rule(self.__target__, name):
             return getattr(self.__twin__, name)(*args, **kwargs)
         is_cache = name == "__call__" and hasattr(self.__target__, "cache_info")
-        if is_cache and any(map(_is_copy, (*args, *kwargs.values()))):
+        if is_cache and any(map(is_twins, (*args, *kwargs.values()))):
             return self._call_rule(name, *args, **kwargs)  # the user's cache must not keep those
         has_twin = any(map(_is_entered, (*args, *kwargs.values())))
         if has_twin and not self._has_rules and self._entered() is not None:
@@ -163,13 +164,9 @@ class ForeignObject(StandIn):
         refuse(f"{what} has no derivative rule for {action}")
 
 
-def _is_copy(value: Any) -> bool:
-    return "__stands_for__" in vars(type(value))
-
-
 def _is_entered(value: Any) -> bool:
     """Whether it is the traced copy of a library's object, and so may hold x."""
-    return _is_copy(value) and may_enter(type(value).__module__)
+    return is_twins(value) and may_enter(type(value).__module__)
 
 
 @cache

@@ -75,6 +75,7 @@ _OURS = (StandIn, ClassStandIn, LiftedStandIn, Silent)
 _OUR_CODE = ("lifter_runtime.tracing", "lifter_runtime.rules", "lifter_runtime.lifts")
 # Python's own modules that hold output, random state or builtins, or that find things by name.
 _WRAPPED_MODULES = ("builtins", "importlib", "logging", "pickle", "random", "sys", "warnings")
+_NUMERIC_BUILTINS = ("SuperLU", "fortran")  # types of SciPy's that name no module
 _NOT_OBJECTS: tuple[type, ...] = (
     *_COMPILED_FUNCTIONS,
     np.ndarray,
@@ -183,7 +184,7 @@ class Membrane(Copier):
         kind = type(value)
         if is_output(value):
             return Silent(value)
-        is_numeric = hasattr(value, "cache_info") or kind.__name__ == "SuperLU"  # a "builtin"
+        is_numeric = hasattr(value, "cache_info") or kind.__name__ in _NUMERIC_BUILTINS
         self.sees_originals |= not is_numeric and (
             isinstance(value, Iterator | memoryview)
             or package_of(kind.__module__) == "ctypes"
@@ -306,8 +307,11 @@ class Membrane(Copier):
         """A library's method is traced like any other once its object is a twin's."""
         kind = type(member)
         if kind is FunctionType and may_enter(member.__globals__.get("__name__")):
-            traced = find_rule(member)  # it gets the twin's object, which may hold x
-            return self.rebound(member) if traced is None else partialmethod(_call, traced)
+            if (traced := find_rule(member)) is None:
+                return self.rebound(member)
+            # A method's rule gets every call, since the twin's object may hold x.
+            is_method = "." in member.__qualname__
+            return partialmethod(_call, traced) if is_method else _shared_function(member)
         own = self.copy(member)
         if isinstance(own, ForeignObject) and hasattr(kind, "__get__"):
             # A cache round a method binds as a function does. Any other is a compiled descriptor.
