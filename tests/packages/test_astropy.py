@@ -9,6 +9,7 @@ pytest.importorskip("astropy")
 
 from astropy import constants
 from astropy import units as u
+from astropy.coordinates import Angle
 from astropy.modeling import models
 
 X = np.array([0.7, 1.3, 2.1])
@@ -58,6 +59,7 @@ CASES = {
     "methods": lambda x: (
         u.Quantity([(x * LENGTHS).sum(), (x * u.m).std(), (x << u.m).max()]).si.value
     ),
+    "angle": lambda x: np.sin(Angle(200 * x, u.deg).wrap_at(180 * u.deg) / 2),
     "number": lambda x: x * float(x[0] * u.m / LENGTHS[0]),
     "branch": lambda x: x**2 if x[0] * u.m > 100 * u.cm else x**3,
     "equivalence": lambda x: (x * u.um).to(u.eV, equivalencies=u.spectral()).value,

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.integrate import trapezoid
+from scipy.stats import gmean
 
 import lifter
 from oracles import check_at_two_points, check_derivatives
@@ -206,9 +207,26 @@ def test_against_differences(name):
     check_at_two_points(CASES[name], X, [2.2, 1.4, 0.6])
 
 
-@pytest.mark.parametrize("name", ["attribute", "masked sums"])
+@pytest.mark.parametrize("name", ["attribute", "filled"])
 def test_every_route(name):
     check_derivatives(CASES[name], X)
+
+
+def test_x_cannot_be_stored_in_records():
+    def f(x):
+        rows = ROWS.copy()
+        rows["a"][:] = x
+        return rows["a"]
+
+    with pytest.raises(lifter.TraceError, match="structured array"):
+        lifter.jacobian(f)(X)
+
+
+def test_a_mask_that_appears_later_is_not_ignored():
+    def f(x):
+        return x * gmean(np.ma.array(x, mask=x > 3))
+
+    check_at_two_points(f, X, [0.5, 4.0, 1.0])
 
 
 def test_a_trace_leaves_the_masks_and_attributes_alone():

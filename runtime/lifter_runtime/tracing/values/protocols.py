@@ -16,7 +16,13 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.errors import TraceError
-from lifter_runtime.tracing.values.array import TracedArray, Wrapping, asarray
+from lifter_runtime.tracing.values.array import (
+    TracedArray,
+    Wrapping,
+    asarray,
+    decided,
+    is_traced_mask,
+)
 from lifter_runtime.tracing.values.dispatch import (
     ATOMS,
     Dispatching,
@@ -47,6 +53,7 @@ _UFUNC_OPTIONS = {
     np.ufunc.outer: (2, ()),
     np.ufunc.at: (3, ()),
 }
+_CONVERSIONS = (np.array, np.asarray, np.asanyarray)
 _LAYOUT = {"shape", "ndim", "size", "dtype", "flags", "strides", "itemsize", "log", "parent"}
 
 
@@ -90,12 +97,18 @@ class Protocols:
         is_numpys = type(function) is _ARRAY_FUNCTION or inspect.ismethoddescriptor(function)
         if not is_numpys and find_rule(function) is None:
             return NotImplemented
+        found = list(_special(given))
+        has_arrays = all(isinstance(v, Wrapping) or overrides(v, "__array__") for v in found)
+        if function in (np.isscalar, np.iterable) or not has_arrays:
+            return NotImplemented
         rehearsal = _Rehearsal(function, args, kwargs)
         if rehearsal.log and (entered := running.enter(function)) is not None:
             try:
                 return entered(*args, **kwargs)
             except TraceError:  # it reached compiled code, which sees only the bare arrays
                 current_tape().failure = None
+        if not inspect.ismethoddescriptor(function) and (rehearsal.log or not is_numpys):
+            _guard_masks(found if function not in _CONVERSIONS else ())
         return rehearsal.like_result(call(function, *rehearsal.bare_args, **rehearsal.bare_kwargs))
 
     def operate(self, ufunc: np.ufunc, a: Any, b: Any) -> Any:
@@ -121,6 +134,14 @@ def _without_defaults(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
         ):
             del bound.arguments[name]
     return bound.args, bound.kwargs
+
+
+def _guard_masks(arrays: Iterable[Any]) -> None:
+    """A rule ignores masks, and the check has shown that to be right only for the present ones."""
+    for array in arrays:
+        for held in getattr(array, "__dict__", {}).values():
+            if is_traced_mask(held):
+                decided(held)
 
 
 def _as_number(value: Any, method: str) -> Any:

@@ -157,7 +157,9 @@ class Copier:
         else:
             own = self.memory.view(array)
         if type(array) not in (np.ndarray, np.memmap):
+            self.copies[id(array)] = array, array  # in case `__array_finalize__` reads this array
             own = own.view(self.class_(type(array)))
+            del self.copies[id(array)]
             if type(own).__name__ != type(array).__name__:
                 return array  # the only object of its class, as `np.ma.masked` is
             self.copy_attributes(array, own := self.remember(array, own))

@@ -12,7 +12,7 @@ import inspect
 import weakref
 from collections.abc import Iterator, MutableMapping
 from enum import Enum, EnumType
-from functools import lru_cache, partialmethod
+from functools import lru_cache
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -311,11 +311,11 @@ class Membrane(Copier):
                 return self.rebound(member)
             # A method's rule gets every call, since the twin's object may hold x.
             is_method = "." in member.__qualname__
-            return partialmethod(_call, traced) if is_method else _shared_function(member)
+            return _as_function(traced) if is_method else _shared_function(member)
         own = self.copy(member)
         if isinstance(own, ForeignObject) and hasattr(kind, "__get__"):
             # A cache round a method binds as a function does. Any other is a compiled descriptor.
-            return partialmethod(_call, own) if callable(member) else real(own)
+            return _as_function(own) if callable(member) else real(own)
         return own
 
     def marks(self, cls: type) -> dict[str, Any]:
@@ -338,8 +338,9 @@ class Membrane(Copier):
         del self.tape  # a twin is in a cycle, as all classes are, and its members refer to us
 
 
-def _call(instance: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return function(instance, *args, **kwargs)
+def _as_function(function: Any) -> Any:
+    """A callable that binds as a function does, also under `staticmethod` or `property`."""
+    return lambda *args, **kwargs: function(*args, **kwargs)
 
 
 def _has_methods(enum: type) -> bool:

@@ -54,6 +54,7 @@ class _Snapshot(Copier):
     def follows(self, module: Any) -> bool:
         """Following every installed package would reach everything, so only the function's own."""
         is_own = package_of(module) in self._packages or not is_installed(module)
+        is_own &= package_of(module) != "numpy"  # `numpy.ma`, wherever it is installed
         if not is_own and is_traced(module):
             self._not_followed.add(package_of(module))
         return is_own and is_traced(module)
