@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -98,7 +97,11 @@ def run(session: Session) -> Report:
     steps = 400 if session.quick else 4000
     result = session.measure(("checking", "growth", "lifter"), measure_growth, steps)
     for label, ours, unit in (
-        (f"set-up of {steps:,} array steps, against {steps // 10}", f"{steps} steps", f"{steps // 10} steps"),
+        (
+            f"set-up of {steps:,} array steps, against {steps // 10}",
+            f"{steps} steps",
+            f"{steps // 10} steps",
+        ),
         ("set-up of a 12 x 12 recurrence, against 20 x 20", "order 12", "order 20"),
         ("`System.jacobian` with an `except` clause, against none", "guarded_decay", "decay"),
     ):

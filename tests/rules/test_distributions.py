@@ -105,3 +105,11 @@ def test_shape_derivatives_keep_their_digits_in_both_tails(a):
         return np.log(flat(*tails, special.betainc(x[0], x[1], share)))
 
     assert_close(lifter.jacobian(f)([a, 2.5]), differences(f, [a, 2.5]), 1e-9)
+
+
+def test_a_shape_that_scipy_singles_out():
+    def f(x):
+        return stats.kappa4.logpdf(DATA, *x) + stats.genextreme.logpdf(DATA, x[1])
+
+    x = np.array([0.1, 0.0])
+    assert_close(lifter.jacobian(f)(x), differences(f, x, step=1e-2), 1e-6)

@@ -11,7 +11,6 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-
 import numpy as np
 import pytest
 import scipy.linalg

@@ -201,7 +201,9 @@ def _fixed_power(a: PowerSeries, p: Any) -> PowerSeries:
 
 
 def _power(a: PowerSeries, b: PowerSeries) -> PowerSeries:
-    result, is_fixed = _fixed_power(a, b.limit), np.isinf(b.motion.leading[0])
+    # An exponent with a pole, as in (1 + t)**(1 / t), has a constant term but no limit.
+    fixed = np.where(b.leading[0] < 0, b.terms.get(0.0, 0.0), b.limit)
+    result, is_fixed = _fixed_power(a, fixed), np.isinf(b.motion.leading[0])
     if is_fixed.all():
         return result
     return _chosen(is_fixed | np.isinf(a.leading[0]), result, result * np.exp(b.motion * np.log(a)))
