@@ -1,6 +1,7 @@
 """A System and its process: collection, forks, memory, pickling, and the matrices it is handed."""
 
 import copy
+import functools
 import gc
 import os
 import pickle
@@ -291,10 +292,11 @@ class Buffered(Base):
         self.inside = self.padded[1:-1]
         self.table = {Key("a"): Pair(2.0, 3.0), self: 5.0}
 
-    @property
+    @functools.cached_property
     def scale(self):
         return self.table[Key("a")].b * self.table[self]
 
+    @np.errstate(all="ignore")
     def __call__(self, x):
         self.inside[:] = x
         return super().rate(x) if x[0] > 0 else self.scale * self.padded[2:] * x

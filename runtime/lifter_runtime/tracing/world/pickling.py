@@ -4,9 +4,13 @@ Pickle would save its functions, classes and modules by name, and so find whatev
 in the process that loads them.
 """
 
+import sys
+import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -24,6 +28,7 @@ _FUNCTION_PARTS = ("__qualname__", "__module__", "__defaults__", "__kwdefaults__
 # Python makes these for a new class, or they belong to this process.
 _NOT_SAVED = {"__dict__", "__weakref__", "__slots__", "_abc_impl", "__annotations__"}
 _NOT_SAVED |= {"__builtins__", "__spec__", "__loader__"}
+_LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _CODE = (FunctionType, ModuleType, type, property, staticmethod, classmethod)
 
 
@@ -53,8 +58,10 @@ class PickledWorld:
         members: list[tuple[Callable[..., Any], Any, str, Any]] = []
         for namespace in {id(n): n for n in copier.namespaces.values()}.values():
             name = namespace.module.__name__
-            made = _Made(Namespace, {"__name__": name}, importer)
-            self._namespaces[id(namespace.names)] = made
+            if not copier.follows(name) and name in sys.modules:  # a library's decorator
+                self._namespaces[id(namespace.names)] = _Made(_library, name, importer)
+                continue
+            self._namespaces[id(namespace.names)] = _Made(Namespace, {"__name__": name}, importer)
             members.append((dict.__setitem__, modules, name, namespace.module))
             # Numbers cost nothing, and may be read by a computed name.
             atoms = {k: v for k, v in namespace.source.items() if type(v) in ATOMS}
@@ -95,6 +102,10 @@ class PickledWorld:
             first = {k: vars(value)[k] for k in ("__module__", "__slots__") if k in vars(value)}
             first["__qualname__"] = value.__qualname__
             return quiet_subclass, (kind, value.__name__, value.__bases__, first)
+        if kind in _LOCKS:
+            return _LOCKS[kind], ()
+        if kind is weakref.ref and isinstance(value(), type):  # as in a cache by class
+            return weakref.ref, (value(),)
         if id(value) in self._viewing:  # so that views go on overlapping
             memory = self._memory[id(root_of(value))]
             place = pointer(value) - pointer(memory), value.strides
@@ -116,6 +127,10 @@ def _cell() -> CellType:
 
 def _function(code: CodeType, namespace: Namespace, name: str, cells: Any) -> FunctionType:
     return FunctionType(code, namespace.names, name, None, cells)
+
+
+def _library(name: str, importer: Callable[[Any], Any]) -> Namespace:
+    return Namespace(vars(import_module(name)), importer)
 
 
 def _imported(modules: dict[str, ModuleType], value: Any) -> Any:
