@@ -1,6 +1,7 @@
 """A System and its process: collection, forks, memory, pickling, and the matrices it is handed."""
 
 import copy
+import enum
 import functools
 import gc
 import os
@@ -281,13 +282,26 @@ class Key:
     name: str
 
 
+class Power(enum.IntEnum):
+    SQUARE = 2
+
+    def of(self, x):
+        return x**self.value
+
+
 class Base:
     def rate(self, x):
-        return x * x
+        return Power.SQUARE.of(x)
+
+
+class Attributes(dict):
+    def __init__(self):
+        self.__dict__ = self
 
 
 class Buffered(Base):
     def __init__(self):
+        self.last = Attributes()
         self.padded = np.zeros(6)
         self.inside = self.padded[1:-1]
         self.table = {Key("a"): Pair(2.0, 3.0), self: 5.0}
@@ -298,7 +312,8 @@ class Buffered(Base):
 
     @np.errstate(all="ignore")
     def __call__(self, x):
-        self.inside[:] = x
+        self.last.x = x
+        self.inside[:] = self.last["x"]
         return super().rate(x) if x[0] > 0 else self.scale * self.padded[2:] * x
 
 

@@ -27,11 +27,10 @@ class CheckedOut:
                 "some: take a fresh system.sparsity"
             )
         self._uses = 0
-        self._ends = [
-            (end.tobytes().startswith, end.data)  # which compares without a copy
-            for array in (out.indices, out.indptr)
-            for end in _ends(array)
-        ]
+        self._ends = [end.data for array in (out.indices, out.indptr) for end in _ends(array)]
+        self._as_checked = list(
+            map(bytearray, self._ends)
+        )  # the quickest type to compare them with
         if not self.covers(out):
             raise TypeError("out must hold writeable, contiguous float64 values")
 
@@ -50,11 +49,9 @@ class CheckedOut:
             and data.size == self._nnz
             and (data.dtype is _FLOAT or data.dtype == _FLOAT)
             and data.flags.carray
+            and self._as_checked == self._ends
         ):
             return False
-        for is_unchanged, end in self._ends:
-            if not is_unchanged(end):
-                return False
         uses = self._uses = self._uses + 1
         return uses & (uses - 1) != 0 or uses == 1 or self._has_pattern()
 

@@ -103,7 +103,7 @@ class Compiled:
         steps: list[Callable[[_Workspace], None]] = []
         for number, (is_batch, items) in enumerate(groups):
             if is_batch:
-                steps.append(_batch_step(_BATCH(address(f"batch{number}"))))
+                steps.append(partial(_run_batch, _BATCH(address(f"batch{number}"))))
                 continue
             for item in items:
                 if isinstance(item, Layout):
@@ -140,8 +140,8 @@ class Compiled:
         return fired
 
 
-def _batch_step(batch: Callable[[int], None]) -> Callable[[_Workspace], None]:
-    return lambda workspace: batch(workspace.address)  # quicker to call than a partial
+def _run_batch(batch: Callable[[int], None], workspace: _Workspace) -> None:
+    batch(workspace.address)
 
 
 def _run_shared(code: Any, share: Any, loop: int, runs: int, workspace: _Workspace) -> None:

@@ -136,6 +136,11 @@ class ArraySubclass(Wrapping):
     def __len__(self) -> int:
         return len(bare(self))
 
+    if hasattr(np.ndarray, "_set_shape"):  # how the newer NumPys' `matrix` assigns to `shape`
+
+        def _set_shape(self, shape: Any) -> None:
+            self.__bare__.shape = shape
+
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 

@@ -289,7 +289,7 @@ class Copier:
             return self.compiled(value)
         if self.follows(kind.__module__):
             return self.as_instance_of(self.twin(kind), value)
-        if hasattr(kind, "__del__") or _is_marker(value):
+        if hasattr(kind, "__del__") or is_marker(value):
             return value
         return self.as_instance_of(kind, value)
 
@@ -409,7 +409,7 @@ def is_bound(compiled: Any) -> bool:
     )
 
 
-def _is_marker(value: Any) -> bool:
+def is_marker(value: Any) -> bool:
     """Whether it is a library's object with nothing in it, which counts only by its identity."""
     kind = type(value)
     is_plain = compiled_base(kind) is object and not is_traced(kind.__module__)

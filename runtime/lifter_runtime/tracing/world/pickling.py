@@ -4,14 +4,16 @@ Pickle would save its functions, classes and modules by name, and so find whatev
 in the process that loads them.
 """
 
+import pkgutil
 import sys
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from functools import partial
 from importlib import import_module
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,17 +21,17 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.values.dispatch import ATOMS
 from lifter_runtime.tracing.values.storage import pointer, root_of
-from lifter_runtime.tracing.world.copier import Copier
-from lifter_runtime.tracing.world.namespaces import CopiedModule, Namespace
+from lifter_runtime.tracing.world.copier import Copier, is_marker
+from lifter_runtime.tracing.world.namespaces import CopiedModule, Namespace, names_so_far
 from lifter_runtime.tracing.world.snapshot import reachable
-from lifter_runtime.tracing.world.twins import quiet_subclass, slots_of
+from lifter_runtime.tracing.world.twins import compiled_base, quiet_subclass, slots_of
 
 _FUNCTION_PARTS = ("__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 # Python makes these for a new class, or they belong to this process.
 _NOT_SAVED = {"__dict__", "__weakref__", "__slots__", "_abc_impl", "__annotations__"}
 _NOT_SAVED |= {"__builtins__", "__spec__", "__loader__"}
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
-_CODE = (FunctionType, ModuleType, type, property, staticmethod, classmethod)
+_CODE = (FunctionType, property, staticmethod, classmethod)
 
 
 class _Made:
@@ -75,7 +77,7 @@ class PickledWorld:
             if type(cell) is CellType:
                 with suppress(ValueError):  # not assigned yet
                     members.append((setattr, cell, "cell_contents", cell.cell_contents))
-        members.sort(key=lambda m: (m[2] not in ("__hash__", "__eq__"), not _is_code(m[3])))
+        members.sort(key=lambda m: _turn(*m[2:]))
         steps = [_Made(*member) for member in members if member[2] not in _NOT_SAVED]
         self.roots = _Made(_after, steps, roots)
         arrays = [own for _, own in copier.copies.values() if type(own) is np.ndarray]
@@ -96,16 +98,28 @@ class PickledWorld:
             return _function, (value.__code__, made, value.__name__, cells), state
         if kind is CellType and id(value) in self._copier.originals:
             return _cell, ()
-        if kind is CopiedModule and id(vars(value)) in self._namespaces:
-            return getattr, (self._namespaces[id(vars(value))], "module")
+        if kind is CopiedModule and id(names_so_far(value)) in self._namespaces:
+            return getattr, (self._namespaces[id(names_so_far(value))], "module")
         if issubclass(kind, type) and value in self._copier.own_classes:
             first = {k: vars(value)[k] for k in ("__module__", "__slots__") if k in vars(value)}
             first["__qualname__"] = value.__qualname__
             return quiet_subclass, (kind, value.__name__, value.__bases__, first)
+        if is_marker(value) and kind.__module__ in sys.modules:
+            for name, held in vars(sys.modules[kind.__module__]).items():
+                if held is value:
+                    return pkgutil.resolve_name, (f"{kind.__module__}:{name}",)
         if kind in _LOCKS:
             return _LOCKS[kind], ()
         if kind is weakref.ref and isinstance(value(), type):  # as in a cache by class
             return weakref.ref, (value(),)
+        if issubclass(kind, Enum) and kind in self._copier.own_classes:
+            base: Any = compiled_base(kind)  # the class itself would look among its members
+            given = () if base is object else base.__getnewargs__(value)
+            return _blank_member, (base, kind, *given), vars(value)
+        if kind in self._copier.own_classes and _is_only_its_dict(kind):
+            # Pickle would copy the attributes out of a dict that may be shared, or be the object.
+            make, args, _, *items = value.__reduce_ex__(4)
+            return make, args, vars(value), *items, _set_attributes
         if id(value) in self._viewing:  # so that views go on overlapping
             memory = self._memory[id(root_of(value))]
             place = pointer(value) - pointer(memory), value.strides
@@ -113,12 +127,32 @@ class PickledWorld:
         return None
 
 
-def _is_code(value: Any) -> bool:
-    return issubclass(type(value), _CODE)
+def _turn(name: str, value: Any) -> int:
+    """Members that hold no objects come first, and then the code that making an object may run."""
+    if type(value) in ATOMS or issubclass(type(value), (ModuleType, type, BuiltinFunctionType)):
+        return 0
+    if name in ("__hash__", "__eq__"):
+        return 1
+    return 2 if issubclass(type(value), _CODE) else 3
 
 
 def _after(steps: list[None], result: Any) -> Any:
     return result
+
+
+def _is_only_its_dict(cls: type) -> bool:
+    """Whether its objects have attributes, but no slots and no say in how they are pickled."""
+    hooks = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+    has_say = any(getattr(cls, name, None) is not getattr(object, name, None) for name in hooks)
+    return bool(cls.__dictoffset__) and not has_say and not any(map(slots_of, cls.__mro__))
+
+
+def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
+    object.__setattr__(value, "__dict__", attributes)
+
+
+def _blank_member(base: Any, *args: Any) -> Any:
+    return base.__new__(*args)
 
 
 def _cell() -> CellType:
