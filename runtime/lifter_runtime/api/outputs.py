@@ -28,9 +28,7 @@ class CheckedOut:
             )
         self._uses = 0
         self._ends = [end.data for array in (out.indices, out.indptr) for end in _ends(array)]
-        self._as_checked = list(
-            map(bytearray, self._ends)
-        )  # the quickest type to compare them with
+        self._as_checked = list(map(bytearray, self._ends))  # the quickest type to compare
         if not self.covers(out):
             raise TypeError("out must hold writeable, contiguous float64 values")
 
