@@ -11,7 +11,7 @@ import gc
 import inspect
 import weakref
 from collections.abc import Iterator, MutableMapping
-from enum import Enum, EnumType
+from enum import Enum
 from functools import lru_cache
 from types import (
     BuiltinFunctionType,
@@ -147,8 +147,6 @@ class Membrane(Copier):
         kind = type(value)
         if issubclass(kind, _OURS):
             return value
-        if issubclass(kind, Enum | EnumType):
-            self.sees_originals |= _has_methods(kind if issubclass(kind, Enum) else value)
         if kind in _COMPILED_FUNCTIONS or kind is FunctionType or kind is type:
             if (replacement := BUILTINS.get(value)) is not None:
                 return replacement
@@ -341,12 +339,6 @@ class Membrane(Copier):
 def _as_function(function: Any) -> Any:
     """A callable that binds as a function does, also under `staticmethod` or `property`."""
     return lambda *args, **kwargs: function(*args, **kwargs)
-
-
-def _has_methods(enum: type) -> bool:
-    own = [cls for cls in enum.__mro__ if is_traced(cls.__module__)]
-    members = [m for cls in own for name, m in vars(cls).items() if not name.endswith("_")]
-    return any(isinstance(member, FunctionType | property) for member in members)
 
 
 def _holds_callback(function: FunctionType) -> bool:
