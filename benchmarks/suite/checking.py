@@ -19,7 +19,7 @@ from suite.timing import in_turn, load_lifter
 def _unchecked(work: Callable[[], Any]) -> Callable[[], Any]:
     def run() -> Any:
         # Set directly, as `mock.patch` takes longer than a small problem's check.
-        checked, Check.run = Check.run, lambda check: check._make(check.x, check.care)
+        checked, Check.run = Check.run, lambda check: check._record(check.x, check.care)
         try:
             return work()
         finally:

@@ -156,3 +156,14 @@ def test_only_plain_calls_write_to_the_users_frame():
 def test_x_as_a_label_is_refused(f):
     with pytest.raises(lifter.TraceError, match="as a label"):
         lifter.jacobian(f)(P)
+
+
+@pytest.mark.parametrize("skip", [lambda s: s.fillna(2.0), lambda s: s.dropna(), lambda s: s.ffill()])
+def test_a_nan_that_appears_later_in_a_column_of_objects(skip):
+    def f(x):
+        with np.errstate(invalid="ignore"):
+            column = pd.Series([*np.log(x), "total"], dtype=object)
+        return skip(column).iloc[:-1].astype(float).sum(skipna=False)
+
+    later = np.array([2.0, -1.0])
+    assert lifter.freeze(f, [2.0, 3.0]).residual(later) == pytest.approx(f(later))

@@ -74,3 +74,25 @@ def test_an_object_that_the_package_keeps_is_refused_on_a_new_branch(package):
     with pytest.raises(lifter.TraceError, match="an installed package keeps"):
         system.jacobian(ELSEWHERE)
     assert_close(lifter.jacobian(f)(ELSEWHERE), differences(f, ELSEWHERE))
+
+
+def test_an_object_that_the_package_keeps_and_only_the_new_branch_writes(package):
+    package.REGISTRY.append(limit := package.Limit())
+
+    def f(x):
+        if x[1] > 0:
+            return x[0] * x[1]
+        limit.value = x[0]
+        return package.limited(x[1])
+
+    with pytest.raises(lifter.TraceError, match="an installed package keeps"):
+        lifter.freeze(f, X0).jacobian(ELSEWHERE)
+
+
+def test_an_object_that_the_package_keeps_may_be_read_on_a_new_branch(package):
+    package.REGISTRY.append(limit := package.Limit())
+
+    def f(x):
+        return limit.value * package.limited(x[0] * branching(x))
+
+    assert_close(lifter.freeze(f, X0).jacobian(ELSEWHERE), differences(f, ELSEWHERE))

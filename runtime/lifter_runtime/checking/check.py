@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from lifter_runtime.checking.comparison import Checkable, Comparison, Findings, Passed
+from lifter_runtime.checking.comparison import Checkable, Comparison, Verdict, Passed
 from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Structure, Trace
@@ -62,7 +62,7 @@ Path = TypeVar("Path", bound=Checkable)
 
 class Check(Generic[Path]):
     def __init__(self, call: Call, x: Array, make: Callable[[Array, Care], tuple[Path, Trace]]):
-        self.call, self.x, self._make = call, x, make
+        self.call, self.x, self._record = call, x, make
         self.care = Care()
 
     def run(self) -> tuple[Path, Trace]:
@@ -103,7 +103,7 @@ class Check(Generic[Path]):
 
     def _nearby(
         self, here: Comparison, path: Path, trace: Trace, is_repeat: bool
-    ) -> tuple[Findings, Path]:
+    ) -> tuple[Verdict, Path]:
         with np.errstate(all="ignore"):
             found = here.around()
             if found.differing.any() and is_repeat and not found.on_its_path:
@@ -122,7 +122,7 @@ class Check(Generic[Path]):
 
     def _traced(self, x: Array, is_first: bool = True) -> tuple[Path, Trace]:
         try:
-            return self._make(x, self.care)
+            return self._record(x, self.care)
         except (TraceError, SizeChanged, MemoryError):
             raise
         except Exception as error:
@@ -140,14 +140,14 @@ class Check(Generic[Path]):
         ) from failure
 
     def _elsewhere(
-        self, here: Comparison, found: Findings, path: Path, trace: Trace
-    ) -> tuple[Findings, Path]:
+        self, here: Comparison, found: Verdict, path: Path, trace: Trace
+    ) -> tuple[Verdict, Path]:
         """Step 4. If x alone is singled out, as by `if r == 0`, its slopes are those around it."""
         rows, neighbour = found.differing, None
         for share in _ELSEWHERE:
             x = here.shaped(here.point(share))
             try:
-                other, its_trace = self._make(x, self.care)
+                other, its_trace = self._record(x, self.care)
             except TraceError:
                 raise
             except Exception:  # the function isn't defined there
@@ -161,11 +161,11 @@ class Check(Generic[Path]):
             if not rows.any():
                 break
         if neighbour is None:
-            return Findings(np.zeros_like(rows), is_complete=False), path
+            return Verdict(np.zeros_like(rows), is_complete=False), path
         if rows.any() or not found.is_isolated:
-            return Findings(rows, is_complete=not found.is_isolated), path
+            return Verdict(rows, is_complete=not found.is_isolated), path
         limit = self._limit(here, neighbour, trace)
-        return Findings(rows, is_complete=False), limit or path
+        return Verdict(rows, is_complete=False), limit or path
 
     def _limit(self, here: Comparison, neighbour: Path, trace: Trace) -> Path | None:
         """The neighbouring path in x's place, if it is the function on both sides and meets F."""
@@ -196,6 +196,8 @@ def _refusal(call: Call, trace: Trace, rows: Array, fault: tuple[str, str]) -> T
         cause = _TEXT.format(lines)
     elif trace.structure.layouts and fault is not _BETWEEN:
         cause += ". If it can be differentiated without @lift, lift another name"
+    if call.frozen is not None and fault is not _BETWEEN:
+        cause += ". If it stores x in an object that an installed package keeps, freeze it anew"
     return TraceError(
         f"the trace differs from a plain call of the function {where}, in {which}. {cause}.",
         *next(iter(trace.text_places), call.place_in_source) or (),

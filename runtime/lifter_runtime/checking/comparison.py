@@ -52,7 +52,7 @@ class Checkable(Protocol):
         """This path, to stand for another trace's at its point, as the mean at x ± offset."""
 
 
-class Findings(NamedTuple):
+class Verdict(NamedTuple):
     """What the points around x showed."""
 
     differing: Array  # a mask of the rows that differed from the function's, and never agreed
@@ -140,7 +140,7 @@ class Comparison:
                 rows = self.at_x(plain)
         return rows
 
-    def around(self, rows: Array | None = None) -> Findings:
+    def around(self, rows: Array | None = None) -> Verdict:
         """Compare these rows, or all, at as few points near x as will show each to agree."""
         open_rows = np.isfinite(self.value) if rows is None else rows.copy()
         differing, slight = np.zeros_like(open_rows), np.ones_like(open_rows)
@@ -149,7 +149,7 @@ class Comparison:
             point = self.point(share)
             (mine, guards), plain = self.path.outputs_at(point), self.plain(point)
             if (mine == plain).all() and np.isfinite(plain).all():
-                return Findings(np.zeros_like(open_rows), is_complete=not guards.any())
+                return Verdict(np.zeros_like(open_rows), is_complete=not guards.any())
             known = open_rows & np.isfinite(plain)
             change = np.fmax(np.abs(mine - self.value), np.abs(plain - self.value))
             wrong = known & self.differs(mine, plain, change)
@@ -157,13 +157,13 @@ class Comparison:
             if wrong.any() and not guards.any():
                 wrong = self._beyond_noise(wrong, share)
                 if wrong.any():
-                    return Findings(wrong, on_its_path=True)
+                    return Verdict(wrong, on_its_path=True)
             open_rows &= ~known | wrong
             differing = (differing | wrong) & open_rows
             failed.append(guards)
             misses.append(mine - plain)
             if not open_rows.any():
-                return Findings(differing, is_complete=not np.all(failed, axis=0).any())
+                return Verdict(differing, is_complete=not np.all(failed, axis=0).any())
         is_isolated = bool(np.logical_and(*failed).any())
         # A sum of many terms crosses some of their kinks in any step but a very short one.
         # A difference that changes sign with the step is no kink's, but a slope that is missing.
@@ -175,7 +175,7 @@ class Comparison:
             agrees = ~self.differs(mine, plain, np.abs(plain - self.value), _OF_SHORT_CHANGE)
             open_rows &= ~(excusable & agrees & np.isfinite(plain))
             differing |= open_rows & np.isfinite(plain) & ~agrees
-        return Findings(
+        return Verdict(
             differing & open_rows, False, is_isolated, not (open_rows.any() or is_isolated)
         )
 

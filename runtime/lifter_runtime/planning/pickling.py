@@ -40,7 +40,7 @@ class _ValuePickler(cloudpickle.Pickler):
         if kind is Index:  # without its hash, which differs between processes
             return Index, (value.offset, value.shape, value.strides, value.listed)
         if kind is Call:
-            fields = vars(value) | {"kwargs": dict(value.kwargs)}
+            fields = vars(value) | {"kwargs": dict(value.kwargs), "frozen": None}
             self._worlds.append(PickledWorld(tuple(fields.values())))
             return _call, (self._worlds[-1].roots,)
         for world in self._worlds:

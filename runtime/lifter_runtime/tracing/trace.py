@@ -21,6 +21,7 @@ from lifter_runtime.graph.tape import Tape, flatten, join
 from lifter_runtime.tracing.values.array import TracedArray, asarray, locate
 from lifter_runtime.tracing.values.dispatch import refuse, scope
 from lifter_runtime.tracing.values.storage import Storage
+from lifter_runtime.tracing.world.copier import Memo
 from lifter_runtime.tracing.world.marks import Lifting, lifting
 from lifter_runtime.tracing.world.membrane import Membrane
 from lifter_runtime.tracing.world.snapshot import snapshot
@@ -38,6 +39,7 @@ class Call:
     kwargs: Mapping[str, Any]
     place: int | str  # where x goes: before this positional argument, or under this keyword
     bounds: tuple[Array, Array] | None = None  # on the ravelled x, outside which it isn't called
+    frozen: Memo | None = None  # in a snapshot, what takes the place of each of the user's objects
 
     def run(self, x: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
         function, args = copy(self.function), list(map(copy, self.args))
@@ -61,8 +63,10 @@ class Call:
 
     def snapshot(self) -> Call:
         """The same call on copies of all that it reaches."""
-        kwargs, function, *args = snapshot((dict(self.kwargs), self.function, *self.args))
-        return replace(self, function=function, args=tuple(args), kwargs=kwargs)
+        (kwargs, function, *args), memo = snapshot((dict(self.kwargs), self.function, *self.args))
+        if self.frozen is not None:
+            memo = {key: (a, memo.get(id(b), (b, b))[1]) for key, (a, b) in self.frozen.items()}
+        return replace(self, function=function, args=tuple(args), kwargs=kwargs, frozen=memo)
 
     @property
     def code(self) -> Any:
@@ -101,7 +105,7 @@ def trace(
     comparison of scalars is decided at once.
     """
     lends = not careful and not (_writers and call.code in _writers)
-    membrane = Membrane(Tape(x.size, locate, decides_at_once=careful), lends)
+    membrane = Membrane(Tape(x.size, locate, decides_at_once=careful), lends, call.frozen)
     try:
         return _record(call, x, lifts, membrane)
     except (TraceError, SizeChanged):
@@ -109,7 +113,7 @@ def trace(
     except Exception:
         if not membrane.memory.has_lent:
             raise
-    recorded = _record(call, x, lifts, Membrane(Tape(x.size, locate), lends=False))
+    recorded = _record(call, x, lifts, Membrane(Tape(x.size, locate), False, call.frozen))
     if call.code is not None:
         _writers.add(call.code)
     return recorded

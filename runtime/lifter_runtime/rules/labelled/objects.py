@@ -365,11 +365,15 @@ def show_nans(value: Any) -> Any:
         found = []
 
         def shown(tags: Array) -> Array:
+            if tags.dtype == object:
+                own, held = tags.copy(), np.vectorize(is_tag, [bool])(tags)
+                own[held] = shown(np.array(tags[held].tolist()))
+                return own
             missing = decided(call(np.isnan, decode(tags)))
             found.append(missing.any())
             return np.where(missing, np.nan, tags) if found[-1] else tags
 
-        target = replaced(value.__target__, lambda a: a if a.dtype == object else shown(a))
+        target = replaced(value.__target__, shown)
         if any(found):
             retarget(value, target)
     return value

@@ -59,6 +59,8 @@ _VIEWS = tuple(type(getattr({}, name)()) for name in ("keys", "values", "items")
 # Objects nested deeper than this are filled later, as a long linked list would exhaust the stack.
 _DEEPEST = 40
 
+Memo = dict[int, tuple[Any, Any]]  # by id: each original, and its copy
+
 
 class _OriginalId(NamedTuple):
     """`id` in copied code, as a table that is keyed on it was filled with the originals'."""
@@ -75,7 +77,7 @@ class Copier:
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.copies: dict[int, tuple[Any, Any]] = {}  # by id: each original, and its copy
+        self.copies: Memo = {}
         self.originals: dict[int, Any] = {}  # by the id of a copy
         self.namespaces: dict[int, Namespace] = {}  # by the id of the globals, or of their copy
         self.twins: dict[type, type] = {}

@@ -46,7 +46,7 @@ from lifter_runtime.tracing.world.array_classes import protocol_members
 from lifter_runtime.tracing.world.builtin_names import BUILTINS
 from lifter_runtime.tracing.world.bytecode import facts_of
 from lifter_runtime.tracing.world.conversions import conversions
-from lifter_runtime.tracing.world.copier import Copier, is_bound
+from lifter_runtime.tracing.world.copier import Copier, Memo, is_bound
 from lifter_runtime.tracing.world.foreign import (
     ClassStandIn,
     float_method,
@@ -93,9 +93,9 @@ _shared_function = lru_cache(maxsize=4096)(foreign_function)
 
 
 class Membrane(Copier):
-    def __init__(self, tape: Tape, lends: bool) -> None:
+    def __init__(self, tape: Tape, lends: bool, frozen: Memo | None) -> None:
         super().__init__(Memory(lends))
-        self.tape = tape
+        self.tape, self._frozen = tape, frozen or {}
         self.protocols: Protocols | None = None
         self.codes: dict[int, CodeType] = {}  # by id, of every function that was copied
         self.sees_originals = False  # whether it met code that can read the user's real objects
@@ -147,6 +147,9 @@ class Membrane(Copier):
         kind = type(value)
         if issubclass(kind, _OURS):
             return value
+        # A package may still hold what a snapshot copied. If it matters, the check will see that.
+        if (frozen := self._frozen.get(id(value))) and frozen[1] is not value:
+            return self.copy(frozen[1])
         if kind in _COMPILED_FUNCTIONS or kind is FunctionType or kind is type:
             if (replacement := BUILTINS.get(value)) is not None:
                 return replacement

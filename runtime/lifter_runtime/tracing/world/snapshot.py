@@ -8,20 +8,20 @@ from typing import Any
 
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.tracing.world.bytecode import facts_of
-from lifter_runtime.tracing.world.copier import Copier
+from lifter_runtime.tracing.world.copier import Copier, Memo
 from lifter_runtime.tracing.world.memory import Memory
 from lifter_runtime.tracing.world.namespaces import Namespace
 from lifter_runtime.tracing.world.origins import is_installed, is_traced, package_of
 from lifter_runtime.tracing.world.twins import read_members
 
 
-def snapshot(roots: tuple[Any, ...]) -> tuple[Any, ...]:
+def snapshot(roots: tuple[Any, ...]) -> tuple[tuple[Any, ...], Memo]:
     """Copies of these functions and values, which no later change to the originals affects."""
     copier, copies = reachable(roots)
     for namespace in copier.namespaces.values():
         for name, value in namespace.source.items():
             namespace.names.setdefault(name, value)
-    return copies
+    return copies, copier.copies
 
 
 def reachable(roots: tuple[Any, ...]) -> tuple[Copier, tuple[Any, ...]]:
