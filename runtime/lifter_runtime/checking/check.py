@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from lifter_runtime.checking.comparison import Checkable, Comparison, Verdict, Passed
+from lifter_runtime.checking.comparison import Checkable, Comparison, Passed, Verdict
 from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Structure, Trace

@@ -38,8 +38,9 @@ class Program:
         # A final scatter, as a Jacobian's is, goes straight into the caller's array.
         is_scatter = type(output.kind) is Scatter and output.varies and output.size == size
         self._fill: Any = output.kind.fill if is_scatter else np.copyto  # type: ignore[attr-defined]
-        steps = (self.varying[:-1], output.operands) if is_scatter else (self.varying, [output])
-        self._interpreter = Interpreter([*self.inputs, *self.constants], *steps, kinks=self.kinks)
+        steps = self.varying[:-1] if is_scatter else self.varying
+        results = output.operands if is_scatter else [output]
+        self._interpreter = Interpreter([*self.inputs, *self.constants], steps, results, self.kinks)
 
         self.compiled: Compiled | None = None
         self._lock = Lock()
