@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 from scipy.spatial.transform import Rotation
 
 import lifter
@@ -38,6 +39,9 @@ SMOOTH = {
     "nan replaced": (lambda x: np.nan_to_num(np.sin(x) / x, nan=1.0), 0, 0, -1 / 3),
     "cosine": (lambda x: np.cos(np.sqrt(x * x)), 0, 0, -1),
     "angle": (lambda x: np.arccos(np.cos(x)) ** 2, 0, 0, 2),
+    "bessel": (lambda x: special.j0(abs(x)), 0, 0, -0.5),
+    "polar": (lambda x: np.hypot(x, 2 * x) * np.sin(np.arctan2(x, 2 * x)), 0, 1, 0),
+    "wrapped": (lambda x: np.sign(x) * lifter.elementwise(np.sinh, np.cosh)(abs(x)), 0, 1, None),
     "powers": (lambda x: np.sign(x) * (abs(x) ** 0.4) ** 2.5, 0, 1, 0),
 }
 
@@ -116,6 +120,11 @@ def test_a_rotation_vector_at_zero(unit):
         target = Rotation.from_rotvec([0.1, -0.2, 0.3]).apply(CLOUD)
         fit = lifter.least_squares(lambda r: (turned(r) - target).ravel(), zero)
         assert_close(fit.x, [0.1, -0.2, 0.3], 1e-6)
+
+
+def test_a_limit_that_is_not_found_is_nan():
+    jacobian = lifter.jacobian(lambda x: (np.sqrt(x[0] + 1j * x[1]) ** 2).real)
+    assert np.isnan(jacobian(np.zeros(2)).data).all()
 
 
 def test_a_squared_length_at_zero():

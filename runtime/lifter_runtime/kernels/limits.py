@@ -50,7 +50,7 @@ def _evaluate(kind: Kind, operands: list[PowerSeries]) -> PowerSeries:
     gap = min(series.motion.leading[0].min(initial=np.inf) for series in operands)
     order = np.inf if type(kind) is Stepwise else gap if gap > 0 else UNKNOWN
     length = max(series.length for series in operands)
-    return PowerSeries.tidied({0.0: values}, np.full(values.size, order), max(length, 1))
+    return PowerSeries.tidied({0.0: values}, np.full(values.size, order), length)
 
 
 def _scatter(kind: Scatter, operands: list[PowerSeries]) -> PowerSeries:
@@ -64,7 +64,7 @@ def _scatter(kind: Scatter, operands: list[PowerSeries]) -> PowerSeries:
         if not kind.is_tiling:
             sizes = kind.evaluate(*map(abs, parts))
             terms[exponent] = cancelled(terms[exponent], sizes, exponent)
-    return PowerSeries.tidied(terms, order[:-1], max(1, *[series.length for series in operands]))
+    return PowerSeries.tidied(terms, order[:-1], max(series.length for series in operands))
 
 
 def _scan(kind: Scan, totals: PowerSeries) -> PowerSeries:

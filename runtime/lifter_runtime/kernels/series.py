@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lifter_runtime.concurrency import cached_property
+from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.operations import OPERATIONS, Operation
@@ -41,6 +42,7 @@ class PowerSeries(NDArrayOperatorsMixin):
 
     def __init__(self, terms: dict[float, Array], order: Array, length: int) -> None:
         self.terms, self.order, self.length = terms, order, length
+        self.results: dict[Any, Any] | None = None  # of operations on it, if those are remembered
 
     @staticmethod
     def constant(values: Any, length: int = 0) -> PowerSeries:
@@ -51,12 +53,12 @@ class PowerSeries(NDArrayOperatorsMixin):
     def tidied(terms: dict[float, Array], order: Array, length: int) -> PowerSeries:
         """Without the terms that are zero, lost in the remainder, or beyond the length."""
         kept: dict[float, Array] = {}
-        count = np.zeros(order.size, np.int8)
+        count, most = np.zeros(order.size, np.int8), max(length, 1)
         for exponent in sorted(terms):
             counts = (terms[exponent] != 0) & (exponent < order - 1e-9)
-            if len(kept) >= length:
-                order = np.where(counts & (count >= length), exponent, order)
-                counts &= count < length
+            if len(kept) >= most:
+                order = np.where(counts & (count >= most), exponent, order)
+                counts &= count < most
             if counts.any():
                 kept[exponent] = np.where(counts, terms[exponent], 0.0)
                 count += counts
@@ -99,6 +101,13 @@ class PowerSeries(NDArrayOperatorsMixin):
         """The series less its constant term."""
         return PowerSeries({e: c for e, c in self.terms.items() if e}, self.order, self.length)
 
+    @cached_property
+    def shorter(self) -> PowerSeries:
+        """For partials, which apply the same operations over and over, so results are kept."""
+        series = PowerSeries(self.terms, self.order, self.length - 1)
+        series.results = {}
+        return series
+
     def beside(self) -> Array:
         """The limit, moved a little towards the side from which it is approached."""
         side = np.sign(self.motion.leading[1])
@@ -127,7 +136,7 @@ class PowerSeries(NDArrayOperatorsMixin):
             return operation.expansion(*given)
         if operation in _SELECTIONS:
             return _SELECTIONS[operation](*given)
-        result = _RULES[operation](*given) if operation in _RULES else _smooth(operation, given)
+        result = _RULES[operation](*given) if operation in _RULES else _recalled(operation, given)
         faulty = [c for s in (*given, result) for c in s.terms.values() if not np.isfinite(c).all()]
         if not faulty:
             return result
@@ -156,7 +165,7 @@ def _chosen(mask: Array, a: PowerSeries, b: PowerSeries) -> PowerSeries:
 
 def _add(a: PowerSeries, b: PowerSeries) -> PowerSeries:
     terms = [*a.terms.items(), *b.terms.items()]
-    return PowerSeries.summed(terms, np.minimum(a.order, b.order), max(a.length, b.length, 1))
+    return PowerSeries.summed(terms, np.minimum(a.order, b.order), max(a.length, b.length))
 
 
 def _negative(a: PowerSeries) -> PowerSeries:
@@ -172,7 +181,7 @@ def _multiply(a: PowerSeries, b: PowerSeries) -> PowerSeries:
         for f, d in b.terms.items()
         if e + f < last
     )
-    return PowerSeries.summed(terms, order, max(a.length, b.length, 1))
+    return PowerSeries.summed(terms, order, max(a.length, b.length))
 
 
 def _monomial(coefficients: Array, exponents: Array, length: int) -> PowerSeries:
@@ -240,6 +249,14 @@ def _extreme(sign: float) -> Callable[[PowerSeries, PowerSeries], PowerSeries]:
     return rule
 
 
+def _recalled(operation: Operation, operands: list[PowerSeries]) -> PowerSeries:
+    *others, last = operands
+    results, key = {} if last.results is None else last.results, (operation, *map(id, others))
+    if key not in results:
+        results[key] = _smooth(operation, operands), others  # which keep their ids from reuse
+    return results[key][0]
+
+
 def _smooth(operation: Operation, operands: list[PowerSeries]) -> PowerSeries:
     """Any other operation: its value at t = 0, plus the integral of its partials along the way.
 
@@ -265,18 +282,25 @@ def _smooth(operation: Operation, operands: list[PowerSeries]) -> PowerSeries:
     result = PowerSeries(first.terms, np.where(known, order, UNKNOWN), length)
     if operation is ops.exp:
         result = _chosen(is_regular & (gap < 0), _remainder(np.full(1, _FLAT), length), result)
-    if length and moving:
-        shorter = [PowerSeries(s.terms, s.order, length - 1) for s in operands]
+    if length > 0 and moving and is_regular.any():
+        shorter = [series.shorter for series in operands]
         value = PowerSeries.apply(operation, *shorter)
         try:
             slopes = [_derivative(series) * rule(value, *shorter) for series, rule in moving]
-        except (TypeError, KeyError, ValueError):  # this partial has no rule of its own
+        except (TraceError, TypeError, KeyError, ValueError):  # this partial has no rule of its own
             slopes = []
         if slopes:
             refined = first + _integral(sum(slopes[1:], slopes[0]))
             result = _chosen(is_regular & (refined.order > result.order), refined, result)
     is_plain = known & (np.isinf(gap) | np.isnan(beside))
     return _chosen(is_plain, PowerSeries.constant(beside), result) if is_plain.any() else result
+
+
+def _arctan2(a: PowerSeries, b: PowerSeries) -> PowerSeries:
+    """The angle is the same at any scale, so take it where the operands don't both vanish."""
+    least = np.minimum(a.leading[0], b.leading[0])
+    factor = _monomial(np.ones(least.size), np.where(np.isfinite(least), -least, 0.0), 0)
+    return _smooth(OPERATIONS[np.arctan2], [a * factor, b * factor])
 
 
 def _derivative(a: PowerSeries) -> PowerSeries:
@@ -320,6 +344,7 @@ _RULES: dict[Operation, Callable[..., PowerSeries]] = {
     ops.root: lambda a: _fixed_power(a, 0.5),
     ops.absolute: lambda a: _multiply(a, _sign(a)),
     OPERATIONS[np.sign]: _sign,
+    OPERATIONS[np.arctan2]: _arctan2,
     OPERATIONS[np.cbrt]: lambda a: _sign(a) * _fixed_power(abs(a), 1 / 3),
     OPERATIONS[np.hypot]: lambda a, b: _fixed_power(a * a + b * b, 0.5),
     OPERATIONS[np.copysign]: lambda a, b: abs(a) * np.copysign(1.0, b.beside()),
