@@ -324,6 +324,7 @@ class Buffered(Base):
         (Buffered(), {}),
         (recurrence, {}),
         (recurrence, {"auto": True}),
+        (lambda x: np.linalg.eigvalsh(np.diag(x) + 0.1), {}),
         (ring, {"compile": True, "method": "colors"}),
         (lambda x: np.tile(x, 9) * np.sum(np.exp(x)), {"auto": True}),
         (lambda x: SPLINE(x) * special.erf(x) + np.sort(x) ** -2 + np.interp(x, X, X**2), {}),

@@ -3,6 +3,7 @@
 import io
 import pkgutil
 import sys
+from functools import cache
 from typing import Any
 
 import cloudpickle
@@ -13,6 +14,8 @@ from lifter_runtime.graph.kinds import Kind
 from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.tracing.trace import Call
 from lifter_runtime.tracing.world.pickling import PickledWorld
+
+_CACHED: type = type(cache(print))
 
 
 def dumps(value: Any) -> bytes:
@@ -39,6 +42,8 @@ class _ValuePickler(cloudpickle.Pickler):
             return object.__new__, (kind,), value.__getstate__()
         if kind is Index:  # without its hash, which differs between processes
             return Index, (value.offset, value.shape, value.strides, value.listed)
+        if kind is _CACHED and "<locals>" in value.__qualname__:
+            return cache, (value.__wrapped__,)
         if kind is Call:
             fields = vars(value) | {"kwargs": dict(value.kwargs), "frozen": None}
             self._worlds.append(PickledWorld(tuple(fields.values())))

@@ -67,12 +67,14 @@ class PickledWorld:
             members.append((dict.__setitem__, modules, name, namespace.module))
             # Numbers cost nothing, and may be read by a computed name.
             atoms = {k: v for k, v in namespace.source.items() if type(v) in ATOMS}
-            members += [(setattr, namespace.module, *i) for i in (atoms | namespace.names).items()]
+            members += [
+                (setattr, namespace.module, k, v) for k, v in (atoms | namespace.names).items()
+            ]
         for twin in copier.twins.values():
             own = {k: v for k, v in vars(twin).items() if k not in slots_of(twin)}
             if getattr(own.get("__hash__"), "__module__", None) == Copier.__module__:
                 own["__hash__"] = object.__hash__  # the hash of its original, which stays behind
-            members += [(type.__setattr__, twin, *item) for item in own.items()]
+            members += [(type.__setattr__, twin, k, v) for k, v in own.items()]
         for _, cell in copier.copies.values():
             if type(cell) is CellType:
                 with suppress(ValueError):  # not assigned yet
