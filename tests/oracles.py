@@ -116,6 +116,16 @@ def assert_canonical(matrix):
     assert (np.diff(rows * matrix.shape[1] + matrix.indices) > 0).all()
 
 
+def check_quickly(f, x, elsewhere=None, tolerance=1e-6, scale=0.0):
+    """The part of `check_derivatives` that compiles nothing, for long programs."""
+    elsewhere = 1.02 * np.asarray(x) if elsewhere is None else elsewhere
+    system = lifter.freeze(f, x, compile=False)
+    assert_close(system.jacobian(elsewhere), differences(f, elsewhere), tolerance, scale)
+    weights = np.cos(np.arange(np.size(f(elsewhere))))
+    curvature = differences(lambda v: weights @ system.jacobian(v), elsewhere)
+    assert_close(system.hessian(elsewhere, weights), curvature, 10 * tolerance, scale)
+
+
 def check_derivatives(f, x, elsewhere=None, tolerance=1e-7, hessian=True, terms=0.0):
     """Compare every way of differentiating `f` with differences of the plain function.
 

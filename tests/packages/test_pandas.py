@@ -158,7 +158,9 @@ def test_x_as_a_label_is_refused(f):
         lifter.jacobian(f)(P)
 
 
-@pytest.mark.parametrize("skip", [lambda s: s.fillna(2.0), lambda s: s.dropna(), lambda s: s.ffill()])
+@pytest.mark.parametrize(
+    "skip", [lambda s: s.fillna(2.0), lambda s: s.dropna(), lambda s: s.ffill()]
+)
 def test_a_nan_that_appears_later_in_a_column_of_objects(skip):
     def f(x):
         with np.errstate(invalid="ignore"):

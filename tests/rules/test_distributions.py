@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import lifter
-from oracles import assert_close, check_derivatives, differences
+from oracles import assert_close, check_derivatives, check_quickly, differences
 
 DATA, COUNTS, LEVELS = np.array([0.3, 0.8]), np.array([0, 2, 5]), np.array([0.2, 0.7])
 X = np.array([1.4, 2.3, 0.6])
@@ -13,15 +13,6 @@ X = np.array([1.4, 2.3, 0.6])
 
 def flat(*results):
     return np.concatenate([np.ravel(result) for result in results])
-
-
-def assert_derivatives(f, x=X):
-    """Quicker than `check_derivatives`."""
-    system, elsewhere = lifter.freeze(f, x, compile=False), 1.02 * np.asarray(x)
-    assert_close(system.jacobian(elsewhere), differences(f, elsewhere), 1e-6)
-    weights = np.cos(np.arange(np.size(f(elsewhere))))
-    curvature = differences(lambda v: weights @ system.jacobian(v), elsewhere)
-    assert_close(system.hessian(elsewhere, weights), curvature, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +26,7 @@ def test_continuous(name):
         methods = frozen.pdf, frozen.logpdf, frozen.cdf, frozen.sf
         return flat(*[method(DATA * x[2]) for method in methods], frozen.ppf(LEVELS * x[2]))
 
-    assert_derivatives(f)
+    check_quickly(f, X)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +46,7 @@ def test_discrete(make):
         d = make(x)
         return flat(d.pmf(COUNTS), d.logpmf(COUNTS), d.cdf(COUNTS[:2]), d.sf(1), d.ppf(0.4))
 
-    assert_derivatives(f)
+    check_quickly(f, X)
 
 
 def covariance(x):
@@ -71,6 +62,7 @@ OTHERS = {
     "wishart": lambda x: stats.wishart.logpdf(covariance(X), 2 + x[0], covariance(x)),
     "kernels": lambda x: flat(stats.gaussian_kde(x)(DATA), stats.gaussian_kde(X).logpdf(x)),
     "von Mises": lambda x: stats.vonmises.cdf(DATA, x[0], x[2]),
+    "noncentral F": lambda x: flat(stats.ncf.pdf(DATA, *x), stats.ncf.ppf(LEVELS, *x)),
     "Tukey": lambda x: stats.tukeylambda.cdf(DATA * x[2], x[2]),
     "inverse Wishart": lambda x: stats.invwishart.logpdf(covariance(X), 5, covariance(x)),
     "diagonal": lambda x: stats.multivariate_normal(X, stats.Covariance.from_diagonal(x)).pdf(x),
@@ -83,11 +75,11 @@ OTHERS = {
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_other(name):
-    assert_derivatives(OTHERS[name])
+    check_quickly(OTHERS[name], X)
 
 
 def test_a_covariance_with_repeated_eigenvalues():
-    check_derivatives(OTHERS["normal"], X, elsewhere=np.array([1.0, 1.0, 0.0]))
+    check_quickly(OTHERS["normal"], X, elsewhere=np.array([1.0, 1.0, 0.0]))
 
 
 def test_the_t_distribution_at_its_centre():

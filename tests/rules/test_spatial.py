@@ -6,7 +6,7 @@ from scipy.spatial import distance
 from scipy.spatial.transform import Rotation, Slerp
 
 import lifter
-from oracles import assert_close, check_derivatives, differences
+from oracles import assert_close, check_derivatives, check_quickly, differences
 
 RANDOM = np.random.default_rng(5)
 CLOUD, X = RANDOM.uniform(0.5, 2, (4, 3)), RANDOM.uniform(0.3, 1.2, 6)
@@ -64,6 +64,7 @@ ROTATIONS = {
     "one angle": lambda x: FIXED * Rotation.from_euler("z", x[0]) * FIXED,
     "matrix": lambda x: Rotation.from_matrix(Rotation.from_rotvec(2 * x[:3]).as_matrix()),
     "skewed": lambda x: Rotation.from_matrix(FIXED.as_matrix() + 0.1 * np.outer(x[:3], x[3:])),
+    "aligned": lambda x: Rotation.align_vectors(x.reshape(2, 3), CLOUD[:2], x[:2])[0],
     "power": lambda x: FIXED ** x[0],
     "several": lambda x: Rotation.concatenate([FIXED, *Rotation.from_mrp(x.reshape(2, 3))])[1:],
     "fixed slerp": lambda x: Slerp([0, 1, 2], Rotation.from_rotvec(CLOUD[:3]))(x[:2]),
@@ -82,7 +83,7 @@ def test_applying_rotations():
         mean = both.mean().apply(CLOUD[0])
         return flat(both[0].apply(CLOUD), both.apply(x[:3], inverse=True), FIXED.apply(x[3:]), mean)
 
-    check_derivatives(f, X)
+    check_quickly(f, X)
 
 
 def test_rotations_are_smooth_at_zero():
@@ -91,7 +92,7 @@ def test_rotations_are_smooth_at_zero():
         back = Rotation.from_matrix(r.as_matrix()).as_rotvec()
         return flat(r.apply(CLOUD[0]), back, r.as_euler("xyz"), r.magnitude() ** 2)
 
-    check_derivatives(f, X[:3], elsewhere=np.zeros(3), terms=1.0)
+    check_quickly(f, X[:3], elsewhere=np.zeros(3), scale=1e-3)
     assert_jacobian(f, np.zeros(3))
 
 

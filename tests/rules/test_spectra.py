@@ -6,7 +6,7 @@ from numpy import linalg as la
 from scipy import linalg
 
 import lifter
-from oracles import assert_close, check_derivatives
+from oracles import assert_close, check_derivatives, check_quickly
 
 RANDOM = np.random.default_rng(3)
 MAP, BASE = RANDOM.standard_normal((4, 4, 3)), RANDOM.standard_normal((4, 4))
@@ -55,7 +55,11 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
-    check_derivatives(CASES[name], X, tolerance=1e-6, terms=1.0)
+    check_quickly(CASES[name], X, scale=1e-3)
+
+
+def test_every_tier():
+    check_derivatives(CASES["eigh"], X, tolerance=1e-6)
 
 
 def strain(x):

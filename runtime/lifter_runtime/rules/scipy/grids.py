@@ -164,7 +164,12 @@ def _interpn(
 
 @method_rule(interpolate.RegularGridInterpolator, "__call__")
 def _call_regular_grid(like: Any, *args: Any, **kwargs: Any) -> Any:
-    return _GridInterpolator(like, inexact(like.values), like.fill_value)(*args, **kwargs)
+    require_constant("the grid of an interpolant", like.grid, remedy=_FIXED_GRID)
+    return _GridInterpolator(real(like), inexact(like.values), like.fill_value)(*args, **kwargs)
+
+
+# The function may have stored x in its `values`.
+_call_regular_grid.reads_stand_in = True  # type: ignore[attr-defined]
 
 
 @method_rule(interpolate.NdBSpline, "__call__")

@@ -190,7 +190,10 @@ def _eigh(
     subset_by_index: Any = None,
     subset_by_value: Any = None,
     driver: str | None = None,
+    type: int = 1,
 ) -> Any:
+    if type != 1:
+        refuse("eigh has a derivative rule for type=1 only", "Pass the inverse of b")
     matrices = [inexact(matrix) for matrix in (a, b) if matrix is not None]
     subset = real({"subset_by_index": subset_by_index, "subset_by_value": subset_by_value})
     options = {"lower": lower, "driver": driver}

@@ -15,7 +15,7 @@ from lifter_runtime.rules.numpy.undefined import refusing
 from lifter_runtime.rules.operands import concatenated, convert
 from lifter_runtime.rules.substitutes import Substitute
 from lifter_runtime.tracing.values.array import asarray, decided
-from lifter_runtime.tracing.values.dispatch import RULES, call, method_rule, real, rule
+from lifter_runtime.tracing.values.dispatch import RULES, call, method_rule, real, refuse, rule
 from lifter_runtime.tracing.values.primitives import stepwise
 
 # Near zero, the closed forms divide by the angle. These series in its square don't.
@@ -76,6 +76,12 @@ class TracedRotation(Substitute):
     def __getitem__(self, key: Any) -> TracedRotation:  # type: ignore[override]
         len(self)
         return TracedRotation(_parts(self.as_quat()[key]))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        len(self)
+        quaternions = self.as_quat()
+        quaternions[key] = _traced(value).as_quat()
+        self._parts = _parts(quaternions)
 
     def __iter__(self) -> Iterator[TracedRotation]:
         return map(self.__getitem__, range(len(self)))
@@ -260,8 +266,27 @@ def _concatenate(rotations: Any) -> TracedRotation:
     return TracedRotation(_parts(concatenated(stacks)))
 
 
+def _align_vectors(a: Any, b: Any, weights: Any = None) -> tuple[TracedRotation, Any]:
+    """Davenport's method: the best quaternion is the leading eigenvector of a 4 x 4 matrix."""
+    a, b = (call(np.atleast_2d, convert(asarray(vectors), float)) for vectors in (a, b))
+    weights = asarray(np.ones(len(a)) if weights is None else weights)
+    if len(a) == 1 or np.isinf(real(weights)).any():
+        refuse(
+            "align_vectors has no rule for a pair that must match exactly", "Give finite weights"
+        )
+    moments, twist = (a.T * weights) @ b, weights @ call(np.cross, b, a)
+    trace = moments.trace()
+    corner = moments + moments.T - trace * np.eye(3)
+    matrix = call(np.block, [[corner, twist[:, None]], [twist, trace]])
+    best = _parts(call(np.linalg.eigh, matrix)[1][:, -1])
+    turn = _from_matrix(TracedRotation(best).as_matrix(), assume_valid=True)  # for SciPy's sign
+    return turn, call(np.linalg.norm, np.sqrt(weights)[:, None] * (a - turn.apply(b)))
+
+
 def _construct(library: Any, traced: Any, *args: Any, **kwargs: Any) -> Any:
     library(*real(args), **real(kwargs))  # for its errors
+    if kwargs.pop("return_sensitivity", False):
+        refuse("the sensitivity of align_vectors has no derivative rule", "Leave it out")
     return traced(*args, **kwargs)
 
 
@@ -272,6 +297,7 @@ for _library, _traced_form in {
     Rotation.from_mrp: _from_mrp,
     Rotation.from_euler: _from_euler,
     Rotation.from_matrix: _from_matrix,
+    Rotation.align_vectors: _align_vectors,
     Rotation.concatenate: _concatenate,
 }.items():
     RULES[_library] = partial(_construct, _library, _traced_form)

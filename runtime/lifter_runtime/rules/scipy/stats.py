@@ -23,6 +23,7 @@ from lifter_runtime.rules.scipy.distribution_functions import (
     define_complement,
     define_inverse,
 )
+from lifter_runtime.rules.scipy.noncentral import fisher
 from lifter_runtime.rules.scipy.special_operations import define
 from lifter_runtime.tracing.values.array import asarray, decided
 from lifter_runtime.tracing.values.dispatch import (
@@ -147,10 +148,25 @@ _COMPOSITIONS: dict[str, Callable[..., Any]] = {
 }
 for _name, _composition in _COMPOSITIONS.items():
     _compose(_name, _composition)
-for _family, _forms in {
+
+
+def _fisher_quantile(q: Array, *shapes: Array) -> Array:
+    return np.asarray(sp.ncfdtri(*shapes, q))
+
+
+_FORMS: dict[str, Any] = {
     "_invgauss": (_inverse_gaussian, _inverse_gaussian_pdf),
+    "_ncf": (partial(fisher, "cdf"), partial(fisher, "pdf")),
     "_skewnorm": (_skew_normal, _skew_normal_pdf),
-}.items():
+}
+for _name in ("pdf", "cdf", "sf"):
+    _compose(f"_ncf_{_name}", partial(fisher, _name))
+register(sp.ncfdtr, lambda m, n, shift, x: fisher("cdf", x, m, n, shift))
+register(
+    sp.ncfdtri,
+    lambda *args: _quantile(_fisher_quantile, *_FORMS["_ncf"], False, args[3], *args[:3]),
+)
+for _family, _forms in _FORMS.items():
     for _name in (f"{_family}_ppf", f"{_family}_isf"):
         _compose(_name, partial(_quantile, _leaf(_name), *_forms, _name.endswith("isf")))
 

@@ -135,9 +135,9 @@ class ForeignObject(StandIn):
 
     def _call_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         target = self.__target__
-        if self.__depends__() and not issparse(target):
-            self._refuse(f"{name}, as it shares memory with an array that x was stored in")
         traced = find_method_rule(target, name)
+        if self.__depends__() and not (issparse(target) or hasattr(traced, "reads_stand_in")):
+            self._refuse(f"{name}, as it shares memory with an array that x was stored in")
         if traced is not None:
             out = kwargs.pop("out", None)
             owner = self if self.__depends__() or name in _CHANGING else target
