@@ -1,8 +1,5 @@
 """Exact sparse derivatives of NumPy code, kept sparse by lifting shared quantities."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from lifter.decorator import lift
 from lifter_runtime.api.functions import gradient, hessian, jacobian
 from lifter_runtime.api.system import System, freeze
@@ -10,14 +7,14 @@ from lifter_runtime.derivatives.coloring import color_columns
 from lifter_runtime.errors import LiftError, PatternChanged, SizeChanged, TraceError
 from lifter_runtime.rules.elementwise import elementwise
 
-if TYPE_CHECKING:
-    from lifter.explanation.report import explain
-    from lifter_runtime.api.factors import factors
-    from lifter_runtime.api.linearization import linearize
-    from lifter_runtime.solvers.fitting.least_squares import least_squares
-    from lifter_runtime.solvers.optimization.minimize import minimize
-    from lifter_runtime.solvers.roots.newton import solve
-    from lifter_runtime.solvers.time.ode import BDF, Radau
+# These need parts of SciPy that are slow to import, so each waits for its first use.
+lazy from lifter.explanation.report import explain
+lazy from lifter_runtime.api.factors import factors
+lazy from lifter_runtime.api.linearization import linearize
+lazy from lifter_runtime.solvers.fitting.least_squares import least_squares
+lazy from lifter_runtime.solvers.optimization.minimize import minimize
+lazy from lifter_runtime.solvers.roots.newton import solve
+lazy from lifter_runtime.solvers.time.ode import BDF, Radau
 
 __all__ = [
     "BDF",
@@ -41,26 +38,3 @@ __all__ = [
     "minimize",
     "solve",
 ]
-
-# These need parts of SciPy that are slow to import, so each waits for its first use.
-_LAZY = {
-    "explain": "lifter.explanation.report",
-    "factors": "lifter_runtime.api.factors",
-    "linearize": "lifter_runtime.api.linearization",
-    "BDF": "lifter_runtime.solvers.time.ode",
-    "Radau": "lifter_runtime.solvers.time.ode",
-    "least_squares": "lifter_runtime.solvers.fitting.least_squares",
-    "minimize": "lifter_runtime.solvers.optimization.minimize",
-    "solve": "lifter_runtime.solvers.roots.newton",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'lifter' has no attribute '{name}'")
-    globals()[name] = getattr(import_module(_LAZY[name]), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})

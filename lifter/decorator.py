@@ -6,12 +6,12 @@ import pkgutil
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from lifter.live.wrappers import Function, find_definition, rewrap
 from lifter.request import Request, make_request
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.errors import LiftError
 from lifter_runtime.lifts import Lifted
 from lifter_runtime.signatures import signature
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def lift(
     *names: str | Sequence[str], wrt: str | int | None = None
-) -> Callable[[Any], "LiftedCallable"]:
+) -> Callable[[Any], LiftedCallable]:
     """Make each named variable of a function an unknown with its own equation.
 
     `wrt` is the parameter that holds x, by name or position: the first after `self` unless given.
@@ -43,7 +43,7 @@ def _error_in_caller(message: str) -> LiftError:
     return LiftError(message, frame.f_code.co_filename, frame.f_lineno)
 
 
-def _apply(request: Request, function: Any) -> "LiftedCallable":
+def _apply(request: Request, function: Any) -> LiftedCallable:
     if isinstance(function, MethodType | BoundLifted):
         return BoundLifted(_apply(request, function.__func__), function.__self__)
     if isinstance(function, LiftedFunction):
@@ -72,13 +72,13 @@ class LiftedCallable(Lifted):
     def source(self) -> str:
         """The text of `lifted`, which needs nothing from this package."""
 
-    def lifted_jacobian(self, /, *args: Any, **kwargs: Any) -> "csr_array":
+    def lifted_jacobian(self, /, *args: Any, **kwargs: Any) -> csr_array:
         """The sparse Jacobian of the lifted system at (x, u(x))."""
         from lifter_runtime.api.functions import lifted_jacobian
 
         return lifted_jacobian(self, args, kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "LiftedCallable":
+    def __get__(self, instance: object, owner: type | None = None) -> LiftedCallable:
         return self
 
     def __repr__(self) -> str:
@@ -161,7 +161,7 @@ class LiftedFunction(LiftedCallable):
         path = f"{self.__module__}:{self.__qualname__}"
         try:
             found = pkgutil.resolve_name(path)
-        except (AttributeError, ImportError, ValueError):
+        except AttributeError, ImportError, ValueError:
             found = None
         if found is self:
             return self.__qualname__

@@ -9,7 +9,7 @@ class Request:
     names: tuple[str, ...]
     wrt: str | int | None = None
 
-    def over(self, inner: "Request") -> "Request":
+    def over(self, inner: Request) -> Request:
         """Two stacked `@lift` lines act as one, read from the top."""
         names = tuple(dict.fromkeys(self.names + inner.names))
         return Request(names, inner.wrt if self.wrt is None else self.wrt)

@@ -12,7 +12,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Padded, to be read in a terminal too. The first column is set left and the rest right."""
     lines = [header, *rows]
     first, *rest = (max(3, *map(len, column)) for column in zip(*lines, strict=True))
-    cells = [[line[0].ljust(first), *map(str.rjust, line[1:], rest)] for line in lines]
+    cells = [
+        [line[0].ljust(first), *map(str.rjust, line[1:], rest, strict=False)] for line in lines
+    ]
     cells.insert(1, ["-" * first, *["-" * (width - 1) + ":" for width in rest]])
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 

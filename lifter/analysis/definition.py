@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
 
 import libcst as cst
 from libcst import metadata
 
 from lifter.analysis.syntax import dotted, normalized, parameters
 from lifter.excerpt import Excerpt
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.errors import LiftError
 
 

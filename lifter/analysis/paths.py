@@ -52,7 +52,7 @@ class Path:
     wrote: bool = False
     ended: bool = False
 
-    def fork(self, start: LiftPoint) -> "Path":
+    def fork(self, start: LiftPoint) -> Path:
         pending = Pending(start, inherited=True) if self.pending else None
         return Path(self.bound, self.idle, start=pending, pending=pending)
 

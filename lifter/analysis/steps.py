@@ -38,8 +38,8 @@ class Step:
     effects: Effects  # of the statement's header alone, if it has blocks
     before: Place
     after: Place
-    blocks: list[list["Step"]] = field(default_factory=list)
-    tail: list["Step"] = field(default_factory=list)  # a loop's `else`, or `finally`
+    blocks: list[list[Step]] = field(default_factory=list)
+    tail: list[Step] = field(default_factory=list)  # a loop's `else`, or `finally`
 
     @property
     def is_statement(self) -> bool:

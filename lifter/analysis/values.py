@@ -21,14 +21,14 @@ class ValueKind(Enum):
     OPAQUE = auto()  # unknown, and never used as a number, so the rewritten code must look
     OTHER = auto()  # nothing that can be subtracted: a string, a dict, a function, a mask
 
-    def join(self, other: "ValueKind") -> "ValueKind":
+    def join(self, other: ValueKind) -> ValueKind:
         if self is other or other is ValueKind.OTHER:
             return self
         if self is ValueKind.OTHER:
             return other
         return ValueKind.SEQUENCE if {self, other} & _SEQUENCES else ValueKind.UNKNOWN
 
-    def holding(self, items: Iterable["ValueKind"]) -> "ValueKind":
+    def holding(self, items: Iterable[ValueKind]) -> ValueKind:
         """Lists of lists can't be subtracted item by item."""
         is_nested = self in _SEQUENCES and _SEQUENCES.intersection(items)
         return ValueKind.SEQUENCE if is_nested else self
@@ -53,10 +53,10 @@ class Value:
     def reachable(self) -> frozenset[Buffer]:
         return self.own | self.held
 
-    def join(self, other: "Value") -> "Value":
+    def join(self, other: Value) -> Value:
         return Value(self.kind.join(other.kind), self.own | other.own, self.held | other.held)
 
-    def item(self) -> "Value":
+    def item(self) -> Value:
         kind = ValueKind.NUMERIC if self.kind is ValueKind.NUMERIC else ValueKind.UNKNOWN
         own = self.held if self.kind in (ValueKind.LIST, ValueKind.TUPLE) else self.reachable
         return Value(kind, own, self.held)

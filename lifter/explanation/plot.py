@@ -33,7 +33,7 @@ class Patterns:
     lifts: list[tuple[str, int]]  # the label and size of each run of lifted unknowns
 
 
-def draw(findings: Findings, patterns: Patterns) -> "Figure":
+def draw(findings: Findings, patterns: Patterns) -> Figure:
     try:
         from matplotlib import pyplot
     except ImportError as error:

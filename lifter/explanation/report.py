@@ -27,7 +27,7 @@ def explain(
     *,
     kwargs: Mapping[str, Any] | None = None,
     wrt: str | int | None = None,
-) -> "Explanation":
+) -> Explanation:
     """A report on the Jacobian of `f` at x: the lines that make it dense, and what to lift.
 
     A large dense Jacobian is never formed. `f` is called again for each set of names tried.
@@ -68,7 +68,7 @@ class Explanation:
         self.plain, self.lifted = findings.plain, findings.lifted
         self.causes = findings.causes
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The pattern without lifting, and beside it the lifted one with its columns coloured."""
         return draw(self._findings, self._patterns)
 

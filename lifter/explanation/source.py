@@ -69,5 +69,5 @@ def assigned_later(frame: Frame) -> list[str]:
 
 
 def _names(argument: str | tuple[str, ...]) -> tuple[str, ...]:
-    """From Python 3.13, one instruction may have two variables."""
+    """One instruction may have two variables."""
     return (argument,) if isinstance(argument, str) else argument

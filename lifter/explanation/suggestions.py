@@ -35,7 +35,7 @@ class Trial:
     trace: Trace
 
     @classmethod
-    def run(cls, call: Call, x: Array, names: tuple[str, ...] = ()) -> "Trial":
+    def run(cls, call: Call, x: Array, names: tuple[str, ...] = ()) -> Trial:
         branch, recorded = record(call, x, Mode(auto=True))
         return cls(call, names, branch.plan, recorded)
 

@@ -101,7 +101,7 @@ class Survey:
         try:
             literal = ast.literal_eval(value)
             return list(literal) if isinstance(node, ast.Starred) else [literal]
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise ValueError(
                 f"`{ast.unparse(node)}` can't be known without running the file;"
                 ' write the names out, as in @lift("s")'

@@ -8,10 +8,10 @@ import tokenize
 import uuid
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import AnyStr, NamedTuple
 
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.errors import LiftError
 
 MAX_BYTES = 5_000_000
@@ -25,7 +25,7 @@ class Edit(NamedTuple):
     text: str
 
 
-def applied(
+def applied[AnyStr: (bytes, str)](
     lines: list[AnyStr], edits: list[Edit], replacement: Callable[[Edit], AnyStr]
 ) -> list[AnyStr]:
     """Insertions at one place come out in the order given."""
@@ -44,7 +44,7 @@ class SourceFile:
         self.encoding = encoding.removesuffix("-sig")  # the mark stays in the first line's bytes
 
     @classmethod
-    def read(cls, filename: str) -> "SourceFile":
+    def read(cls, filename: str) -> SourceFile:
         try:
             with open(filename, "rb") as stream:
                 content = stream.read(MAX_BYTES + 1)
@@ -66,7 +66,7 @@ class SourceFile:
                 return ast.parse(self.content, self.filename)
         except SyntaxError as error:
             raise LiftError(error.msg, self.filename, error.lineno or 1) from None
-        except (RecursionError, MemoryError):
+        except RecursionError, MemoryError:
             message = "the code is nested too deeply to parse; split its longest expression"
             raise LiftError(message, self.filename, 1) from None
         except ValueError as error:  # null bytes, or bytes outside the declared encoding

@@ -48,7 +48,7 @@ def read_excerpt(function: FunctionType) -> Excerpt:
         )
     try:
         text = "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
-    except (SyntaxError, tokenize.TokenError):
+    except SyntaxError, tokenize.TokenError:
         raise _changed(code) from None
 
     visible = function.__globals__ | captured(function)

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
 
 import libcst as cst
@@ -19,7 +19,6 @@ from lifter.request import Request
 from lifter.rewriting.forms import Form, Intermediates, LiftedForm, Marked
 from lifter.rewriting.functions import Rewritten, rewrite, wrappers_among
 from lifter_runtime import lifts
-from lifter_runtime.concurrency import cached_property
 
 
 class Translation:

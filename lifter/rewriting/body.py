@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import libcst as cst
 
@@ -15,7 +15,6 @@ from lifter.rewriting import templates
 from lifter.rewriting.forms import Form, Line, Overwrite, Spot
 from lifter.rewriting.templates import Statement, Templates
 
-Node = TypeVar("Node", bound=cst.CSTNode)
 _HAS_OWN_LINE = (
     *(cst.BaseSmallStatement, cst.BaseCompoundStatement, cst.Decorator),
     *(cst.ExceptHandler, cst.ExceptStarHandler, cst.MatchCase),
@@ -204,7 +203,7 @@ class BodyRewriter(cst.CSTTransformer):
             self.origins[first] = self.origins[lines[0]]
         return cst.FlattenSentinel([first, *lines[1:]])
 
-    def with_left_out_branch(self, original: cst.CSTNode, node: Node) -> Node:
+    def with_left_out_branch[Node: cst.CSTNode](self, original: cst.CSTNode, node: Node) -> Node:
         statements: Sequence[Statement] = self.statements_at(original, "otherwise")
         if not statements:
             return node

@@ -3,13 +3,11 @@
 A forked child has only the thread that forked, so a lock that another thread held would stay shut.
 """
 
-import functools
 import logging  # noqa: F401
 import os
-import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 # A fork waits for whoever holds this. It is for work that takes other people's locks, which a child
@@ -50,15 +48,3 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=delaying_forks.release,
         after_in_child=_open_all,
     )
-
-if TYPE_CHECKING or sys.version_info >= (3, 12):
-    cached_property = functools.cached_property
-else:
-
-    class cached_property(functools.cached_property):
-        """As in later Pythons. That of 3.11 has one lock for all the objects of a class."""
-
-        def __get__(self, instance: Any, owner: Any = None) -> Any:
-            if instance is None:
-                return self
-            return vars(instance).setdefault(self.attrname, self.func(instance))

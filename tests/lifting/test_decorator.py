@@ -154,12 +154,6 @@ class Model(Base):
         s = x.sum() * cls.gain
         return x * s
 
-    @classmethod
-    @lift("s")
-    def class_above(cls, x):
-        s = x.sum() * cls.gain
-        return x * s
-
     def undecorated(this, x):
         s = x.sum() * this.gain
         return x * s
@@ -183,11 +177,6 @@ def test_methods(load: Load) -> None:
         check(owner.static_above)
         check(owner.static_below)
         assert check(owner.class_below).values == {"s": pytest.approx(4 * X.sum())}
-
-
-@pytest.mark.skipif(sys.version_info >= (3, 13), reason="classmethod no longer binds what it wraps")
-def test_classmethod_above(load: Load) -> None:
-    assert check(load(METHODS).Child.class_above).values == {"s": pytest.approx(4 * X.sum())}
 
 
 def test_pickling(load: Load) -> None:

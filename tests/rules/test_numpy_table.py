@@ -99,7 +99,7 @@ def test_every_rule_has_a_line():
             name = getattr(node.func, "attr", "")
             try:
                 function = eval(ast.unparse(node.func), dict(CONSTANTS))
-            except (NameError, AttributeError):
+            except NameError, AttributeError:
                 function = getattr(np.ndarray, name, None)
             with contextlib.suppress(AttributeError):
                 function = getattr(type(function.__self__), name)

@@ -316,7 +316,7 @@ def test_a_handler_costs_no_trace_until_it_is_reached(monkeypatch):
     def f(x):
         try:
             return [math.sqrt(x[0]) + 1 / (1 / float(x[1])), math.exp(x[2]) > 0]
-        except (ValueError, ZeroDivisionError, OverflowError):
+        except ValueError, ZeroDivisionError, OverflowError:
             return [7 * x[0], x[1]]
 
     system, record, traces = lifter.freeze(f, X), FrozenCall.record, []

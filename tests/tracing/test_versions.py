@@ -1,8 +1,7 @@
-"""What differs between versions of Python. CI also runs this folder on the newest."""
+"""What depends on Python's own bytecode, annotations and newer syntax."""
 
 import functools
 import inspect
-import sys
 
 import numpy as np
 import pytest
@@ -10,10 +9,7 @@ import pytest
 import lifter
 from oracles import assert_close, differences
 
-deferred = pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are deferred in 3.14")
 
-
-@deferred
 def test_annotations_that_only_a_type_checker_can_read():
     class Model:
         rate: Unimported = 2.0  # noqa: F821

@@ -148,12 +148,12 @@ class _Partials(NamedTuple):
     switches: Array  # whether a partial of zero cancels an infinite or NaN slope of the source
 
     @staticmethod
-    def of(sources: Array, targets: Array, partials: Any, switches: bool = False) -> "_Partials":
+    def of(sources: Array, targets: Array, partials: Any, switches: bool = False) -> _Partials:
         return _Partials(
             *np.broadcast_arrays(sources, targets, np.asarray(partials, float), switches)
         )
 
-    def between(self, vertices: Array) -> "_Partials":
+    def between(self, vertices: Array) -> _Partials:
         """These edges with vertices for their addresses, and without those from constants."""
         sources = vertices[self.sources]
         kept = sources != _CONSTANT

@@ -23,7 +23,7 @@ def linearize(
     *,
     kwargs: Mapping[str, Any] | None = None,
     wrt: str | int | None = None,
-) -> "Linearization":
+) -> Linearization:
     """The Jacobian of `f` at x as a SciPy `LinearOperator`, which is never formed.
 
     `J @ V`, `J.T @ W`, `J.solve(b)` and `J.T.solve(g)` stay cheap where a sum or a recurrence
@@ -89,7 +89,7 @@ class Linearization(LinearOperator):
     def _matvec(self, vector: Array) -> Array:
         return self._matmat(vector.reshape(-1, 1))
 
-    def _transpose(self) -> "Linearization":
+    def _transpose(self) -> Linearization:
         return Linearization(self._matrix, not self._transposed)
 
     _adjoint = _transpose

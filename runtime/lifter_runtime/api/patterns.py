@@ -1,6 +1,7 @@
 """The pattern of a system's matrix: the union of those of the branches seen so far."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -8,7 +9,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.outputs import CheckedOut, apart_from
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.derivatives.pattern import csr_pattern
 from lifter_runtime.graph.index import Array
@@ -33,7 +33,7 @@ class Union:
     def coloring(self) -> Coloring:
         return Coloring.of(self.pattern)
 
-    def including(self, matrix: SparseMatrix) -> "Union":
+    def including(self, matrix: SparseMatrix) -> Union:
         if matrix.pattern is self.pattern or matrix in self._places:
             return self
         mine, its = entry_keys(self.pattern), entry_keys(matrix.pattern)

@@ -37,7 +37,7 @@ def freeze(
     wrt: str | int | None = None,
     compile: bool | None = None,
     method: str | None = None,
-) -> "System":
+) -> System:
     """The lifted system of `f`, with every parameter fixed at its present value.
 
     `auto=True` also lifts whatever else makes the Jacobian dense. `compile=True` compiles kernels

@@ -9,12 +9,9 @@
    passes at a kink, and fails for bisection, whose branches are all constants.
 """
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -57,10 +54,8 @@ _BETWEEN = (
     "search with its derivative in lifter.elementwise",
 )
 
-Path = TypeVar("Path", bound=Checkable)
 
-
-class Check(Generic[Path]):
+class Check[Path: Checkable]:
     def __init__(self, call: Call, x: Array, make: Callable[[Array, Care], tuple[Path, Trace]]):
         self.call, self.x, self._record = call, x, make
         self.care = Care()
@@ -123,7 +118,7 @@ class Check(Generic[Path]):
     def _traced(self, x: Array, is_first: bool = True) -> tuple[Path, Trace]:
         try:
             return self._record(x, self.care)
-        except (TraceError, SizeChanged, MemoryError):
+        except TraceError, SizeChanged, MemoryError:
             raise
         except Exception as error:
             failure = error

@@ -4,14 +4,12 @@ If a graph equals f around x, its derivative is f's. So nothing here is differen
 evaluated at the same points, and must agree to far less than they change from one to the next.
 """
 
-from __future__ import annotations
-
+from functools import cached_property
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.tracing.trace import Call

@@ -41,7 +41,7 @@ class Coloring:
     wide_rows: np.ndarray  # far longer than most, as a lifted sum's is
 
     @classmethod
-    def of(cls, pattern: csr_array) -> "Coloring":
+    def of(cls, pattern: csr_array) -> Coloring:
         wide = find_wide_rows(pattern)
         narrow = ones_like(pattern, bool)[~wide] if wide.any() else pattern
         return cls(color_columns(narrow), np.flatnonzero(wide))

@@ -11,15 +11,13 @@ Slices, gathers and sums move a block's indices and leave its values alone, so t
 when the Jacobian is evaluated. An elementwise operation multiplies each block by its partial.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from lifter_runtime import costs
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.derivatives.pattern import number_entries
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import ABSENT, Array, Index

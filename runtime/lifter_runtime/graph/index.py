@@ -1,16 +1,13 @@
 """Lists of positions, kept as strides where they have them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from lifter_runtime.concurrency import cached_property
-
-Array = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 ABSENT = -1
 # In NumPy's ABI, an array's data pointer is the first field after the object's header.
 DATA_OFFSET = object.__basicsize__

@@ -6,13 +6,13 @@ an operand of `Product`, `Scan` or `Stepwise`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime import costs
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.graph.index import ABSENT, Array, Index
 
 

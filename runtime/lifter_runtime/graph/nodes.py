@@ -1,7 +1,5 @@
 """Nodes, and the graph that makes each distinct one once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from math import prod

@@ -5,13 +5,11 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from types import CodeType, FrameType
 
 import numpy
 import scipy
-
-from lifter_runtime.concurrency import cached_property
 
 Place = tuple[str, int]  # a file and a line
 

@@ -5,8 +5,6 @@ nothing on the tape. Whole-array operations are `Instruction`s. Scalar ones, of 
 millions, are flat triples `(operation, address, address)` in `Tape.code`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

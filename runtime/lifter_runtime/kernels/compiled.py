@@ -66,7 +66,7 @@ class Compiled:
         self._steps = self._link(work)
         self._idle: list[_Workspace] = []
 
-    def __deepcopy__(self, memo: Any) -> "Compiled":
+    def __deepcopy__(self, memo: Any) -> Compiled:
         return self  # machine code can't be copied
 
     def _slot(self, item: Any) -> int:

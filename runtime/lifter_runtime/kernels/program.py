@@ -1,7 +1,5 @@
 """One node of a graph, ready to be evaluated many times."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -96,6 +94,6 @@ class Program:
                         self.constants,
                         self.kinks,
                     )
-                except (ImportError, OSError):
+                except ImportError, OSError:
                     pass  # no llvmlite, or no executable memory: NumPy gives the same results
                 self._compilable = False

@@ -6,8 +6,6 @@ on. Where the step isn't constant, as at a grid's edge or on an irregular mesh, 
 position from a table of them.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

@@ -4,8 +4,6 @@ Nodes are placed from the result backwards. A node that is cheap, or has one rea
 inside its readers' loops and never stored. Any other gets a loop of its own, at an earlier *stage*.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -4,15 +4,13 @@ Along x = t, `(1 - cos(x)) / x**2` is (t²/2 - t⁴/24 + …) / t² = 1/2 + O(t�
 at any small t. Exponents may be negative or fractional, as those of `1 / x` and `cbrt(x)` are.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
@@ -287,7 +285,7 @@ def _smooth(operation: Operation, operands: list[PowerSeries]) -> PowerSeries:
         value = PowerSeries.apply(operation, *shorter)
         try:
             slopes = [_derivative(series) * rule(value, *shorter) for series, rule in moving]
-        except (TraceError, TypeError, KeyError, ValueError):  # this partial has no rule of its own
+        except TraceError, TypeError, KeyError, ValueError:  # this partial has no rule of its own
             slopes = []
         if slopes:
             refined = first + _integral(sum(slopes[1:], slopes[0]))

@@ -5,8 +5,6 @@ and infinities fall the same way in both tiers. Transcendental functions may dif
 unit in the last place, and a sum may add its terms in another order.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import struct

@@ -8,15 +8,14 @@ equations. Each lifted value is computed from earlier ones, so D is unit triangu
 its entries off the diagonal are the *links*. J is the Schur complement of D.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.concurrency import Lock, cached_property
+from lifter_runtime.concurrency import Lock
 from lifter_runtime.linalg.damped import DampedLeastSquares
 from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
 from lifter_runtime.linalg.elimination import Elimination

@@ -1,11 +1,11 @@
 """The pattern and size of a Schur complement, found without forming all of it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.linalg.patterns import (
     column_counts,
     compact_indices,
@@ -30,13 +30,13 @@ class Partition:
     links: csr_array
 
     @classmethod
-    def split(cls, matrix: csr_array, rows: int, columns: int) -> "Partition":
+    def split(cls, matrix: csr_array, rows: int, columns: int) -> Partition:
         top, bottom = matrix[:rows], matrix[rows:]
         links = off_diagonal(bottom[:, columns:])
         return cls(top[:, :columns], top[:, columns:], bottom[:, :columns], links)
 
     @cached_property
-    def T(self) -> "Partition":
+    def T(self) -> Partition:
         return Partition(*map(transposed, (self.A, self.C, self.B, self.links)))
 
     @cached_property

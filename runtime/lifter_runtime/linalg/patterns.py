@@ -118,7 +118,7 @@ class Gather:
             self._gaps = np.flatnonzero(self._sources < 0)
 
     @classmethod
-    def dense(cls, block: csr_array) -> "Gather":
+    def dense(cls, block: csr_array) -> Gather:
         """For the dense form, in C order, of a block whose entries are positions in the data."""
         return cls(block.data, entry_keys(block), block.shape[0] * block.shape[1])
 

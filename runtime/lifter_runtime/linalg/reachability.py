@@ -32,10 +32,10 @@ class Edges(NamedTuple):
     targets: np.ndarray
     size: int
 
-    def only(self, kept: np.ndarray) -> "Edges":
+    def only(self, kept: np.ndarray) -> Edges:
         return Edges(self.sources[kept], self.targets[kept], self.size)
 
-    def reversed(self) -> "Edges":
+    def reversed(self) -> Edges:
         return Edges(self.targets, self.sources, self.size)
 
     def reached(self, starts: np.ndarray) -> np.ndarray:

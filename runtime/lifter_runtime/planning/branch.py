@@ -116,7 +116,7 @@ class Branch:
     def passed(self) -> dict[Any, Any]:
         return self.plan.passed
 
-    def as_limit(self, trace: Trace, offset: Array | None) -> "Branch":
+    def as_limit(self, trace: Trace, offset: Array | None) -> Branch:
         return LimitBranch(self, trace, offset)
 
     def _readable(self, z: Array) -> Array:

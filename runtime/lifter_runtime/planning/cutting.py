@@ -4,8 +4,6 @@ A *visible* cut is an automatic lift, and part of z. A *hidden* one only saves w
 computed from z, and its row and column are eliminated from the matrix before users see it.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,15 +1,14 @@
 """A derivative matrix: its pattern, and the program for its values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime import costs
-from lifter_runtime.concurrency import Lock, cached_property
+from lifter_runtime.concurrency import Lock
 from lifter_runtime.derivatives.matrix import stored_values
 from lifter_runtime.derivatives.tangent import Tangent
 from lifter_runtime.graph.index import Array

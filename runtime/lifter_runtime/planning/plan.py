@@ -1,12 +1,10 @@
 """Everything about a traced function's derivatives that doesn't depend on its numbers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from lifter_runtime import costs
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.derivatives.forward import Forward
 from lifter_runtime.derivatives.matrix import transposed_product
 from lifter_runtime.graph.index import Index

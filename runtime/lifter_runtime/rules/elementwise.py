@@ -1,7 +1,5 @@
 """`elementwise`: an opaque function, with the partial derivatives that its author supplies."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -154,7 +152,7 @@ class _Signature:
                 result = np.asarray(self.call(function, [c.copy() for c in columns]), float)
                 if result.shape == (size,) or (result.ndim == 0 and first == result == at(-1)):
                     return np.broadcast_to(result, size)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 pass  # it takes one number at a time
         return np.array([first, *map(at, range(1, size))])
 

@@ -155,6 +155,5 @@ def name_rule(names: str, traced: Callable[..., Any]) -> None:
     """Register a rule for NumPy's functions and methods of these names, where they exist."""
     for name in names.split():
         for owner in (np, np.ndarray):
-            # NumPy 2.0 keeps a stub for the removed `ndarray.ptp`.
             if callable(function := vars(owner).get(name)):
                 RULES[function] = traced

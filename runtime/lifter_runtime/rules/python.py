@@ -189,7 +189,10 @@ def _extreme(builtin: Any, operation: Operation, reduction: Any) -> Callable[...
         if not items or not all(map(is_scalar, items)):
             return builtin(items, **kwargs)
         while len(items) > 1:  # a balanced tree, as a chain would be a recurrence
-            items = [*map(of_two, items[::2], items[1::2]), *items[len(items) // 2 * 2 :]]
+            items = [
+                *map(of_two, items[::2], items[1::2], strict=False),
+                *items[len(items) // 2 * 2 :],
+            ]
         return items[0]
 
     return traced

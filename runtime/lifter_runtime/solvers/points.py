@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
@@ -16,7 +16,7 @@ from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.solvers.analyses import analysis_for
 
 EPSILON = float(np.finfo(float).eps)
-# How the math module words a domain error, before and since Python 3.14.
+# The two ways in which the math module words a domain error.
 _DOMAIN_ERRORS = ("math domain error", "expected a ")
 
 
@@ -148,7 +148,7 @@ def _unless_undefined(evaluate: Callable[[], Point | None]) -> Point | None:
     """A trial point may lie outside f's domain. Any other exception is for the user to see."""
     try:
         return evaluate()
-    except (ArithmeticError, np.linalg.LinAlgError, SizeChanged):
+    except ArithmeticError, np.linalg.LinAlgError, SizeChanged:
         return None
     except ValueError as error:
         if str(error).startswith(_DOMAIN_ERRORS):

@@ -5,11 +5,11 @@ of each are to come. Here they are renumbered without gaps, so that an address i
 """
 
 from bisect import bisect_right
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.operations import Operation, positive

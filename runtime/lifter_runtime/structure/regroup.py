@@ -43,7 +43,13 @@ def regroup(listing: Listing, sums: Sums, columns: Array) -> Groups:
     terms = as_read[listing.units(sums.addresses)].tolist()
     roots, firsts = np.unique(sums.roots, return_index=True)
     ends = [*firsts[1:].tolist(), len(terms)][: roots.size]
-    spans = dict(zip((roots + num_arrays).tolist(), map(slice, firsts.tolist(), ends), strict=True))
+    spans = dict(
+        zip(
+            (roots + num_arrays).tolist(),
+            map(slice, firsts.tolist(), ends, strict=False),
+            strict=True,
+        )
+    )
 
     # Each instruction is its own signature, and the next stands for any unknown.
     signatures = [*range(num_arrays), *[num_arrays] * (count + 1)]

@@ -1,7 +1,5 @@
 """Run a function once, on a copy of what it reaches, and record what it computes."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -108,7 +106,7 @@ def trace(
     membrane = Membrane(Tape(x.size, locate, decides_at_once=careful), lends, call.frozen)
     try:
         return _record(call, x, lifts, membrane)
-    except (TraceError, SizeChanged):
+    except TraceError, SizeChanged:
         raise
     except Exception:
         if not membrane.memory.has_lent:

@@ -10,11 +10,12 @@ if the check fails, a slower method that pivots across the border takes over.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.concurrency import Lock, cached_property
+from lifter_runtime.concurrency import Lock
 from lifter_runtime.linalg.direct.border import Border, find_border, selector, take
 from lifter_runtime.linalg.direct.lapack import (
     BlockMethod,
@@ -50,7 +51,7 @@ class BorderedSolver:
         )
         self._is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
 
-    def factor(self, data: np.ndarray) -> "CheckedFactors":
+    def factor(self, data: np.ndarray) -> CheckedFactors:
         """Factor the matrix with these values, which must not change while the result is in use.
 
         This or a later solve raises `SingularMatrix` if the matrix is singular.

@@ -1,7 +1,5 @@
 """The stand-in for a labelled object, and how values cross to and from its library."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, ItemsView, Iterator, ValuesView
 from functools import cache, partial, singledispatch
 from types import FunctionType

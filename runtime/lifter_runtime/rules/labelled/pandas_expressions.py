@@ -31,7 +31,7 @@ class _RowLogic(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = list(map(self.visit, [node.left, *node.comparators]))
-        return _call("_all", *map(_compare, sides, node.ops, sides[1:]))
+        return _call("_all", *map(_compare, sides, node.ops, sides[1:], strict=False))
 
 
 def _compare(left: Any, operator: ast.cmpop, right: Any) -> ast.expr:

@@ -352,7 +352,7 @@ def _order_property(self: Any, name: str) -> Any:
 @method(TABLES, "equals")
 def _equals(self: Any, name: str, other: Any) -> Any:
     if type(other) is not type(self) or not all(
-        map(pd.Index.equals, real(self).axes, real(other).axes)
+        map(pd.Index.equals, real(self).axes, real(other).axes, strict=False)
     ):
         return False
     return real((self == other) | (self.isna() & other.isna())).all(axis=None)

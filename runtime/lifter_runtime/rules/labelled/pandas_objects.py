@@ -145,9 +145,8 @@ def _own_copy(value: Any, protected: Callable[[Array], Array]) -> Any:
         return value.copy()  # whose labels can't change, and so are shared
     if not isinstance(value, TABLES):
         return None
-    # With copy-on-write, pandas itself copies a column before it is changed.
-    is_lazy = int(pd.__version__.partition(".")[0]) >= 3 or pd.options.mode.copy_on_write is True
-    own = value.copy(deep=not is_lazy)
+    # pandas itself copies a column before it is changed.
+    own = value.copy(deep=False)
     object.__setattr__(own, "__class__", type(value))  # which `copy` forgets for some subclasses
     if value.ndim == 1:
         return like(own, protected(own.to_numpy())) if _holds_objects(own) else own
@@ -174,4 +173,6 @@ for _cls in (*COLUMNS, pd.DataFrame):
 register((*COLUMNS, pd.DataFrame), (*GROUPS, *WINDOWS, *INDEXERS))
 # A write to a column's `.array` would get round copy-on-write, and reach the user's frame.
 wrapped.register(ExtensionArray, lambda target, source=None: labelled(target.copy()))
+if int(pd.__version__.partition(".")[0]) < 3:  # in which a shallow copy would share its writes
+    raise ImportError(f"lifter needs pandas 3 or later to trace it, not {pd.__version__}")
 OBJECT_RULES["pandas"] = ObjectRules(wrapped, _own_copy)

@@ -10,7 +10,4 @@ allclose almost_equal approx_equal array_almost_equal array_equal array_less equ
 """
 for _name in _NAMES.split():
     _function = getattr(testing, "assert_" + _name)
-    # NumPy 2.0 decorates some of them, and the trace runs those decorators itself.
-    while _function is not None:
-        RULES[_function] = on_real_values(_function)
-        _function = getattr(_function, "__wrapped__", None)
+    RULES[_function] = on_real_values(_function)

@@ -38,7 +38,7 @@ class Factor(NamedTuple):
         key = [slice(None) if label in self.labels else None for label in labels]
         return TracedArray(values[(*key, ...)], self.array.__storage__)
 
-    def summed_to(self, wanted: Labels) -> "Factor":
+    def summed_to(self, wanted: Labels) -> Factor:
         axes = tuple(i for i, label in enumerate(self.labels) if label not in wanted)
         if not axes:
             return self

@@ -60,4 +60,7 @@ def _nditer(op: Any, flags: Any = None, op_flags: Any = None, *, order: Any = "K
     views = np.nditer([array.__values__ for array in operands], flags, op_flags, order=order)
     if len(operands) == 1:
         return (TracedArray(view, operands[0].__storage__) for view in views)  # type: ignore[arg-type]
-    return (tuple(map(TracedArray, row, [a.__storage__ for a in operands])) for row in views)
+    return (
+        tuple(map(TracedArray, row, [a.__storage__ for a in operands], strict=False))
+        for row in views
+    )

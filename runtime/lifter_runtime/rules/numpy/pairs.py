@@ -4,8 +4,6 @@ As a `Pair` takes NumPy's operators and ufuncs, the partial that the table gives
 function also serves as its complex derivative.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

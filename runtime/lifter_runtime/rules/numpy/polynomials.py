@@ -3,8 +3,6 @@
 NumPy drops highest coefficients that are zero, and their derivatives would go with them.
 """
 
-from __future__ import annotations
-
 from functools import partial, reduce
 from typing import Any
 

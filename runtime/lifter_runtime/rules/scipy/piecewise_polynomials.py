@@ -1,7 +1,5 @@
 """Piecewise polynomials, the one form in which every 1-D interpolant is evaluated."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from math import perm

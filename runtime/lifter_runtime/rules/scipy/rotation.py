@@ -1,7 +1,5 @@
 """`scipy.spatial.transform.Rotation`, whose work is compiled, on unit quaternions (x, y, z, w)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache, partial, reduce
 from typing import Any

@@ -126,13 +126,13 @@ class Spline(Substitute):
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None, *, ext: Any = None) -> Any:
         return _evaluate(self._under(extrapolate, ext), x, nu)
 
-    def derivative(self, nu: int = 1, *, n: int | None = None) -> "Spline":
+    def derivative(self, nu: int = 1, *, n: int | None = None) -> Spline:
         order = nu if n is None else n
         pieces = self._pieces.derivative(order)
         outside = (0.0, 0.0) if pieces.outside == "clip" else pieces.outside
         return Spline(replace(pieces, outside=outside), self.__real__().derivative(order))
 
-    def antiderivative(self, nu: int = 1, *, n: int | None = None) -> "Spline":
+    def antiderivative(self, nu: int = 1, *, n: int | None = None) -> Spline:
         order = nu if n is None else n
         pieces, like = self._pieces.antiderivative(order), self.__real__().antiderivative(order)
         if isinstance(like, interpolate.BSpline) and like.t[0] < like.t[like.k]:

@@ -43,8 +43,7 @@ _HOMES = ("special._ufuncs", "stats._boost", "stats._stats", "stats._multivariat
 
 def _leaf(name: str) -> Any:
     homes = (sys.modules.get(f"scipy.{home}") for home in _HOMES)
-    names = name, name.replace("_pmf", "_pdf")  # the second in SciPy 1.13
-    return next((getattr(home, n) for home in homes for n in names if hasattr(home, n)), None)
+    return next((getattr(home, name) for home in homes if hasattr(home, name)), None)
 
 
 def _compose(name: str, composition: Callable[..., Any]) -> None:

@@ -1,10 +1,11 @@
 """The first-order conditions in the user's own variables, checked whatever a solver claims."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
-from lifter_runtime.concurrency import cached_property
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import with_data

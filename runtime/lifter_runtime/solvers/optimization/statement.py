@@ -36,7 +36,7 @@ class Range:
         with np.errstate(invalid="ignore"):
             return np.maximum(np.where(direction > 0, self.upper - values, values - self.lower), 0)
 
-    def extended(self, count: int, width: float) -> "Range":
+    def extended(self, count: int, width: float) -> Range:
         """With `count` more values, each within `width` of zero."""
         more = np.full(count, width)
         return Range(np.concatenate([self.lower, 0.0 - more]), np.concatenate([self.upper, more]))

@@ -60,7 +60,7 @@ class DistributedMatrix:
         equations = None if fields is None else fields.equations
         self._rows = self._owned if equations is None else equations[self._owned]
 
-    def factor(self, data: np.ndarray) -> "DistributedMatrix":
+    def factor(self, data: np.ndarray) -> DistributedMatrix:
         """Assemble this rank's rows of the matrix with these values. `solve` does the rest."""
         own = self._own = self._own_rows(data)
         self._sizes = with_data(own, np.abs(own.data))
@@ -122,7 +122,7 @@ class DistributedMatrix:
             method = self._methods[0]
             try:
                 x = self._refined(method, b[self._rows])
-            except (SingularMatrix, NotConverged):
+            except SingularMatrix, NotConverged:
                 self._discard(method)
                 if len(self._methods) == 1:
                     raise

@@ -79,7 +79,7 @@ class PetscSolver:
         # Other processors, or kernels compiled on one rank only, round differently.
         return self._ranks.meet("result", result if self.prints else None)[0]
 
-    def __enter__(self) -> "PetscSolver":
+    def __enter__(self) -> PetscSolver:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:

@@ -1,7 +1,5 @@
 """The matrices aI + bJ of an implicit integrator, factored without forming J."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

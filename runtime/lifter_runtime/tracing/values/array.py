@@ -1,7 +1,5 @@
 """The stand-in for a NumPy array: its real values, and the address of each."""
 
-from __future__ import annotations
-
 import operator
 import sys
 from collections.abc import Callable, Iterator

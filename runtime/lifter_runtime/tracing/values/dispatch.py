@@ -4,8 +4,6 @@ A call that doesn't depend on x runs in the library itself. Any other goes to it
 none and is written in Python, is *entered*: traced like the user's own code.
 """
 
-from __future__ import annotations
-
 from collections import UserList, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -354,7 +352,9 @@ def _operand(other: Any, ours: Any) -> Any:
 def store(out: Any, result: Any) -> Any:
     """Write a result to the `out` of a NumPy call."""
     if isinstance(out, tuple):
-        return store(out[0], result) if len(out) == 1 else tuple(map(store, out, result))
+        return (
+            store(out[0], result) if len(out) == 1 else tuple(map(store, out, result, strict=False))
+        )
     if out is None:
         return result
     out[...] = result

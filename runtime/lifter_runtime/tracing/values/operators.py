@@ -1,7 +1,5 @@
 """Python's operators on arrays, each of which is a call of a ufunc."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -5,8 +5,6 @@
 a subclass, or call its methods, is found by trying them on a *probe*: a subclass that keeps a log.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -292,7 +290,7 @@ class _Rehearsal:
 
     def _like(self, result: Any, tried: Any) -> Any:
         if isinstance(tried, list | tuple) and isinstance(result, list | tuple):
-            items = list(map(self._like, result, tried))
+            items = list(map(self._like, result, tried, strict=False))
             return getattr(type(result), "_make", type(result))(items)
         if not isinstance(tried, _Probe):
             return result

@@ -1,7 +1,5 @@
 """Traced scalars. A loop makes one per operation, so these paths are written for speed."""
 
-from __future__ import annotations
-
 import math
 import operator
 import sys

@@ -1,7 +1,5 @@
 """The addresses behind one block of array memory, which all views of it share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from ctypes import c_size_t
 from functools import partial

@@ -5,8 +5,6 @@ own Python runs as its author wrote it, and what it inherits from `np.ndarray` i
 calls these methods on plain arrays too, as in `np.ndarray.view(a, cls)`.
 """
 
-from __future__ import annotations
-
 import builtins
 import copy
 import operator

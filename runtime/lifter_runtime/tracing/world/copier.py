@@ -5,8 +5,6 @@ lead to one, through keys, sets and bound methods too. Unlike it, this copies fu
 and modules as well, and runs none of the objects' own hooks.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import threading

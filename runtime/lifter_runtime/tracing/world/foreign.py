@@ -104,7 +104,7 @@ def foreign_function(function: Any) -> Callable[..., Any]:
 
 def _at(ufunc: np.ufunc, array: Any, *args: Any) -> None:
     if not getattr(getattr(array, "flags", None), "writeable", True):
-        raise ValueError("assignment destination is read-only")  # NumPy 2.0 would write anyway
+        raise ValueError("assignment destination is read-only")  # NumPy 2.5 would write anyway
     call(np.ufunc.at, ufunc, array, *args)
 
 

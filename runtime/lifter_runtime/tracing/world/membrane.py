@@ -5,8 +5,6 @@ copy, arrays can hold traced values, and the numerical libraries are replaced by
 send each call that depends on x to its rule.
 """
 
-from __future__ import annotations
-
 import gc
 import inspect
 import weakref

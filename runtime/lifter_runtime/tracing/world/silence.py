@@ -28,7 +28,7 @@ class Silent:
         is_output = name in (*_LEVELS, "write", "writelines", "flush", "close")
         return discard if is_output else getattr(self.__target__, name)
 
-    def __enter__(self) -> "Silent":
+    def __enter__(self) -> Silent:
         return self
 
     __exit__ = staticmethod(discard)
