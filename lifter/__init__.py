@@ -6,6 +6,7 @@ from lifter_runtime.api.system import System, freeze
 from lifter_runtime.derivatives.coloring import color_columns
 from lifter_runtime.errors import LiftError, PatternChanged, SizeChanged, TraceError
 from lifter_runtime.rules.elementwise import elementwise
+from lifter_runtime.rules.opaque import opaque
 
 # These need parts of SciPy that are slow to import, so each waits for its first use.
 lazy from lifter.explanation.report import explain
@@ -36,5 +37,6 @@ __all__ = [
     "lift",
     "linearize",
     "minimize",
+    "opaque",
     "solve",
 ]

@@ -196,3 +196,10 @@ MAX_BRANCHES = 4
 # At a kink, entries are confirmed along rays that favour one class of their unknowns at a time.
 # Each class costs two evaluations. Four keep the parts of a quaternion or a short stencil apart.
 RAY_CLASSES = 4
+
+
+# Opaque functions
+
+# The second derivatives of one opaque function that a Hessian may list. There is one for each pair
+# of entries in a row of its Jacobian, so this allows a dense one of order 256.
+MAX_OPAQUE_CURVATURE = 2**24

@@ -12,7 +12,7 @@ from lifter_runtime.derivatives.zeros import settled, zero_partial_wins
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter
+from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Supplied
 from lifter_runtime.graph.kinks import KINKS
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.record import Trace
@@ -180,7 +180,7 @@ def _makes_nodes(kind: Kind) -> bool:
     """A copy makes none, and neither does a step function, which is a constant to its readers."""
     if isinstance(kind, Operation):
         return kind is not ops.positive and any(kind.partials)
-    return isinstance(kind, (Scatter, Product, Scan))
+    return isinstance(kind, (Scatter, Product, Scan, Supplied))
 
 
 def _as_written(instructions: list[Instruction]) -> list[Instruction]:
@@ -268,6 +268,10 @@ def _array_edges(instruction: Instruction, memory: Array) -> Iterator[_Partials]
         entries, vector, rows = operands[0], operands[1][kind.indices], results[kind.rows.array]
         yield _Partials.of(vector, rows, memory[entries], switches=True)
         yield _Partials.of(entries, rows, memory[vector], switches=True)
+    elif isinstance(kind, Supplied):
+        slopes = kind.slopes.evaluate(*[memory[addresses] for addresses in operands])
+        sources, targets = operands[0][kind.columns.array], results[kind.rows.array]
+        yield _Partials.of(sources, targets, slopes, switches=True)
     else:
         assert isinstance(kind, Scan)
         totals, added = results.reshape(kind.shape), operands[0].reshape(kind.shape)

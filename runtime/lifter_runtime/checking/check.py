@@ -18,6 +18,7 @@ import numpy as np
 from lifter_runtime.checking.comparison import Checkable, Comparison, Passed, Verdict
 from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.kinds import Supplied
 from lifter_runtime.graph.record import Structure, Trace
 from lifter_runtime.graph.sites import caller_and_library
 from lifter_runtime.tracing.trace import Call
@@ -37,6 +38,10 @@ class Care:
 
 _CARES = (Care(), Care(), Care(careful=True), Care(careful=True, in_place=True))
 
+_OPAQUE = (
+    "An opaque function may be reading a variable that this call has changed. Pass what depends "
+    "on x in its first argument, and constants as further ones"
+)
 _TEXT = (
     "A value that depends on x became text at {}, which has no derivative. Keep it a number, and "
     "don't use its text as a key"
@@ -189,6 +194,10 @@ def _refusal(call: Call, trace: Trace, rows: Array, fault: tuple[str, str]) -> T
     if trace.text_places:
         lines = ", ".join(f"{name}:{line}" for name, line in trace.text_places[:3])
         cause = _TEXT.format(lines)
+    elif fault is not _BETWEEN and any(
+        isinstance(step.kind, Supplied) for step in trace.structure.instructions
+    ):
+        cause = _OPAQUE
     elif trace.structure.layouts and fault is not _BETWEEN:
         cause += ". If it can be differentiated without @lift, lift another name"
     if call.frozen is not None and fault is not _BETWEEN:

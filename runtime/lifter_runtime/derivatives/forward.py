@@ -11,7 +11,7 @@ from lifter_runtime.derivatives.tangent import Block, Tangent
 from lifter_runtime.derivatives.zeros import chain_rule
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Index
-from lifter_runtime.graph.kinds import POINT, Input, Product, Scatter, Stepwise, Take
+from lifter_runtime.graph.kinds import POINT, Input, Product, Scatter, Stepwise, Supplied, Take
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.graph.operations import Operation
 
@@ -66,6 +66,12 @@ class Forward:
                 ]
                 return self.run([(node.size, sum(products[1:], products[0]))])[0]
             terms = graph.full(entries * graph.take(vector, kind.columns), kind.columns.size)
+            return self.run([(node.size, graph.scatter(node.size, [(kind.rows, terms)]))])[0]
+        if isinstance(kind, Supplied):
+            if not (kind.columns.size and self.tangents[node.operands[0]].blocks):
+                return Tangent(node.size)
+            slopes = graph.node(kind.slopes, node.operands, kind.columns.size)
+            terms = ops.linear_term(graph.take(node.operands[0], kind.columns), slopes)
             return self.run([(node.size, graph.scatter(node.size, [(kind.rows, terms)]))])[0]
         if type(kind) is Scatter:
             pairs = zip(kind.indices, node.operands, strict=True)

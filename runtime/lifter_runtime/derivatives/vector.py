@@ -16,7 +16,7 @@ from lifter_runtime.derivatives.forward import differentiable_operands, partials
 from lifter_runtime.derivatives.zeros import chain_rule
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import POINT, Input, Product, Scatter, Stepwise, Take
+from lifter_runtime.graph.kinds import POINT, Input, Product, Scatter, Stepwise, Supplied, Take
 from lifter_runtime.graph.nodes import Node, Rows, ancestry
 from lifter_runtime.graph.operations import Operation
 
@@ -78,6 +78,11 @@ class LinearizedGraph:
             if moves(entries):
                 factors = graph.take(vector, kind.columns)
                 yield Dependence(entries, kind.rows, Index.range(entries.size), factors)
+        elif isinstance(kind, Supplied):
+            if moves(node.operands[0]) and kind.columns.size:
+                slopes = graph.node(kind.slopes, node.operands, kind.columns.size)
+                chain = chain_rule(ops.linear_term, 0)
+                yield Dependence(node.operands[0], kind.rows, kind.columns, slopes, chain)
         else:
             assert type(kind) in (Input, Stepwise, Take), kind
 

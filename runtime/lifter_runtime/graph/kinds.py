@@ -1,7 +1,7 @@
 """The kinds of node, other than elementwise operations, and what each computes in NumPy.
 
 Every value is a flat float64 array. One of size 1 stands for that number at any size, except as
-an operand of `Product`, `Scan` or `Stepwise`.
+an operand of `Product`, `Scan`, `Stepwise` or `Supplied`.
 """
 
 from collections.abc import Callable, Mapping
@@ -240,3 +240,23 @@ class Stepwise(Kind):
     def evaluate(self, *operands: Array) -> Array:
         arrays = [a.reshape(shape) for a, shape in zip(operands, self.shapes, strict=True)]
         return np.asarray(self.function(*arrays, **dict(self.settings)), dtype=float).ravel()
+
+
+class Supplied(Kind):
+    """Code that can't be traced, with its Jacobian in the first operand. The others are constants.
+
+    Entry k of that Jacobian is at `(rows[k], columns[k])`. `slopes` computes all the entries from
+    the same operands. It is of this kind too, which is how a Hessian finds second derivatives.
+    """
+
+    @property
+    def rows(self) -> Index:
+        raise NotImplementedError
+
+    @property
+    def columns(self) -> Index:
+        raise NotImplementedError
+
+    @property
+    def slopes(self) -> Supplied:
+        raise NotImplementedError

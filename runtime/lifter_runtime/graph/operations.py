@@ -61,6 +61,8 @@ def _scale(a: Array, b: Array) -> Array:
 
 # a * b, but zero where a is zero, whatever b is.
 scale = Operation("scale", _scale, (lambda y, a, b: b, lambda y, a, b: a), (0,), (1,))
+# a * b with b held fixed: one term of a function's linearisation, whose slope is b.
+linear_term = Operation("linear term", np.multiply, (lambda y, a, b: b, None), selected=(0,))
 where = Operation(
     "where",
     np.where,

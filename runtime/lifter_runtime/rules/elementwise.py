@@ -1,9 +1,7 @@
-"""`elementwise`: an opaque function, with the partial derivatives that its author supplies."""
+"""`elementwise`: a function that can't be traced, with its partial derivatives."""
 
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial, update_wrapper
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,22 +12,19 @@ from lifter_runtime.graph.operations import Operation
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
 from lifter_runtime.rules.numpy.vectorized import shifted
+from lifter_runtime.rules.wrappers import Function, Identity, Wrapper, name_of
 from lifter_runtime.tracing.trace import Call
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import (
     adopt,
     any_depends,
     depends,
-    method_rule,
     real,
     refuse,
-    scope,
 )
 from lifter_runtime.tracing.values.primitives import apply
 from lifter_runtime.tracing.values.scalar import is_scalar, value_of
 from lifter_runtime.tracing.values.selection import is_lazy, on_selections
-
-Function = Callable[..., Any]
 
 
 def elementwise(function: Function, *partials: Function | None) -> Elementwise:
@@ -42,74 +37,17 @@ def elementwise(function: Function, *partials: Function | None) -> Elementwise:
     for given in (function, *[p for p in partials if p is not None]):
         if not callable(given):
             raise TypeError(f"elementwise takes functions, not {type(given).__name__}")
-    return Elementwise(_outliving_trace(function), tuple(map(_outliving_trace, partials)))
+    return Elementwise(function, *partials)
 
 
-class Elementwise:
-    """Calls the function as it is, except on values that depend on x."""
-
-    calls_back = True  # its rule must see every call, as the function might read x on its own
-
-    def __init__(self, function: Function, partials: tuple[Function | None, ...]) -> None:
-        update_wrapper(self, function, updated=())
-        self.function, self.partials = function, partials
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if scope.get() is not None and any_depends((args, kwargs)):
-            return _record(self, *args, **kwargs)
-        return self.function(*args, **kwargs)
+class Elementwise(Wrapper):
+    maker = "elementwise"
 
     def partial(self, place: int) -> Function | None:
-        return self.partials[place] if place < len(self.partials) else None
+        return self.derivatives[place] if place < len(self.derivatives) else None
 
-    def __deepcopy__(self, memo: Any) -> Elementwise:
-        return self
-
-    def __reduce__(self) -> Any:
-        # After `f = elementwise(f, df)`, the name no longer leads to the function itself.
-        name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name
-        return Elementwise, (self.function, self.partials)
-
-    def __repr__(self) -> str:
-        return f"elementwise({_name(self.function)})"
-
-
-def _name(function: Any) -> str:
-    return getattr(function, "__name__", type(function).__name__)
-
-
-def _outliving_trace(function: Any) -> Any:
-    """The real function for one that a running trace handed us, since we call it later."""
-    running: Any = scope.get()
-    if running is None:
-        return function
-    if (
-        getattr(real(function), "__closure__", None)
-        and running.original(real(function)) is function
-        and "<locals>" in function.__qualname__
-    ):
-        refuse(
-            f"elementwise was given {_name(function)}, which reads local variables of a function",
-            "Wrap it once, outside the function, and pass those values as further arguments",
-        )
-    return running.original(real(function))
-
-
-class _Identity:
-    """Compares a function by identity, as it may not be hashable, and keeps it alive."""
-
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        parts = (function.function, *function.partials) if type(function) is Elementwise else ()
-        self._key = tuple(map(id, parts or (function,)))
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self._key == other._key
+    def traced(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _record(self, *args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -141,7 +79,7 @@ class _Signature:
             value = self.call(function, [column[i] for column in columns])
             if np.size(value) != 1 or np.iscomplexobj(value):
                 raise TraceError(
-                    f"{_name(function)} must give one real number for each element. If it reads "
+                    f"{name_of(function)} must give one real number for each element. If it reads "
                     "an array of coefficients, pass that as a further argument."
                 )
             return np.asarray(value, float).item()
@@ -168,8 +106,8 @@ def _traced_slope(function: Function, place: int) -> Function:
             return branch.jacobian(recorded.point).toarray().reshape(np.shape(args[place]))
         except TraceError as error:
             raise TraceError(
-                f"a second derivative needs that of the partial {_name(function)}, so wrap that in "
-                f"lifter.elementwise too. Tracing it failed: {error.message}",
+                f"a second derivative needs that of the partial {name_of(function)}, so wrap that "
+                f"in lifter.elementwise too. Tracing it failed: {error.message}",
                 error.filename,
                 error.line,
             ) from None
@@ -178,19 +116,19 @@ def _traced_slope(function: Function, place: int) -> Function:
 
 
 @lru_cache(maxsize=1024)
-def _operation(identity: _Identity, signature: _Signature, is_partial: bool = False) -> Operation:
+def _operation(identity: Identity, signature: _Signature, is_partial: bool = False) -> Operation:
     function = identity.function
 
     def by(place: int) -> Function | None:
         slope = function.partial(place) if type(function) is Elementwise else None
         if slope is None and not is_partial:
             return None
-        derivative = _Identity(slope or _traced_slope(function, place))
+        derivative = Identity(slope or _traced_slope(function, place))
         return lambda y, *operands: _operation(derivative, signature, True)(*operands)
 
     partials = (*[None] * signature.masked, *[by(place) for place, _ in signature.operands])
     singular = tuple(i for i, rule in enumerate(partials) if rule)
-    return Operation(_name(function), partial(signature.evaluate, function), partials, singular)
+    return Operation(name_of(function), partial(signature.evaluate, function), partials, singular)
 
 
 def _type_of(value: Any) -> Any:
@@ -226,7 +164,6 @@ def _require_no_hidden_input(wrapped: Elementwise, args: Any, types: Any, kwargs
         )
 
 
-@method_rule(Elementwise, "__call__")
 def _record(wrapped: Elementwise, /, *args: Any, **kwargs: Any) -> Any:
     given: list[tuple[Any, Any]] = [*enumerate(args), *kwargs.items()]
     for place, argument in given:
@@ -253,7 +190,7 @@ def _record(wrapped: Elementwise, /, *args: Any, **kwargs: Any) -> Any:
             masked,
         )
         try:
-            operation = _operation(_Identity(wrapped), signature)
+            operation = _operation(Identity(wrapped), signature)
         except TypeError:
             refuse(f"an option of {wrapped!r} can't be hashed", "Pass arrays by position")
         try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS, Scatter
+from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS, Scatter, Supplied
 from lifter_runtime.graph.nodes import UNBOUNDED, Graph, Node, Rows
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.record import Trace
@@ -82,6 +82,8 @@ def build(
 
 def _may_raise(node: Node) -> bool:
     kind = node.kind
+    if isinstance(kind, Supplied):
+        return True
     return node.varies and isinstance(kind, Operation) and any(kind.partials) and kind not in _TOTAL
 
 

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, sum_axes
+from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, Supplied, sum_axes
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.tape import NO_OPERAND, Tape
 from lifter_runtime.tracing.values import scalar
@@ -254,6 +254,12 @@ def scan(function: np.ufunc, operand: Any, axis: int) -> TracedArray:
         return move(lambda *parts: np.stack(parts, axis), *layers)
     shape = prod(array.shape[:axis]), array.shape[axis], prod(array.shape[axis + 1 :])
     return _recorded(array.__tape__, Scan(function, shape), (locate(array, array.shape),), values)
+
+
+def supplied(kind: Supplied, values: Array, *operands: Any) -> Any:
+    """A function that comes with its Jacobian, and has given these values, in C order."""
+    arrays = map(asarray, operands)
+    return _recorded(current_tape(), kind, tuple(locate(a, a.shape) for a in arrays), values)
 
 
 def stepwise(function: Callable[..., Any], *operands: Any, **settings: Any) -> Any:
