@@ -12,6 +12,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
+from lifter_runtime.structure.listing import Listing
 from lifter_runtime.tracing.trace import Call
 
 STEP = 1e-4  # relative to each unknown
@@ -42,6 +43,9 @@ class Checkable(Protocol):
     @property
     def passed(self) -> dict[frozenset[int], Passed]:
         """Shared by all paths with this structure. A key is the ids of a function's code."""
+
+    @property
+    def listing(self) -> Listing: ...
 
     def outputs_at(self, x: Array) -> tuple[Array, Array]:
         """F at a ravelled x, and a mask of the guards that fail there."""
@@ -167,6 +171,10 @@ class Comparison:
         # A difference that changes sign with the step is no kink's, but a slope that is missing.
         is_slope = np.abs(np.add(*misses)) < _ANTISYMMETRY * np.abs(np.subtract(*misses))
         excusable = open_rows & slight & ~(differing & (is_isolated | is_slope))
+        # Close values change places all along the step. That hides no slope, as a search can.
+        crossed, orders = np.logical_or(*failed), self.path.listing.guards_an_order
+        if crossed.any() and np.count_nonzero(crossed) == crossed[: orders.size][orders].sum():
+            excusable = open_rows
         if excusable.any():
             point = self.point(_SHORT)
             mine, plain = self.path.outputs_at(point)[0], self.plain(point)

@@ -236,6 +236,7 @@ class Stepwise(Kind):
     function: Callable[..., Any]
     shapes: tuple[tuple[int, ...], ...]
     settings: tuple[tuple[str, Any], ...]
+    reorders: bool  # whether it gives the positions of its operand's values, as in a sort
 
     def evaluate(self, *operands: Array) -> Array:
         arrays = [a.reshape(shape) for a, shape in zip(operands, self.shapes, strict=True)]

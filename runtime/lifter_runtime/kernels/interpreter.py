@@ -1,6 +1,6 @@
 """The NumPy tier: each node in turn, with no set-up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lifter_runtime.graph.index import Array
@@ -17,6 +17,7 @@ class Interpreter:
         nodes: Sequence[Node],
         results: Sequence[Node],
         kinks: Mapping[Node, Test] | None = None,
+        evaluator: Callable[[Node], Callable[..., Any]] = lambda node: node.kind.evaluate,
     ) -> None:
         slots = {node: slot for slot, node in enumerate([*given, *nodes])}
         last_use = {operand: node for node in nodes for operand in node.operands}
@@ -24,7 +25,7 @@ class Interpreter:
             last_use.pop(result, None)
         self._steps = [
             (
-                node.kind.evaluate,
+                evaluator(node),
                 [slots[operand] for operand in node.operands],
                 [slots[operand] for operand in node.operands if last_use.get(operand) is node],
                 kinks.get(node) if kinks else None,

@@ -18,12 +18,14 @@ from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.limits import joined
 from lifter_runtime.kernels.program import Program
+from lifter_runtime.kernels.rounding import rounding_error
 from lifter_runtime.kernels.series import PowerSeries
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import entry_rows, with_values
 from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
+from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.replay import replay, replay_outputs
 
 Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a kink fired
@@ -113,6 +115,10 @@ class Branch:
         return outputs, np.append(failed, self.is_volatile)
 
     @property
+    def listing(self) -> Listing:
+        return self.plan.listing
+
+    @property
     def passed(self) -> dict[Any, Any]:
         return self.plan.passed
 
@@ -129,6 +135,10 @@ class Branch:
 
     def residual(self, z: Array) -> Array:
         return self.run(self.plan.residual, self._readable(z))
+
+    def rounding(self, z: Array) -> Array:
+        program = self.plan.residual
+        return rounding_error(program, self._bound(program), self._readable(z))
 
     def jacobian(self, z: Array) -> csr_array:
         pattern = self.plan.jacobian.pattern

@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
+from lifter_runtime.graph.kinds import SCALAR_CONSTANTS, Stepwise
 from lifter_runtime.graph.operations import Operation, positive
 from lifter_runtime.graph.record import Structure
 from lifter_runtime.graph.tape import (
@@ -115,6 +115,13 @@ class Listing:
                 ]
                 needed.update(reads[number])
         return reads
+
+    @cached_property
+    def guards_an_order(self) -> Array:
+        """Which guards hold only the order of some values, as a mask."""
+        kinds = [instruction.kind for instruction in self.instructions]
+        sorts = [k for k, kind in enumerate(kinds) if type(kind) is Stepwise and kind.reorders]
+        return np.isin(self.units(self.guards.array), sorts)
 
     @cached_property
     def operations(self) -> list[Operation]:

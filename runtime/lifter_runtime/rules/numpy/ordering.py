@@ -36,7 +36,10 @@ def _ordered(value: Any) -> TracedArray:
 
 def _position_rule(function: Any) -> Callable[..., Any]:
     def traced(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
-        return store(out, stepwise(function, _ordered(a), axis=setting(axis), keepdims=keepdims))
+        return store(
+            out,
+            stepwise(function, _ordered(a), axis=setting(axis), keepdims=keepdims, reorders=True),
+        )
 
     return traced
 
@@ -49,18 +52,18 @@ for _name in ("argmax", "argmin", "nanargmax", "nanargmin"):
 def _argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> Any:
-    return stepwise(np.argsort, _ordered(a), axis=axis, kind=kind, stable=stable)
+    return stepwise(np.argsort, _ordered(a), axis=axis, kind=kind, stable=stable, reorders=True)
 
 
 @rule(np.argpartition, np.ndarray.argpartition)
 def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
     kth = tuple(np.ravel(setting(kth)).tolist())
-    return stepwise(np.argpartition, _ordered(a), kth=kth, axis=axis)
+    return stepwise(np.argpartition, _ordered(a), kth=kth, axis=axis, reorders=True)
 
 
 @rule(np.lexsort)
 def _lexsort(keys: Any, axis: int = -1) -> Any:
-    return stepwise(np.lexsort, _ordered(keys), axis=axis)
+    return stepwise(np.lexsort, _ordered(keys), axis=axis, reorders=True)
 
 
 @rule(np.searchsorted, np.ndarray.searchsorted)
@@ -110,7 +113,7 @@ def _at_ranks(layers: Any, ranks: Array) -> Any:
     """The entries of some ranks along the first axis. Only their positions are guarded."""
     if 0 < len(layers) <= MAX_NETWORK:
         return np.take_along_axis(_by_exchanges(layers), ranks, 0)
-    return np.take_along_axis(layers, decided(stepwise(_holders, layers, ranks)), 0)
+    return np.take_along_axis(layers, decided(stepwise(_holders, layers, ranks, reorders=True)), 0)
 
 
 @rule(np.sort)
@@ -126,7 +129,9 @@ def _sort(
 @rule(np.partition)
 def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
     array = _ordered(a)
-    positions = decided(stepwise(_partitioned, array, kth=tuple(np.ravel(kth).tolist()), axis=axis))
+    positions = decided(
+        stepwise(_partitioned, array, kth=tuple(np.ravel(kth).tolist()), axis=axis, reorders=True)
+    )
     return np.take_along_axis(array, positions, axis)
 
 
@@ -205,7 +210,9 @@ def _unique(
     axis: Any = None,
 ) -> Any:
     array = _ordered(ar)
-    _, first, *others = np.unique(decided(stepwise(_labels, array)), True, True, True, axis)
+    _, first, *others = np.unique(
+        decided(stepwise(_labels, array, reorders=True)), True, True, True, axis
+    )
     wanted = (return_index, return_inverse, return_counts)
     extras = [adopt(extra) for extra, on in zip((first, *others), wanted, strict=True) if on]
     return (array.take(first, axis), *extras) if extras else array.take(first, axis)

@@ -262,7 +262,9 @@ def supplied(kind: Supplied, values: Array, *operands: Any) -> Any:
     return _recorded(current_tape(), kind, tuple(locate(a, a.shape) for a in arrays), values)
 
 
-def stepwise(function: Callable[..., Any], *operands: Any, **settings: Any) -> Any:
+def stepwise(
+    function: Callable[..., Any], *operands: Any, reorders: bool = False, **settings: Any
+) -> Any:
     """A function that is constant between jumps, such as `searchsorted` or a table look-up.
 
     It runs again at each evaluation, on float64 copies of the operands, so it needs no guard. It
@@ -273,5 +275,7 @@ def stepwise(function: Callable[..., Any], *operands: Any, **settings: Any) -> A
     values = np.array(function(*floats, **settings), order="C")
     if not any_depends(arrays) or values.size == 0:
         return _unboxed(adopt(values))
-    kind = Stepwise(function, tuple(array.shape for array in arrays), tuple(settings.items()))
+    kind = Stepwise(
+        function, tuple(array.shape for array in arrays), tuple(settings.items()), reorders
+    )
     return _recorded(current_tape(), kind, tuple(locate(a, a.shape) for a in arrays), values)
