@@ -4,7 +4,13 @@ from lifter.decorator import lift
 from lifter_runtime.api.functions import gradient, hessian, jacobian
 from lifter_runtime.api.system import System, freeze
 from lifter_runtime.derivatives.coloring import color_columns
-from lifter_runtime.errors import LiftError, PatternChanged, SizeChanged, TraceError
+from lifter_runtime.errors import (
+    LiftError,
+    PatternChanged,
+    SingularWarning,
+    SizeChanged,
+    TraceError,
+)
 from lifter_runtime.rules.elementwise import elementwise
 from lifter_runtime.rules.opaque import opaque
 
@@ -22,6 +28,7 @@ __all__ = [
     "LiftError",
     "PatternChanged",
     "Radau",
+    "SingularWarning",
     "SizeChanged",
     "System",
     "TraceError",

@@ -1,14 +1,12 @@
 """The user's own lines and variable names at a site."""
 
 import linecache
-import textwrap
 from collections.abc import Iterable
-from itertools import dropwhile, islice, takewhile
+from itertools import dropwhile, takewhile
 
 from lifter.explanation.findings import Quotation
 from lifter_runtime.graph.sites import Frame, Site, instructions
 
-_MOST_LINES = 4
 _STORES = ("STORE_FAST", "STORE_DEREF")
 
 # The same for a site of a function and of its lifted form, whose bytecode differs.
@@ -23,14 +21,12 @@ def excerpts(sites: Iterable[Site]) -> tuple[Quotation, ...]:
     """Each distinct line on the way to the sites."""
     found: dict[tuple[str, int], Quotation] = {}
     for frame in (frame for site in sites for frame in site.frames):
-        last = max(_span(frame)[1] or 0, frame.line)
-        numbers = range(frame.line, min(last + 1, frame.line + _MOST_LINES))
-        text = "".join(linecache.getline(frame.filename, number) for number in numbers)
-        excerpt = Quotation(
-            frame.filename, frame.line, frame.code.co_name, textwrap.dedent(text).rstrip()
-        )
-        found.setdefault((frame.filename, frame.line), excerpt)
+        found.setdefault((frame.filename, frame.line), quoted(frame))
     return tuple(found.values())
+
+
+def quoted(frame: Frame) -> Quotation:
+    return Quotation(frame.filename, frame.line, frame.code.co_name, frame.text)
 
 
 def has_source(frame: Frame) -> bool:
@@ -39,16 +35,12 @@ def has_source(frame: Frame) -> bool:
 
 def expression(frame: Frame) -> str | None:
     """The text of the very expression that is running, if it is on one line."""
-    first, last, start, end = _span(frame)
+    first, last, start, end = frame.span
     if first is None or first != last or start is None or end is None:
         return None
     return (
         linecache.getline(frame.filename, first).encode()[start:end].decode(errors="ignore") or None
     )
-
-
-def _span(frame: Frame) -> tuple[int | None, ...]:
-    return next(islice(frame.code.co_positions(), frame.offset // 2, None))
 
 
 def assigned_here(frame: Frame) -> list[str]:

@@ -27,3 +27,7 @@ class PatternChanged(ValueError):
 
 class SizeChanged(ValueError):
     """A branch or a pass count would change the unknowns or the rows of a system."""
+
+
+class SingularWarning(RuntimeWarning):
+    """A root was found, but the Jacobian there is singular, so it may not be isolated."""

@@ -89,17 +89,17 @@ def factors(
     instructions = _as_written(listing.instructions)
     vertices, count = _number_vertices(listing, instructions, memory.size)
     with np.errstate(all="ignore"):
-        parts = [part.between(vertices) for part in _edges(listing, instructions, memory)]
+        parts = [part.between(vertices) for part in tape_edges(listing, instructions, memory)]
 
     # P selects only nodes, so an input that is returned as it is gets one that copies it.
     outputs = vertices[listing.outputs.array]
     is_input = (outputs != _CONSTANT) & (outputs < x.size)
     copied, which = np.unique(outputs[is_input], return_inverse=True)
     outputs[is_input] = count + which
-    parts.append(_Partials.of(copied, count + np.arange(copied.size), 1.0))
+    parts.append(TapeEdges.of(copied, count + np.arange(copied.size), 1.0))
     nodes = count + copied.size - x.size
 
-    edges = _Partials(*map(np.concatenate, zip(*parts, strict=True)))
+    edges = TapeEdges(*map(np.concatenate, zip(*parts, strict=True)))
     rows = np.flatnonzero(outputs != _CONSTANT)
     partials = edges.partials
     if not np.isfinite(partials).all():
@@ -139,7 +139,7 @@ class _Replayed:
         )
 
 
-class _Partials(NamedTuple):
+class TapeEdges(NamedTuple):
     """The partial derivative of each target in its source."""
 
     sources: Array
@@ -148,17 +148,17 @@ class _Partials(NamedTuple):
     switches: Array  # whether a partial of zero cancels an infinite or NaN slope of the source
 
     @staticmethod
-    def of(sources: Array, targets: Array, partials: Any, switches: bool = False) -> _Partials:
-        return _Partials(
+    def of(sources: Array, targets: Array, partials: Any, switches: bool = False) -> TapeEdges:
+        return TapeEdges(
             *np.broadcast_arrays(sources, targets, np.asarray(partials, float), switches)
         )
 
-    def between(self, vertices: Array) -> _Partials:
+    def between(self, vertices: Array) -> TapeEdges:
         """These edges with vertices for their addresses, and without those from constants."""
         sources = vertices[self.sources]
         kept = sources != _CONSTANT
         targets = vertices[self.targets[kept]]
-        return _Partials(sources[kept], targets, self.partials[kept], self.switches[kept])
+        return TapeEdges(sources[kept], targets, self.partials[kept], self.switches[kept])
 
 
 def _meets_kink(listing: Listing, memory: Array) -> bool:
@@ -241,7 +241,9 @@ def _number_vertices(
     return vertices[origins], order.size
 
 
-def _edges(listing: Listing, instructions: list[Instruction], memory: Array) -> Iterator[_Partials]:
+def tape_edges(
+    listing: Listing, instructions: list[Instruction], memory: Array
+) -> Iterator[TapeEdges]:
     """The edges of the whole tape, between addresses."""
     distinct, codes = listing.operations, listing.codes
     for code, operation in enumerate(distinct):
@@ -254,40 +256,40 @@ def _edges(listing: Listing, instructions: list[Instruction], memory: Array) -> 
             yield from _array_edges(instruction, memory)
 
 
-def _array_edges(instruction: Instruction, memory: Array) -> Iterator[_Partials]:
+def _array_edges(instruction: Instruction, memory: Array) -> Iterator[TapeEdges]:
     kind, reads, start, size, _ = instruction
     results, operands = np.arange(start, start + size), [index.array for index in reads]
     if isinstance(kind, Operation):
         yield from _elementwise(kind, results, operands, memory)
     elif isinstance(kind, Scatter):
         for index, operand in zip(kind.indices, operands, strict=True):
-            terms = _Partials.of(operand, index.array, 1.0)
+            terms = TapeEdges.of(operand, index.array, 1.0)
             kept = terms.targets >= 0
-            yield _Partials.of(terms.sources[kept], results[terms.targets[kept]], 1.0)
+            yield TapeEdges.of(terms.sources[kept], results[terms.targets[kept]], 1.0)
     elif isinstance(kind, Product):
         entries, vector, rows = operands[0], operands[1][kind.indices], results[kind.rows.array]
-        yield _Partials.of(vector, rows, memory[entries], switches=True)
-        yield _Partials.of(entries, rows, memory[vector], switches=True)
+        yield TapeEdges.of(vector, rows, memory[entries], switches=True)
+        yield TapeEdges.of(entries, rows, memory[vector], switches=True)
     elif isinstance(kind, Supplied):
         slopes = kind.slopes.evaluate(*[memory[addresses] for addresses in operands])
         sources, targets = operands[0][kind.columns.array], results[kind.rows.array]
-        yield _Partials.of(sources, targets, slopes, switches=True)
+        yield TapeEdges.of(sources, targets, slopes, switches=True)
     else:
         assert isinstance(kind, Scan)
         totals, added = results.reshape(kind.shape), operands[0].reshape(kind.shape)
-        yield _Partials.of(added[:, 0].ravel(), totals[:, 0].ravel(), 1.0)
+        yield TapeEdges.of(added[:, 0].ravel(), totals[:, 0].ravel(), 1.0)
         steps = [totals[:, :-1].ravel(), added[:, 1:].ravel()]
         yield from _elementwise(OPERATIONS[kind.function], totals[:, 1:].ravel(), steps, memory)
 
 
 def _elementwise(
     operation: Operation, results: Array, operands: Sequence[Array], memory: Array
-) -> Iterator[_Partials]:
+) -> Iterator[TapeEdges]:
     values = [memory[addresses] for addresses in (results, *operands)]
     for place, (operand, rule) in enumerate(zip(operands, operation.partials, strict=True)):
         if rule is not None:
             switches = zero_partial_wins(operation, place, steep=True, overflows=False)
-            yield _Partials.of(operand, results, rule(*values), switches)
+            yield TapeEdges.of(operand, results, rule(*values), switches)
 
 
 def _matrix(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> csr_array:

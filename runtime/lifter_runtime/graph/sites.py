@@ -1,11 +1,14 @@
 """Where in the user's program something happens, found without its source."""
 
 import dis
+import linecache
 import os
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from itertools import islice
 from types import CodeType, FrameType
 
 import numpy
@@ -17,6 +20,7 @@ _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _LIBRARIES = (_RUNTIME, os.path.dirname(numpy.__file__), os.path.dirname(scipy.__file__))
 _STANDARD = os.path.dirname(os.__file__)
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL", "STORE_FAST_LOAD_FAST")
+_MOST_LINES = 4  # of one quotation
 _PASS_THROUGH = ("PRECALL", "CALL", "EXTENDED_ARG", "COPY", "NOP")
 
 # The code of the function that calls the user's; frames outside it are not part of a trace.
@@ -88,6 +92,19 @@ class Frame:
     offset: int
     filename: str
     line: int
+
+    @property
+    def span(self) -> tuple[int | None, ...]:
+        """The running expression's first and last line, and its first and last column."""
+        return next(islice(self.code.co_positions(), self.offset // 2, None))
+
+    @property
+    def text(self) -> str:
+        """The lines of that expression. It is empty if there is no source."""
+        last = max(self.span[1] or 0, self.line)
+        numbers = range(self.line, min(last + 1, self.line + _MOST_LINES))
+        lines = [linecache.getline(self.filename, number) for number in numbers]
+        return textwrap.dedent("".join(lines)).rstrip()
 
     @property
     def _following(self) -> list[dis.Instruction]:

@@ -15,6 +15,7 @@ from lifter_runtime.linalg.direct.lapack import (
     with_scaled_rows,
 )
 from lifter_runtime.linalg.factoring import SingularMatrix
+from lifter_runtime.linalg.matching import UNMATCHED, matched_rows
 from lifter_runtime.linalg.memory import FactorsTooLarge, machine_bytes
 from lifter_runtime.linalg.patterns import (
     compact_indices,
@@ -133,24 +134,10 @@ def _has_full_structural_rank(matrix: csr_array) -> bool:
 
 
 def _matching(matrix: csr_array) -> tuple[np.ndarray, int]:
-    """The order of rows that puts the most entries on the diagonal, and how many that is.
-
-    This is a maximum flow, because SciPy's bipartite matching can fail to finish on a small grid.
-    """
-    from scipy.sparse.csgraph import maximum_flow
-
-    size = matrix.shape[0]
-    if matrix.diagonal().all():
-        return np.arange(size), size
-    source, sink, every = 2 * size, 2 * size + 1, np.arange(size)
-    heads = np.concatenate([matrix.indices + size, np.full(size, sink), every])
-    starts = np.concatenate([matrix.indptr, matrix.nnz + 1 + every, [heads.size] * 2])
-    network = csr_array((np.ones(heads.size, np.int32), heads, starts), shape=(sink + 1,) * 2)
-    flow = maximum_flow(compact_indices(network), source, sink).flow
-    rows, columns = (flow[:size, size:source] > 0).nonzero()
-    order = np.full(size, -1)
-    order[columns] = rows
-    order[order < 0] = np.delete(every, rows)
+    """The order of rows that puts the most entries on the diagonal, and how many that is."""
+    order = matched_rows(matrix)
+    rows = order[order != UNMATCHED]
+    order[order == UNMATCHED] = np.delete(np.arange(order.size), rows)
     return order, rows.size
 
 

@@ -1,0 +1,101 @@
+"""Whether a Jacobian is singular, and which rows and unknowns make it so.
+
+J = A - B D⁻¹ C is never formed. D is invertible, so the null vectors of the lifted matrix are
+those of J, followed by the lifted values' response.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifter_runtime.diagnosis.naming import entries
+from lifter_runtime.diagnosis.nullspace import free_columns
+from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.factoring import Factorization
+from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.linalg.patterns import transposed, with_data
+
+# A singular matrix of n rows cancels by 1 / (ε √n) or more, times a normal random number. A second
+# difference on a million points cancels by 1e9.
+_SUSPECT_CANCELLATION = 1e10
+_SUSPECT_RESIDUAL = 1e-3  # of a row's right-hand side: no solution was found
+
+
+@dataclass(frozen=True, eq=False)
+class Singularity:
+    """Positions in the ravelled F and x. A row or an unknown is in one list at most."""
+
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+    empty_rows: Array
+    unread_unknowns: Array
+    dependent_rows: Array
+    free_unknowns: Array  # those that move along a null vector
+
+    def __str__(self) -> str:
+        F, x = ("F", self.output_shape), ("x", self.input_shape)
+        sentences = (
+            (self.empty_rows, F, "No unknown changes {}."),
+            (self.unread_unknowns, x, "No row changes with {}."),
+            (self.dependent_rows, F, "A combination of {} doesn't change, so one is redundant."),
+            (self.free_unknowns, x, "F stays the same along a direction that moves {}."),
+        )
+        return " ".join(
+            sentence.format(entries(name, positions, shape))
+            for positions, (name, shape), sentence in sentences
+            if positions.size
+        )
+
+
+@np.errstate(all="ignore")
+def singularity(
+    jacobian: LiftedMatrix, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
+) -> Singularity | None:
+    """What keeps J from full rank, to working precision. None if nothing does, or J isn't finite.
+
+    A tall J always has dependent rows, and a wide one free unknowns, so those aren't listed.
+    Raises `FactorsTooLarge` if the matrix can't be factored.
+    """
+    height, width = jacobian.shape
+    if not (jacobian.is_finite and height and width):
+        return None
+    free, dependent = np.zeros(width, bool), np.zeros(height, bool)
+    if height >= width:
+        free = free_columns(jacobian.whole)[:width]
+    if height < width or (height == width and free.any()):
+        dependent = free_columns(transposed(jacobian.whole))[:height]
+    if not (free.any() or dependent.any()):
+        return None
+    empty, unread = disconnected(jacobian)
+    masks = empty, unread, dependent & ~empty, free & ~unread
+    return Singularity(input_shape, output_shape, *map(np.flatnonzero, masks))
+
+
+def disconnected(jacobian: LiftedMatrix) -> tuple[Array, Array]:
+    """Masks of the rows that read no unknown, and of the unknowns that no row reads."""
+    edges, inputs, outputs = jacobian.pattern.as_graph()
+    edges = edges.only(jacobian.data != 0)
+    return ~edges.reached(inputs)[outputs], ~edges.reversed().reached(outputs)[inputs]
+
+
+@np.errstate(all="ignore")
+def seems_singular(jacobian: LiftedMatrix, factorization: Factorization) -> bool:
+    """A screen for `singularity`, by one solve with the factors of the whole lifted matrix M.
+
+    If wᵀM = 0 to rounding and M y = b, then wᵀb is at most ε |w|ᵀ|M||y|. So for a random b, the
+    terms of some row must be about 1 / ε times their sum. That holds in any units.
+    """
+    matrix, (height, width) = jacobian.whole, jacobian.whole.shape
+    sizes = with_data(matrix, np.abs(matrix.data))
+    # The nearer b is to the rows' own units, the fewer the false alarms.
+    units = sizes @ (1 / ((1 / (sizes @ np.ones(width))) @ sizes))
+    if not (np.isfinite(units).all() and units.all()):
+        return True
+    random = np.random.default_rng(0).uniform(-1, 1, height)
+    b = units * (random + np.copysign(1.0, random))
+    try:
+        y = factorization.solve(b)
+    except np.linalg.LinAlgError:
+        return True
+    is_solved = np.abs(matrix @ y - b) <= _SUSPECT_RESIDUAL * units
+    return not (is_solved & (sizes @ np.abs(y) <= _SUSPECT_CANCELLATION * units)).all()
