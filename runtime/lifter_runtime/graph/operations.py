@@ -146,6 +146,19 @@ minimum = define(
     lambda y, a, b: _share_of_greater(a, b),
     selected=(0, 1),
 )
+# Python's `max` and `min` keep their first operand unless the second beats it, as no NaN does.
+first_or_greater = Operation(
+    "max",
+    lambda a, b: np.where(b > a, b, a),
+    (lambda y, a, b: 1 - _share_of_greater(b, a), lambda y, a, b: _share_of_greater(b, a)),
+    selected=(0, 1),
+)
+first_or_less = Operation(
+    "min",
+    lambda a, b: np.where(b < a, b, a),
+    (lambda y, a, b: 1 - _share_of_greater(a, b), lambda y, a, b: _share_of_greater(a, b)),
+    selected=(0, 1),
+)
 define(np.copysign, lambda y, a, b: np.sign(a) * np.copysign(1.0, b), None)
 define(np.heaviside, None, lambda y, a, b: 1.0 * np.equal(a, 0), selected=(1,))
 define(np.remainder, lambda y, a, b: 1.0, lambda y, a, b: -np.floor_divide(a, b))

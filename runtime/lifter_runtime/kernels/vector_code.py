@@ -15,7 +15,15 @@ import numpy as np
 from lifter_runtime import costs
 from lifter_runtime.graph.kinds import Kind
 from lifter_runtime.graph.nodes import Node
-from lifter_runtime.graph.operations import OPERATIONS, Operation, root, scale, where
+from lifter_runtime.graph.operations import (
+    OPERATIONS,
+    Operation,
+    first_or_greater,
+    first_or_less,
+    root,
+    scale,
+    where,
+)
 
 
 class VectorCode:
@@ -163,6 +171,8 @@ _BY_NAME: dict[str, Callable[..., str]] = {
 
 EMITTERS: dict[Kind, Callable[..., str]] = {
     **{OPERATIONS[getattr(np, name)]: emit for name, emit in _BY_NAME.items()},
+    first_or_greater: lambda c, a, b: c.select(c.compare("ogt", b, a), b, a),
+    first_or_less: lambda c, a, b: c.select(c.compare("olt", b, a), b, a),
     root: _BY_NAME["sqrt"],
     scale: lambda c, a, b: c.select(c.compare("une", a), c.arithmetic("fmul", a, b)),
     where: lambda c, condition, a, b: c.select(c.compare("une", condition), a, b),

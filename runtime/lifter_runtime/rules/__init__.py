@@ -38,6 +38,7 @@ RULE_MODULES.update(
         "scipy.spatial.distance": f"{__name__}.scipy.distance",
         "scipy.spatial.transform": f"{__name__}.scipy.rotation",
         "sklearn.metrics.pairwise": f"{__name__}.sklearn",
+        "statistics": f"{__name__}.averages",
         "numpy.fft": f"{__name__}.numpy.fourier",
         # These classes misname their modules.
         "uarray": f"{__name__}.scipy.fft",

@@ -86,8 +86,8 @@ def _kept(argument: Any) -> Any:
         return {name: _kept(item) for name, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_kept, value))
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return real(type(value))._make(map(_kept, value))
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return real(type(value))(*map(_kept, value))
     return deepcopy(value) if _is_numbers(value) or issparse(value) else outside_trace(argument)
 
 
@@ -99,7 +99,7 @@ def _key(value: Any) -> Iterator[Any]:
     yield type(value)
     if type(value) is dict:
         yield tuple(_key(list(value.items())))
-    elif type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
+    elif type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields")):
         yield tuple(tuple(_key(item)) for item in value)
     elif _is_numbers(value):
         yield value.dtype, value.shape, value.strides, value.tobytes()

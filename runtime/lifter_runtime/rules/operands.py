@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.integers import conversion
 from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.tracing.values.array import (
     ComplexScalar,
@@ -115,12 +116,23 @@ def _converted(array: TracedArray, dtype: np.dtype[Any]) -> Any:
         return array != 0
     if kind == "c" and dtype.kind != "c":
         return convert(array.real.copy(), dtype)
-    if kind == "f" and dtype.kind in "iu":
-        return apply(OPERATIONS[np.trunc], array, compute=lambda a: a.astype(dtype))
+    if dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
+        is_plain = kind == "f" and dtype == np.int64
+        operation = OPERATIONS[np.trunc] if is_plain else conversion(array.dtype, dtype)
+        # No float holds what a negative number becomes in 64 unsigned bits.
+        if dtype == np.uint64 and decided(np.any(array < 0)):
+            decided(np.trunc(array) if kind == "f" else array)
+            return adopt(array.__values__.astype(dtype))
+        return apply(operation, array, compute=lambda a: a.astype(dtype))
     values = array.__values__.astype(dtype)
     if dtype.kind != "c" and (first := array.__first_address__):
         return TracedArray(values, Storage(values, array.__tape__, first))
     return assemble(values, array.__addresses__.copy(), array.__tape__)
+
+
+def narrowed(value: Any, dtype: np.dtype[Any]) -> Any:
+    """A sum of products that was found in floats, in the type that the library gives it."""
+    return convert(convert(value, np.int64), dtype) if dtype.kind in "biu" else value
 
 
 def inexact(value: Any) -> TracedArray:

@@ -4,7 +4,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.operations import OPERATIONS, Operation
+from lifter_runtime.rules.operands import convert, unboxed
 from lifter_runtime.tracing.values import scalar
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.values.dispatch import (
@@ -107,7 +108,8 @@ def _hypot(*coordinates: Any) -> Any:
 
 @rule(math.isclose)
 def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
-    return abs(a - b) <= _max(rel_tol * _max(abs(a), abs(b)), abs_tol)
+    gap = abs(a - b)
+    return (a == b) | (gap < math.inf) & (gap <= _max(rel_tol * _max(abs(a), abs(b)), abs_tol))
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -143,9 +145,16 @@ def to_float(value: Any) -> Any:
 SCALAR_FORMS[float] = to_float
 
 
-@rule(np.float64, np.float32, np.longdouble)
+@rule(np.float64, np.longdouble)
 def _to_numpy_float(value: Any) -> Any:
     return asarray(value)[()] * np.float64(1)
+
+
+def _rounded_to(kind: type, value: Any) -> Any:
+    return unboxed(convert(asarray(value), kind))
+
+
+RULES.update({kind: partial(_rounded_to, kind) for kind in (np.float32, np.float16)})
 
 
 @rule(complex, np.complex128)
@@ -171,7 +180,20 @@ def _prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
 
 
 def _extreme(builtin: Any, operation: Operation, reduction: Any) -> Callable[..., Any]:
-    """`max` or `min` as a node, where Python's own would branch."""
+    """`max` or `min` as a node, where Python's own would branch.
+
+    It gives NaN if the first item is, and skips any other NaN.
+    """
+    loser = -builtin(-math.inf, math.inf)
+
+    def of_array(array: TracedArray) -> Any:
+        if array.dtype.kind != "f":
+            return call(reduction, array)
+        is_skipped = np.isnan(array) & (np.arange(len(array)) > 0)
+        return call(reduction, np.where(is_skipped, loser, array))
+
+    def without_nan(item: Any) -> Any:
+        return of_two(loser, item) if isinstance(value_of(item), (float, np.floating)) else item
 
     def of_two(a: Any, b: Any) -> Any:
         if type(a) in NUMBERS and type(b) in NUMBERS:
@@ -184,10 +206,14 @@ def _extreme(builtin: Any, operation: Operation, reduction: Any) -> Callable[...
         if kwargs.get("key") is not None or not args:
             return builtin(*args, **kwargs)
         if len(args) == 1 and isinstance(args[0], TracedArray) and args[0].ndim == 1 and not kwargs:
-            return call(reduction, args[0])
+            if is_lazy(args[0]):  # which item is first depends on the mask
+                has_nan = decided(np.any(np.isnan(args[0])))
+                return of_array(args[0][:]) if has_nan else call(reduction, args[0])
+            return of_array(args[0])
         items = list(args[0]) if len(args) == 1 else list(args)
         if not items or not all(map(is_scalar, items)):
             return builtin(items, **kwargs)
+        items[2::2] = map(without_nan, items[2::2])  # each will be the first of a pair
         while len(items) > 1:  # a balanced tree, as a chain would be a recurrence
             items = [
                 *map(of_two, items[::2], items[1::2], strict=False),
@@ -208,13 +234,13 @@ def _truth(builtin: Any, reduction: Any) -> Callable[[Any], bool]:
     return traced
 
 
-_max = _extreme(max, ops.maximum, np.max)
+_max = _extreme(max, ops.first_or_greater, np.max)
 
 # Functions that take iterators, which can't be searched for x without being used up.
 REPLACEMENTS |= {
     builtins.sum: _sum,
     builtins.max: _max,
-    builtins.min: _extreme(min, ops.minimum, np.min),
+    builtins.min: _extreme(min, ops.first_or_less, np.min),
     builtins.any: _truth(any, np.any),
     builtins.all: _truth(all, np.all),
     math.fsum: _fsum,

@@ -16,7 +16,10 @@ from lifter_runtime.structure.chains import Sums
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.regroup import SUM, Groups
 
-_TOTAL = (ops.add, ops.subtract, ops.multiply, ops.negative, ops.absolute, ops.maximum, ops.minimum)
+_TOTAL = (
+    *(ops.add, ops.subtract, ops.multiply, ops.negative, ops.absolute),
+    *(ops.maximum, ops.minimum, ops.first_or_greater, ops.first_or_less),
+)
 
 
 @dataclass

@@ -96,6 +96,10 @@ def _astype(
 def _view(a: TracedArray, dtype: Any = None, type: Any = None) -> Any:
     wanted = real(dtype)
     values = a.__values__.view(a.dtype if wanted in (None, np.ndarray) else wanted)
+    if a.dtype == bool and values.dtype in (np.int8, np.uint8):
+        numbers = convert(a, values.dtype)
+        numbers.flags.writeable = False  # since a write wouldn't reach the mask
+        return numbers
     if values.real.dtype != a.__values__.real.dtype or real(type) not in (None, np.ndarray):
         refuse("the bytes of a value that depends on x were seen as another type", "Use .astype")
     return TracedArray(values, a.__storage__)

@@ -19,7 +19,9 @@ def _einsum(
     *operands: Any, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = None
 ) -> Any:
     arrays, subscripts, output = _parse(operands)
-    factors = [_factor(a, labels) for a, labels in zip(arrays, subscripts, strict=True)]
+    factors = [
+        _factor(convert(a, dtype), labels) for a, labels in zip(arrays, subscripts, strict=True)
+    ]
     broadcast = sorted({k for f in factors for k in f.labels if type(k) is int and k < 0})
     if output is None:
         counts = Counter(label for labels in subscripts for label in labels if label is not ...)

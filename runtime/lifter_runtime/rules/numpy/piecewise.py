@@ -46,7 +46,7 @@ def _clip(
     max: Any = None,
     dtype: Any = None,
 ) -> Any:
-    result = a
+    result = a = convert(a, dtype)
     for ufunc, bounds in ((np.maximum, (a_min, min)), (np.minimum, (a_max, max))):
         for bound in bounds:
             if bound is not None:
@@ -66,7 +66,9 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     np.choose(real(a), real(choices), mode=mode)
     index, result = convert(asarray(a), int), choices[0]
-    if mode != "raise":
+    if mode == "raise":
+        decided(np.all((index >= 0) & (index < len(choices))))
+    else:
         index = index % len(choices) if mode == "wrap" else _clip(index, 0, len(choices) - 1)
     if not depends(index):
         index, *arrays = np.broadcast_arrays(index, *map(asarray, choices))

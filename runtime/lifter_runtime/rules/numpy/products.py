@@ -44,7 +44,7 @@ def _require_aligned(a: TracedArray, i: int, b: TracedArray, j: int) -> None:
 
 @rule(np.matmul, np.linalg.matmul)
 def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
-    a, b = asarray(a), asarray(b)
+    a, b = convert(asarray(a), dtype), convert(asarray(b), dtype)
     if is_lazy(a) and is_lazy(b) and a.__is_under__(b.__mask__):
         result = np.sum(a * b)
     elif is_small_product(a, b):
@@ -103,8 +103,7 @@ def _vecmat(a: Any, b: Any, /, out: Any = None) -> Any:
     return store(out, _stacked_product(conjugated(asarray(a)), "k", asarray(b), "kj"))
 
 
-if hasattr(np, "matvec"):
-    RULES.update({np.matvec: _matvec, np.vecmat: _vecmat})
+RULES.update({np.matvec: _matvec, np.vecmat: _vecmat})
 
 
 @rule(np.linalg.multi_dot)

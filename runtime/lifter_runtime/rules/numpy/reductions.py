@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from lifter_runtime.graph.integers import SHORT
 from lifter_runtime.graph.operations import OPERATIONS
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
 from lifter_runtime.rules.numpy.ufuncs import choose
@@ -109,7 +110,7 @@ def _neutral(ufunc: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _result_type(ufunc: Any, array: TracedArray, dtype: Any) -> np.dtype[Any]:
-    if array.dtype.kind in "fc" and ufunc not in _LOGICAL:
+    if dtype is None and array.dtype.kind in "fc" and ufunc not in _LOGICAL:
         return array.dtype
     return ufunc.accumulate(np.ones(1, array.dtype), dtype=real(dtype)).dtype
 
@@ -137,21 +138,24 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     """`ufunc.accumulate`."""
     array = asarray(array)
     axis = normalize_axis_index(setting(axis), array.ndim)
-    array = convert(array, _result_type(ufunc, array, dtype))
+    dtype = _result_type(ufunc, array, dtype)
+    array = convert(array, dtype)
+    may_wrap = ufunc is np.multiply and dtype.type in SHORT
     if array.size == 0:
         result = array.copy()
     elif ufunc is np.add:
+        array = convert(array, np.int64) if dtype.kind in "biu" else array  # which wraps at the end
         result = by_parts(lambda part: scan(np.add, part, axis), array)
     elif ufunc in _LOGICAL:
         count = accumulate(np.add, ~array if ufunc is np.logical_and else array, axis)
         result = count % 2 == 1 if ufunc is np.logical_xor else count != 0
         result = ~result if ufunc is np.logical_and else result
-    elif ufunc in _NEUTRAL and ufunc in OPERATIONS and array.dtype.kind != "c":
+    elif ufunc in _NEUTRAL and ufunc in OPERATIONS and dtype.kind != "c" and not may_wrap:
         result = scan(ufunc, array, axis)
     else:
         results = _in_order(ufunc, merged(array, (axis,)))
         result = move(lambda *layers: np.stack(layers, axis), *results)
-    return store(out, convert(result, array.dtype))
+    return store(out, convert(result, dtype))
 
 
 def _without_nan(a: Any, ufunc: Any) -> Any:

@@ -24,7 +24,16 @@ from lifter_runtime.rules.operands import (
     squared_magnitude,
 )
 from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, depends, rule, store
+from lifter_runtime.tracing.values.dispatch import (
+    RULES,
+    adopt,
+    call,
+    depends,
+    real,
+    refuse,
+    rule,
+    store,
+)
 from lifter_runtime.tracing.values.primitives import apply, move
 from lifter_runtime.tracing.values.selection import is_lazy
 
@@ -53,7 +62,7 @@ def _mean_rule(skips_nan: bool) -> Callable[..., Any]:
         where: Any = True,
     ) -> Any:
         array, axes, where, count = _counted(a, axis, keepdims, where, skips_nan)
-        result = convert(reduce(np.add, array, axes, where=where) / count, dtype)
+        result = convert(reduce(np.add, array, axes, dtype, where=where) / count, dtype)
         return store(out, with_axes(result, axes, keepdims))
 
     return traced
@@ -73,6 +82,8 @@ def _spread_rule(skips_nan: bool, takes_root: bool) -> Callable[..., Any]:
         correction: Any = None,
     ) -> Any:
         array, axes, where, count = _counted(a, axis, keepdims, where, skips_nan)
+        if dtype is not None and np.dtype(real(dtype)).kind not in "fc":
+            refuse("a variance in integers has no derivative rule", "Leave dtype out")
         if mean is None:
             mean = with_axes(reduce(np.add, array, axes, where=where) / count, axes)
         deviations = array - mean if where is True else choose(where, array - mean, 0.0)

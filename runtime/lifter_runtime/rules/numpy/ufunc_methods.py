@@ -8,9 +8,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from lifter_runtime.graph.index import Array
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
 from lifter_runtime.rules.numpy.reductions import accumulate, reduce
-from lifter_runtime.rules.operands import along, convert, setting, spread
+from lifter_runtime.rules.operands import along, convert, narrowed, setting, spread
 from lifter_runtime.tracing.values.array import TracedArray, asarray, plain_key
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, rule, store
+from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, real, rule, store
 from lifter_runtime.tracing.values.primitives import sum_into
 
 RULES[np.ufunc.reduce] = reduce
@@ -33,7 +33,7 @@ def _reduceat(
 ) -> Any:
     array, starts = convert(asarray(array), dtype), np.asarray(setting(indices), np.intp)
     axis = normalize_axis_index(axis, array.ndim)
-    plain = ufunc.reduceat(array.__values__, starts, axis)
+    plain = ufunc.reduceat(array.__values__, starts, axis, real(dtype))
     if plain.size == 0:
         return store(out, adopt(plain))
     lengths = np.maximum(np.diff(starts, append=array.shape[axis]), 1)
@@ -42,7 +42,7 @@ def _reduceat(
         sources = np.arange(segments.size) + (starts + lengths - np.cumsum(lengths))[segments]
         targets = np.arange(plain.size).reshape(plain.shape).take(segments, axis)
         result = _sums(array.take(sources, axis), targets, plain.size).reshape(plain.shape)
-        return store(out, convert(result, plain.dtype))
+        return store(out, convert(narrowed(result, plain.dtype), plain.dtype))
     result = adopt(np.zeros_like(plain))
     for length in np.unique(lengths):
         chosen = np.flatnonzero(lengths == length)
@@ -84,7 +84,8 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
 
 def _updated(ufunc: np.ufunc, old: Any, sums: TracedArray, terms: Any) -> Any:
     whole = old.dtype.kind in "biu" and asarray(terms).dtype.kind in "biu"
-    return convert(call(ufunc, old, sums), old.dtype if whole else None)
+    updated = call(ufunc, old, sums)
+    return narrowed(updated, old.dtype) if whole else updated
 
 
 def _apply_in_rounds(ufunc: np.ufunc, a: Any, positions: Array, operands: list[Any]) -> None:

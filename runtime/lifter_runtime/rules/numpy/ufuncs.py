@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.operations import FIXED_POWERS, OPERATIONS, Operation
+from lifter_runtime.rules.operands import convert
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.values.dispatch import (
     NUMBERS,
@@ -72,8 +73,13 @@ def register(ufunc: Any, traced: Callable[..., Any] | None = None) -> None:
         casting: Any = None,
         order: Any = None,
         subok: Any = None,
+        signature: Any = None,
     ) -> Any:
         inputs, out = args[: ufunc.nin], args[ufunc.nin :] or out
+        if dtype is not None:
+            signature = (*[None] * ufunc.nin, *[np.dtype(real(dtype))] * ufunc.nout)
+        if signature is not None:
+            inputs = _cast_for_loop(ufunc, inputs, real(signature), casting or "same_kind")
         if where is True:
             result = on_inputs(*inputs)
         else:
@@ -81,11 +87,23 @@ def register(ufunc: Any, traced: Callable[..., Any] | None = None) -> None:
                 result = on_inputs(*inputs)
             if out is not None:
                 result = choose(where, result, out[0] if isinstance(out, tuple) else out)
-        if dtype is not None:
-            result = call(np.ndarray.astype, asarray(result), real(dtype), copy=False)[()]
+        if dtype is not None and ufunc.nout == 1:
+            result = convert(result, dtype)
         return result if out is None else store(out, result)
 
     RULES[ufunc] = with_keywords
+
+
+def _cast_for_loop(ufunc: Any, inputs: Any, signature: Any, casting: Any) -> tuple[Any, ...]:
+    """`dtype` and `signature` choose the loop that NumPy runs, and so the types of its inputs."""
+    given = [
+        type(real(i)) if type(real(i)) in (int, float, complex) else asarray(i).dtype
+        for i in inputs
+    ]
+    types = ufunc.resolve_dtypes(
+        (*given, *[None] * ufunc.nout), signature=signature, casting=casting
+    )
+    return tuple(map(convert, inputs, types[: ufunc.nin], strict=True))
 
 
 def composite(*ufuncs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -117,7 +135,8 @@ for _ufunc in (np.add, np.subtract, np.multiply, np.divide):
 
 @composite(np.power)
 def _power(base: Any, exponent: Any) -> Any:
-    if type(exponent) in NUMBERS and exponent in FIXED_POWERS:
+    is_fixed = type(exponent) in NUMBERS and exponent in FIXED_POWERS
+    if is_fixed and np.result_type(real(base), exponent).kind == "f":
         return apply(FIXED_POWERS[exponent], base, compute=lambda a: operator.pow(a, exponent))
     return apply(ops.power, base, exponent)
 
@@ -125,7 +144,7 @@ def _power(base: Any, exponent: Any) -> Any:
 register(np.float_power, lambda base, exponent: _power(1.0 * base, exponent))
 register(np.conjugate, lambda a: +a)
 register(np.divmod, lambda a, b: (a // b, a % b))
-register(np.modf, lambda a: (a - np.trunc(a), np.trunc(a)))
+register(np.modf, lambda a: (choose(np.isinf(a), 0.0, a - np.trunc(a)), np.trunc(a)))
 register(np.ldexp, lambda a, exponent: a * 2.0**exponent)
 register(np.fmax, lambda a, b: _ignoring_nan(np.maximum, a, b))
 register(np.fmin, lambda a, b: _ignoring_nan(np.minimum, a, b))

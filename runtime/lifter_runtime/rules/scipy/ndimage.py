@@ -1,5 +1,6 @@
-"""The linear filters of `scipy.ndimage`."""
+"""The linear filters of `scipy.ndimage`, and its functions of masks."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
@@ -10,10 +11,18 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import ndimage
 
 from lifter_runtime.rules.numpy.linear_maps import require_constant
-from lifter_runtime.rules.operands import along
+from lifter_runtime.rules.operands import along, convert
 from lifter_runtime.rules.scipy.stencils import correlate_valid, extend
-from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import RULES, real, rule, store
+from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
+from lifter_runtime.tracing.values.dispatch import (
+    RULES,
+    adopt,
+    any_depends,
+    real,
+    refuse,
+    rule,
+    store,
+)
 from lifter_runtime.tracing.values.primitives import move
 
 _PAD_MODES = {
@@ -221,3 +230,53 @@ def _edge_filter(
 
 RULES[ndimage.sobel] = partial(_edge_filter, [1.0, 2.0, 1.0])
 RULES[ndimage.prewitt] = partial(_edge_filter, [1.0, 1.0, 1.0])
+
+
+def _in_type_of_input(function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
+    """A filter gives its input's type by default, and rounds to it after each axis."""
+    parameters = inspect.signature(function)
+
+    def typed(*args: Any, **kwargs: Any) -> Any:
+        bound = parameters.bind(*args, **kwargs)
+        array, output = asarray(bound.arguments["input"]), bound.arguments.get("output")
+        is_array = isinstance(output, (TracedArray, np.ndarray))
+        dtype = (
+            array.dtype if output is None else np.dtype(output.dtype if is_array else real(output))
+        )
+        if dtype.kind in "fc" or (output is None and _has_complex(bound.arguments.get("weights"))):
+            bound.arguments["input"] = convert(array, float) if array.dtype.kind in "biu" else array
+            result = traced(*bound.args, **bound.kwargs)
+            return result if is_array or result.dtype.kind == "c" else convert(result, dtype)
+        others = [v for name, v in bound.arguments.items() if name not in ("input", "output")]
+        if any_depends(others) or (array.dtype.kind in "fc" and any_depends([array])):
+            refuse(
+                f"a filter that rounds to {dtype} has no derivative rule",
+                "Pass output=float, and round the result if you mean to",
+            )
+        bound.arguments.update(input=decided(array), output=dtype)
+        result = adopt(function(*real(bound.args), **real(bound.kwargs)))
+        return store(output, result) if is_array else result
+
+    return typed
+
+
+def _has_complex(weights: Any) -> bool:
+    return weights is not None and asarray(weights).dtype.kind == "c"
+
+
+def _of_mask(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+    """A function that only asks where its input is zero, so that a guard on that fixes it."""
+    if any_depends((args, kwargs)):
+        refuse(
+            f"only the first argument of ndimage.{function.__name__} may depend on x",
+            "Pass constants for the others, and no output array that held values of x",
+        )
+    return adopt(function(decided(asarray(input) != 0), *real(args), **real(kwargs)))
+
+
+for _name in ndimage.__all__:
+    _function = getattr(ndimage, _name)
+    if _name == "label" or _name.startswith(("binary_", "distance_transform_")):
+        RULES[_function] = partial(_of_mask, _function)
+    elif _function in RULES:
+        RULES[_function] = _in_type_of_input(_function, RULES[_function])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
-from lifter_runtime.rules.operands import convert, setting
+from lifter_runtime.rules.operands import convert, narrowed, setting
 from lifter_runtime.rules.scipy import (
     sparse_in_numpy,  # noqa: F401 (it registers its rules)
     sparse_indexing,  # noqa: F401
@@ -23,10 +23,20 @@ from lifter_runtime.rules.scipy.sparse_entries import (
     moved,
     overwrite,
     read,
+    stored,
     write,
 )
-from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, real, rule
+from lifter_runtime.rules.scipy.sparse_zeros import drop_zeros, mark_padded, tracking_zeros
+from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
+from lifter_runtime.tracing.values.dispatch import (
+    RULES,
+    adopt,
+    call,
+    method_rule,
+    real,
+    refuse,
+    rule,
+)
 from lifter_runtime.tracing.values.primitives import sum_into
 from lifter_runtime.tracing.values.scalar import is_scalar
 from lifter_runtime.tracing.values.subclass import bare
@@ -49,10 +59,10 @@ def _construct(
     if is_sparse(arg1):
         source = _astype(arg1, dtype, copy=copy)
         if real(source).format == cls._format not in BY_POSITION and not options:
-            return attach(cls(real(source)), source.data)
+            return attach(cls(real(source)), stored(source))
         return _in_class(cls, source, **options)
     if not isinstance(arg1, tuple):
-        return moved(lambda a: cls(a, shape, **options), convert(asarray(arg1), dtype))
+        return mark_padded(moved(lambda a: cls(a, shape, **options), convert(asarray(arg1), dtype)))
     data, *places = convert(asarray(arg1[0]), dtype), *[_indices(part) for part in arg1[1:]]
     if len(places) == 1 and cls._format not in ("coo", "dia"):
         return _in_class(cls, _construct(sparse.coo_array, (data, *places), shape), **options)
@@ -96,7 +106,7 @@ for _format in FORMATS:
     sparse_method(f"to{_format}")(partial(_to, _format))
     for _kind in ("array", "matrix"):
         _class = getattr(sparse, f"{_format}_{_kind}")
-        RULES[_class] = partial(_construct, _class)
+        RULES[_class] = tracking_zeros(partial(_construct, _class))
 
 _QUERIES = (
     sparse.issparse,
@@ -117,7 +127,7 @@ for _name in ("__repr__", "__str__", "get_shape"):
 def _transpose(matrix: Any, axes: None = None, copy: bool = False) -> Any:
     if real(matrix).format in ("csr", "csc", "coo"):
         source = _copy(matrix) if copy else matrix
-        return attach(real(source).T, source.data)
+        return attach(real(source).T, stored(source))
     return moved(lambda a: a.T, matrix)
 
 
@@ -133,32 +143,63 @@ sparse_method("trace")(lambda matrix, offset=0: call(np.sum, matrix.diagonal(off
 @sparse_method("sum_duplicates", "sort_indices", "prune")
 def _tidy(matrix: Any) -> None:
     if not is_tidy(real(matrix)):
-        _eliminate_zeros(matrix)
+        overwrite(matrix, write(read(matrix), real(matrix)))
 
 
 @sparse_method("eliminate_zeros")
 def _eliminate_zeros(matrix: Any) -> None:
-    """An entry that is zero only at this x stays."""
+    """An entry that is zero only at this x stays, until the storage is read."""
     overwrite(matrix, write(read(matrix), real(matrix)))
+    mark_padded(matrix)
+
+
+for _owner in (sparse.sparray, sparse.spmatrix):
+    method_rule(_owner, "__storage_is_read__")(drop_zeros)
+
+
+@sparse_method("getnnz")
+def _count_stored(matrix: Any, axis: int | None = None) -> Any:
+    drop_zeros(matrix)
+    return adopt(real(matrix).getnnz(axis))
+
+
+def _of_nonzeros(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
+    decided(read(matrix).data != 0)
+    return adopt(getattr(real(matrix).copy(), name)(*setting(args), **setting(kwargs)))
+
+
+for _name in ("nonzero", "count_nonzero"):
+    sparse_method(_name)(partial(_of_nonzeros, _name))
+
+
+def _one_axis(axis: Any) -> Any:
+    """A matrix has two axes, so a tuple of them means one or all."""
+    return axis if not isinstance(axis, tuple) else axis[0] if len(axis) == 1 else None
 
 
 @sparse_method("sum")
-def _sum(matrix: Any, axis: int | None = None) -> Any:
-    entries, target = read(matrix), real(matrix)
+def _sum(matrix: Any, axis: Any = None, dtype: Any = None) -> Any:
+    entries, target, axis = read(matrix), real(matrix), _one_axis(axis)
+    if dtype is not None and np.dtype(real(dtype)).kind in "biu" and target.dtype.kind in "fc":
+        refuse(  # SciPy's releases differ in whether they round the terms or the sum
+            "a sum of a sparse matrix of floats in integers has no derivative rule",
+            "Convert the matrix or the sum with .astype",
+        )
     if axis is None or target.ndim == 1:
-        return call(np.sum, entries.data)
+        return convert(call(np.sum, entries.data), dtype)
     kept = 1 - axis % 2
     targets = entries.columns if kept else entries.rows
     sums = by_parts(lambda part: sum_into(part, targets, target.shape[kept]), entries.data)
+    sums = convert(narrowed(sums, np.zeros(0, target.dtype).sum().dtype), dtype)
     if isinstance(target, sparse.spmatrix):
         return dense_result(matrix, sums[None] if kept else sums[:, None])
     return sums
 
 
 @sparse_method("mean")
-def _mean(matrix: Any, axis: int | None = None) -> Any:
-    shape = real(matrix).shape
-    return _sum(matrix / float(np.prod(shape) if axis is None else shape[axis]), axis)
+def _mean(matrix: Any, axis: Any = None, dtype: Any = None) -> Any:
+    shape, axis = real(matrix).shape, _one_axis(axis)
+    return _sum(matrix / float(np.prod(shape) if axis is None else shape[axis]), axis, dtype)
 
 
 def _numbered(numbering: Numbering, parts: Any, depth: int) -> Any:
@@ -173,12 +214,15 @@ def _arranging(function: Any, depth: int, first: str) -> None:
     """Register a function that only places the values in its first argument."""
 
     @rule(function)
+    @tracking_zeros
     def traced(*args: Any, dtype: Any = None, **kwargs: Any) -> Any:
         numbering, (parts, *rest) = Numbering(), args or (kwargs.pop(first),)
         numbered = function(
             _numbered(numbering, parts, depth), *setting(tuple(rest)), **setting(kwargs)
         )
-        return _astype(adopt(numbering.resolve(numbered)), dtype, copy=False)
+        result = _astype(adopt(numbering.resolve(numbered)), dtype, copy=False)
+        # Values that come as dense arrays lose their zeros on the way.
+        return mark_padded(result) if numbering.has_dense else result
 
 
 for _function, _depth, _first in (

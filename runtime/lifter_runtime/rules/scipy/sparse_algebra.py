@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.sparse import sparray, spmatrix
 
 from lifter_runtime.rules.numpy.linear_maps import along
+from lifter_runtime.rules.operands import convert, narrowed
 from lifter_runtime.rules.scipy.dense_matrix import dense_result, is_matrix
 from lifter_runtime.rules.scipy.sparse_entries import (
     BY_POSITION,
@@ -22,11 +23,13 @@ from lifter_runtime.rules.scipy.sparse_entries import (
     overwrite,
     pick,
     read,
+    stored,
     summed,
     write,
 )
+from lifter_runtime.rules.scipy.sparse_zeros import drop_zeros, mark_padded, tracking_zeros
 from lifter_runtime.rules.scipy.stencils import MAX_SLICES
-from lifter_runtime.tracing.values.array import Wrapping, asarray
+from lifter_runtime.tracing.values.array import Wrapping, asarray, decided
 from lifter_runtime.tracing.values.dispatch import (
     Dispatching,
     adopt,
@@ -41,9 +44,17 @@ from lifter_runtime.tracing.values.primitives import move
 from lifter_runtime.tracing.values.subclass import bare
 
 
-def sparse_method(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def sparse_method(
+    *names: str, owners: tuple[type, ...] = (sparray, spmatrix)
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register a method of the sparse arrays and of the sparse matrices."""
-    return lambda traced: method_rule(sparray, *names)(method_rule(spmatrix, *names)(traced))
+
+    def register(traced: Callable[..., Any]) -> Callable[..., Any]:
+        for owner in owners:
+            method_rule(owner, *names)(tracking_zeros(traced))
+        return traced
+
+    return register
 
 
 def to_dense(matrix: Any) -> Any:
@@ -69,7 +80,7 @@ def _transposed(entries: Entries) -> Entries:
 
 def _by_diagonals(matrix: Any, vector: Any) -> Any:
     """A banded product as a sum of shifted slices, which needs no index arrays."""
-    target, data = real(matrix), matrix.data
+    target, data = real(matrix), stored(matrix)
     result = adopt(np.zeros(target.shape[0], np.result_type(data.dtype, vector.dtype, float)))
     for offset, diagonal in zip(target.offsets.tolist(), data, strict=True):
         start, stop = max(offset, 0), min(target.shape[0] + offset, len(vector), len(diagonal))
@@ -82,7 +93,12 @@ def times_dense(matrix: Any, dense: Any, *, from_left: bool = False) -> Any:
     """`matrix @ dense`, or `dense @ matrix` if that is `from_left`."""
     target, axis = real(matrix), -1 if from_left else 0
     is_banded = target.format == "dia" and len(target.offsets) <= MAX_SLICES and not from_left
-    if is_banded and depends(matrix) and asarray(dense).shape == target.shape[1:]:
+    if (
+        is_banded
+        and depends(matrix)
+        and target.dtype.kind in "fc"
+        and asarray(dense).shape == target.shape[1:]
+    ):
         return _by_diagonals(matrix, asarray(dense))
     flip = from_left and target.ndim == 2
     if depends(matrix):
@@ -90,6 +106,7 @@ def times_dense(matrix: Any, dense: Any, *, from_left: bool = False) -> Any:
         result = along(entries.pattern, dense, axis, entries.data)
     else:
         result = along(as_rows(target.T if flip else target), dense, axis)
+    result = narrowed(result, np.result_type(target.dtype, asarray(dense).dtype))
     return result if target.ndim == 2 else move(lambda a: a.take(0, axis), result)
 
 
@@ -103,7 +120,9 @@ def _times_sparse(a: Any, b: Any) -> Any:
     terms = move(lambda a: np.repeat(a, lengths), left.data) * pick(right.data, met.data)
     shape = left.shape[0], right.shape[1]
     entries = summed(np.repeat(left.rows, lengths), met.indices, terms, shape)
-    return write(entries, like) if sparse.issparse(like) else call(np.sum, entries.data)
+    if not sparse.issparse(like):
+        return call(np.sum, entries.data)
+    return mark_padded(write(entries, like))
 
 
 @sparse_method("__matmul__")
@@ -138,7 +157,7 @@ def scaled(matrix: Any, function: Callable[[Any], Any]) -> Any:
     """A linear function of the entries, which leaves them where they are in `data`."""
     if real(matrix).format in BY_POSITION:
         return mapped(matrix, function)
-    return attach(real(matrix).copy(), function(asarray(matrix.data)))
+    return attach(real(matrix).copy(), function(asarray(stored(matrix))))
 
 
 @sparse_method("dot")
@@ -165,15 +184,15 @@ def _elementwise(operate: Callable[[Any, Any], Any], matrix: Any, other: Any) ->
     numbers = np.ravel(numbers) if rows.size else np.zeros(0)
     both = numbers != 0
     data = operate(entries.data[both], pick(others.data, numbers[both]))
-    return write(summed(rows[both], columns[both], data, shape), like)
+    return mark_padded(write(summed(rows[both], columns[both], data, shape), like))
 
 
 _multiply = sparse_method("multiply")(partial(_elementwise, operator.mul))
-method_rule(sparray, "__mul__", "__rmul__")(_multiply)
-method_rule(spmatrix, "__mul__")(_dot)
+sparse_method("__mul__", "__rmul__", owners=(sparray,))(_multiply)
+sparse_method("__mul__", owners=(spmatrix,))(_dot)
 
 
-@method_rule(spmatrix, "__rmul__")
+@sparse_method("__rmul__", owners=(spmatrix,))
 def _rmul(matrix: Any, other: Any) -> Any:
     return _multiply(matrix, other) if _is_number(other) else _rmatmul(matrix, other)
 
@@ -199,7 +218,7 @@ def _sum(name: str, combine: Callable[[Any, Any], Any], matrix: Any, other: Any)
     left, right = (np.arange(1, side.data.size + 1, dtype=np.int64) for side in (a, b))
     union = a.holding(left) + b.holding(right << 32)
     data = combine(pick(a.data, union.data & 0xFFFFFFFF), pick(b.data, union.data >> 32))
-    return write(Entries(union, data), like)
+    return mark_padded(write(Entries(union, data), like))
 
 
 _SUMS: dict[str, Callable[[Any, Any], Any]] = {
@@ -221,7 +240,7 @@ def _in_place(name: str, matrix: Any, other: Any) -> Any:
         result = bare(getattr(matrix, f"__{name}__")(other))
         overwrite(matrix, write(read(result), real(matrix)))
     else:
-        getattr(operator, f"i{name}")(matrix.data, other)
+        getattr(operator, f"i{name}")(stored(matrix), other)
     return matrix
 
 
@@ -231,13 +250,15 @@ for _name in ("add", "sub", "mul", "truediv"):
 
 @sparse_method("power")
 def _power(matrix: Any, n: Any, dtype: Any = None) -> Any:
-    return mapped(matrix, lambda data: data**n)
+    if not decided(np.all(asarray(n) > 0)):  # a zero doesn't stay one
+        drop_zeros(matrix)
+    return mapped(matrix, lambda data: convert(data, dtype) ** n)
 
 
-method_rule(sparray, "__pow__")(_power)
+sparse_method("__pow__", owners=(sparray,))(_power)
 
 
-@method_rule(spmatrix, "__pow__")
+@sparse_method("__pow__", owners=(spmatrix,))
 def matrix_power(matrix: Any, power: int) -> Any:
     if operator.index(power) < 1:
         return adopt(sparse.linalg.matrix_power(blank(matrix), power))
@@ -258,6 +279,7 @@ sparse_method("imag")(partial(scaled, function=lambda data: data.imag.copy()))
 
 
 @rule(sparse.kron)
+@tracking_zeros
 def _kron(A: Any, B: Any, format: str | None = None) -> Any:
     a, b = read(A), read(B)
     rows = np.add.outer(a.rows * b.shape[0], b.rows).ravel()
@@ -271,4 +293,4 @@ def _kron(A: Any, B: Any, format: str | None = None) -> Any:
 def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
     like = sparse.kronsum(blank(A), blank(B), format)
     left, right = (sparse.eye_array(np.shape(real(side))[0]) for side in (B, A))
-    return write(read(_kron(left, A, "csr") + _kron(B, right, "csr")), like)
+    return mark_padded(write(read(_kron(left, A, "csr") + _kron(B, right, "csr")), like))

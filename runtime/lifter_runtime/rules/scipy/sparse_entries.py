@@ -15,10 +15,11 @@ from scipy.sparse import csr_array
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import nonzeros as without_zeros
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
-from lifter_runtime.rules.operands import nonzeros
+from lifter_runtime.rules.operands import narrowed, nonzeros
 from lifter_runtime.tracing.values.array import TracedArray, asarray
 from lifter_runtime.tracing.values.dispatch import adopt, depends, real, scope
 from lifter_runtime.tracing.values.primitives import move, sum_into
+from lifter_runtime.tracing.world.foreign_objects import ForeignObject
 
 BY_POSITION, COMPRESSED = ("lil", "dok"), ("csr", "csc")
 
@@ -52,6 +53,11 @@ def is_sparse(value: Any) -> bool:
     return not isinstance(value, (TracedArray, list, tuple)) and sparse.issparse(real(value))
 
 
+def stored(matrix: Any) -> Any:
+    """`matrix.data` as the trace has it, with any zeros that SciPy would have dropped."""
+    return matrix.__attribute__("data") if isinstance(matrix, ForeignObject) else matrix.data
+
+
 def is_tidy(target: Any) -> bool:
     """Whether a real matrix is compressed, sorted and without repeats."""
     return target.format in COMPRESSED and target.has_canonical_format
@@ -77,12 +83,12 @@ def read(matrix: Any) -> Entries:
         pattern = without_zeros(pattern)
         return Entries(pattern, adopt(pattern.data))
     if target.format in BY_POSITION:
-        stored = target.tocoo()
-        held = dict(zip(zip(*map(list, stored.coords), strict=True), stored.data, strict=True))
+        listed = target.tocoo()
+        held = dict(zip(zip(*map(list, listed.coords), strict=True), listed.data, strict=True))
         held.update(matrix.__held__)
         rows, columns = np.array(list(held)).T
         return summed(rows, columns, asarray(list(held.values())), target.shape)
-    data = move(np.ravel, matrix.data)
+    data = move(np.ravel, stored(matrix))
     if target.format == "csr" and target.ndim == 2 and _counts(data).all():
         pattern = csr_array((data.__values__, target.indices, target.indptr), target.shape)
         if pattern.has_canonical_format:
@@ -120,7 +126,8 @@ def summed(rows: Array, columns: Array, data: Any, shape: tuple[int, ...]) -> En
     pattern = csr_array(
         (np.ones(count), order.indices[is_first[:-1]], numbers[order.indptr]), shape
     )
-    return Entries(pattern, by_parts(lambda part: sum_into(part, places, count), data))
+    sums = by_parts(lambda part: sum_into(part, places, count), data)
+    return Entries(pattern, narrowed(sums, data.dtype))
 
 
 def blank(matrix: Any) -> Any:
@@ -154,12 +161,12 @@ def gather(numbered: Any, pool: Any) -> Any:
     """The stand-in for a matrix, given the same with numbers into `pool` for entries."""
     if numbered.format not in BY_POSITION:
         return attach(numbered, pick(pool, numbered.data))
-    stored = numbered.tocoo()
-    data = pick(pool, stored.data)
-    stored.data = data.__values__
-    matrix = adopt(type(numbered)(stored))
+    listed = numbered.tocoo()
+    data = pick(pool, listed.data)
+    listed.data = data.__values__
+    matrix = adopt(type(numbered)(listed))
     if depends(data):
-        positions = zip(stored.row.tolist(), stored.col.tolist(), strict=True)
+        positions = zip(listed.row.tolist(), listed.col.tolist(), strict=True)
         matrix.__held__.update(p for p in zip(positions, data, strict=True) if depends(p[1]))
     return matrix
 
@@ -181,7 +188,7 @@ def overwrite(matrix: Any, source: Any) -> None:
     if old.format in COMPRESSED and all(
         np.array_equal(getattr(old, name), getattr(new, name)) for name in ("indptr", "indices")
     ):
-        matrix.data[...] = source.data  # other arrays and matrices may share it
+        stored(matrix)[...] = stored(source)  # other arrays and matrices may share it
         return
     vars(old).clear()
     vars(old).update(vars(new))
@@ -194,20 +201,20 @@ class Numbering:
 
     def __init__(self) -> None:
         self.parts: list[TracedArray] = []
-        self.next = 1
+        self.next, self.has_dense = 1, False
 
     def of(self, value: Any) -> Any:
         """A sparse matrix, array or number, with a new number in place of each entry."""
         if value is None:
             return None
         if is_sparse(value) and is_tidy(real(value)):
-            numbers, data = real(value).copy(), asarray(value.data)
+            numbers, data = real(value).copy(), asarray(stored(value))
             numbers.data = np.arange(self.next, self.next + data.size, dtype=float)
         elif is_sparse(value):
             entries = read(value)
             numbers, data = converted(entries.numbered(self.next), real(value)), entries.data
         else:
-            data = asarray(value)
+            data, self.has_dense = asarray(value), True
             counted = np.arange(self.next, self.next + data.size, dtype=float)
             numbers = (counted.reshape(data.shape) * _counts(data))[()]
         self.parts.append(data)

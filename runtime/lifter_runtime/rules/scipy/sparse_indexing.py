@@ -16,6 +16,7 @@ from lifter_runtime.rules.scipy.sparse_entries import (
     moved,
     overwrite,
     read,
+    stored,
     write,
 )
 from lifter_runtime.tracing.values.array import asarray, plain_key
@@ -68,7 +69,7 @@ def _get(matrix: Any, key: Any) -> Any:
     if position and target.format in BY_POSITION:
         return matrix.__held__.get(position, target[key])
     if (place := _stored_at(target, position)) is not None:
-        return matrix.data[place]
+        return stored(matrix)[place]
     if (block := _block(target, key)) is not None and is_sparse(like := target[key]):
         values = like.toarray().ravel()
         items = [matrix.__held__.get(p, v) for p, v in zip(_positions(block), values, strict=True)]
@@ -110,7 +111,7 @@ def _set(matrix: Any, key: Any, value: Any) -> None:
         _position(target, key) if np.ndim(real(value)) == 0 and not is_sparse(value) else None
     )
     if (place := _stored_at(target, position)) is not None:
-        matrix.data[place] = value
+        stored(matrix)[place] = value
         return
     if position and target.format in BY_POSITION:
         items = [(position, value if is_scalar(value) else asarray(value)[()])]

@@ -156,6 +156,9 @@ class TracedArray(ArrayOperators):
                     f"a value that depends on x was stored in an array of {values.dtype}",
                     "Create that array with dtype=float",
                 )
+            if is_traced and values.dtype.kind in "iu" and source.dtype != values.dtype:
+                source = source.astype(values.dtype)  # which may wrap round
+                value, is_traced = source, depends(source)
             if not {storage.tape, source.__storage__.tape if is_traced else None} <= {None, tape}:
                 refuse_stale()
             if _is_basic(key) and self._assign_unlisted(self._view(key), source, tape):
@@ -227,6 +230,11 @@ class TracedArray(ArrayOperators):
         if self.ndim == 0:
             return self.item()
         return [self.item(i) if self.ndim == 1 else self[i].tolist() for i in range(len(self))]
+
+    def __decided__(self) -> Array:
+        """The values, on condition that they stay the same."""
+        self.__tape__.guard(locate(self, self.shape), self.__values__.astype(float).ravel())
+        return self.__values__
 
     def _attribute(self, name: str) -> Any:
         if name in ("T", "mT", "real") or (name == "imag" and self.dtype.kind == "c"):
@@ -393,11 +401,7 @@ def decided(value: Any) -> Any:
     """The real value, on condition that it stays the same. Only for step functions of x."""
     if not depends(value):
         return real(value)
-    if isinstance(value, Scalar):
-        return value.__decided__()
-    array = asarray(value)
-    array.__tape__.guard(locate(array, array.shape), array.__values__.astype(float).ravel())
-    return array.__values__
+    return (value if isinstance(value, Scalar) else asarray(value)).__decided__()
 
 
 def assemble(values: Any, addresses: Any, tape: Tape) -> Any:

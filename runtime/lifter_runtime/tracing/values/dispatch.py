@@ -113,7 +113,7 @@ def find_object_rules(*sources: Any) -> ObjectRules | None:
         package = str(getattr(source, "__module__", "")).partition(".")[0]
         if package in OBJECT_RULES:
             if OBJECT_RULES[package] is None:
-                _load_rules(package)
+                load_rules(package)
             return OBJECT_RULES[package]
     return None
 
@@ -245,7 +245,7 @@ def find_rule(function: Any) -> Callable[..., Any] | None:
     if found is None:
         # SciPy's ufuncs don't say where they are from.
         is_ufunc = isinstance(function, np.ufunc)
-        _load_rules("scipy.special" if is_ufunc else getattr(function, "__module__", None) or "")
+        load_rules("scipy.special" if is_ufunc else getattr(function, "__module__", None) or "")
         found = RULES.get(function)
         if found is None and is_ufunc and set("".join(function.types)) <= set("O->"):
             return partial(RULES[np.ufunc], function)  # made by np.frompyfunc
@@ -254,12 +254,12 @@ def find_rule(function: Any) -> Callable[..., Any] | None:
 
 def find_method_rule(owner: Any, name: str) -> Callable[..., Any] | None:
     for base in type(owner).__mro__:
-        _load_rules(f"{base.__module__}.{base.__name__}")
+        load_rules(f"{base.__module__}.{base.__name__}")
     return next((r for cls, r in METHOD_RULES.get(name, ()) if isinstance(owner, cls)), None)
 
 
 @cache
-def _load_rules(library: str) -> None:
+def load_rules(library: str) -> None:
     for prefix, module in RULE_MODULES.items():
         if library.startswith(prefix):
             import_module(module)
@@ -286,8 +286,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             return value.__override__(function, args, kwargs)
     traced = find_rule(function)
     if traced is None:
-        entered = _entered(function) or refuse(f"{describe(function)} has no derivative rule")
-        return entered(*args, **kwargs)
+        return (_entered(function) or partial(_on_integers, function))(*args, **kwargs)
     # A ufunc's `out` interacts with its `where`, so its rule sees both.
     options = kwargs if isinstance(function, np.ufunc) or "out" not in kwargs else dict(kwargs)
     out = None if options is kwargs else options.pop("out")
@@ -303,6 +302,16 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         cause = f"{describe(function)} can't be differentiated with {given}"
         return (_entered(function) or refuse(cause, "Leave it out"))(*args, **kwargs)
     return result if out is None else store(out, result)
+
+
+def _on_integers(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A compiled function needs no rule if only integers depend on x, as they have no slope."""
+    for value in filter(depends, (*args, *kwargs.values())):
+        is_numbers = hasattr(type(value), "__decided__") and value is not kwargs.get("out")
+        if not is_numbers or np.result_type(real(value)).kind not in "biu":
+            refuse(f"{describe(function)} has no derivative rule")
+        value.__decided__()
+    return adopt(function(*real(args), **real(kwargs)))
 
 
 def is_twins(value: Any) -> bool:

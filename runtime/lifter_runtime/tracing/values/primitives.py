@@ -14,11 +14,12 @@ from scipy.sparse import csr_array
 from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.integers import on_integers
 from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, Supplied, sum_axes
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.tape import NO_OPERAND, Tape
 from lifter_runtime.tracing.values import scalar
-from lifter_runtime.tracing.values.array import TracedArray, asarray, assemble, locate
+from lifter_runtime.tracing.values.array import TracedArray, asarray, assemble, decided, locate
 from lifter_runtime.tracing.values.deferred import deferred_move
 from lifter_runtime.tracing.values.dispatch import (
     NUMBERS,
@@ -48,6 +49,13 @@ def apply(operation: Operation, *operands: Any, compute: Callable[..., Any] | No
         return adopt(values)
     if operation is ops.add and values.dtype == bool:
         operation = OPERATIONS[np.logical_or]
+    elif values.dtype.kind in "iu":
+        typed = on_integers(operation, values.dtype)
+        if typed is not operation and values.dtype == np.uint64:  # no float holds 2**64 - 1
+            for array in arrays:
+                decided(array)
+            return _unboxed(adopt(values))
+        operation = typed
     if tape.is_small(values.size) and (len(arrays) <= 2 or operation is ops.where):
         columns = [_as_lists(array, values.shape) for array in arrays]
         if operation is ops.where:

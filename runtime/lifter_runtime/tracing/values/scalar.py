@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lifter_runtime.graph import operations as ops
+from lifter_runtime.graph.integers import SHORT, on_integers
 from lifter_runtime.graph.operations import FIXED_POWERS, OPERATIONS, Operation
 from lifter_runtime.graph.sites import running_instruction
 from lifter_runtime.graph.tape import CONSTANT, NO_OPERAND, Tape
@@ -209,7 +210,9 @@ class Scalar(Dispatching):
         self.__tape__.as_text("")  # which any message will be found to contain
         return float(self.__value__)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        if isinstance(self.__value__, (int, np.integer, np.bool_)):
+            return np.array(self.__decided__(), dtype)
         refuse_escape("a plain array")
 
     def __hash__(self) -> int:
@@ -247,6 +250,9 @@ class Condition(Scalar):
     """A truth value that depends on x. It becomes a guard only when Python branches on it."""
 
     __slots__ = ()
+    __add__, __radd__ = _general(np.add, operator.add)
+    __sub__, __rsub__ = _general(np.subtract, operator.sub)
+    __mul__, __rmul__ = _general(np.multiply, operator.mul)
     __and__, __rand__ = _through_numpy(np.bitwise_and)
     __or__, __ror__ = _through_numpy(np.bitwise_or)
     __xor__, __rxor__ = _through_numpy(np.bitwise_xor)
@@ -293,7 +299,9 @@ def value_of(value: Any) -> Any:
 def make(value: Any, address: int, tape: Tape) -> Any:
     result = Condition() if type(value) in _TRUTHS else Scalar()
     result.__value__, result.__address__, result.__tape__ = value, address, tape
-    return result.__decided__() if tape.decides_at_once and type(result) is Condition else result
+    # The quick operators don't look at types, so they get no integer that may wrap round.
+    is_decided = type(value) in SHORT or (tape.decides_at_once and type(result) is Condition)
+    return result.__decided__() if is_decided else result
 
 
 def record(operation: Operation, value: Any, a: Any, b: Any = None) -> Scalar:
@@ -303,6 +311,8 @@ def record(operation: Operation, value: Any, a: Any, b: Any = None) -> Scalar:
         refuse("a negative number was raised to a fractional power", "Keep the base positive")
     if operation is ops.add and type(value) is np.bool_:
         operation = OPERATIONS[np.logical_or]
+    elif isinstance(value, np.integer):
+        operation = on_integers(operation, value.dtype)
     second = NO_OPERAND
     if isinstance(b, Scalar):
         if b.__tape__ is not tape:

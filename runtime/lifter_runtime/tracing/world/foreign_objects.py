@@ -38,6 +38,7 @@ lt le gt ge eq ne neg pos abs invert call getitem setitem delitem iter next reve
 bool float int index hash enter exit repr str format
 """
 _CHANGING = ("__setitem__", "setdiag", *[f"__i{name}__" for name in _ARITHMETIC])
+_SPARSE_STORAGE = {"data", "indices", "indptr", "row", "col", "coords", "nnz", "size"}
 _OPERATORS = (
     *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
     *[f"__{name}__" for name in _OTHER_OPERATORS.split()],
@@ -73,6 +74,11 @@ class ForeignObject(StandIn):
         return self.__twin__
 
     def __getattr__(self, name: str) -> Any:
+        if name in _SPARSE_STORAGE and issparse(self.__target__) and self.__depends__():
+            self._call_rule("__storage_is_read__")
+        return self.__attribute__(name)
+
+    def __attribute__(self, name: str) -> Any:
         if self.__twin__ is not None and not find_method_rule(self.__target__, name):
             return getattr(self.__twin__, name)
         value = getattr(self.__target__, name)

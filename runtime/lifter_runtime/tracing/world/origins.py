@@ -7,7 +7,7 @@ from typing import Any
 from lifter_runtime.graph.sites import is_installed_file, is_standard_file
 
 # Libraries that are quicker, or only work, on real arrays. They run as they are on constants.
-_ENTERED = {"numpy", "scipy", "sklearn"}
+_ENTERED = {"numpy", "scipy", "sklearn", "statistics"}
 _FOREIGN = _ENTERED | {
     *("math", "cmath", "lifter", "lifter_runtime", "pandas", "polars", "matplotlib", "h5py"),
     *("numba", "jax", "jaxlib", "torch", "tensorflow", "casadi", "sympy", "mpmath"),
