@@ -19,14 +19,23 @@ VERSIONS = "NumPy {}.{} and SciPy {}.{}".format(
 )
 BASES = "polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e"
 NAMESPACES = (
-    *("builtins", "math", "cmath", "numpy", "numpy.ndarray", "numpy.ufunc", "numpy.linalg"),
+    *(
+        "builtins",
+        "math",
+        "cmath",
+        "statistics",
+        "numpy",
+        "numpy.ndarray",
+        "numpy.ufunc",
+        "numpy.linalg",
+    ),
     *("numpy.fft", "numpy.emath", "numpy.lib.stride_tricks"),
     *(f"numpy.polynomial.{basis}" for basis in BASES),
 )
 
 
 def is_public(library: str) -> bool:
-    return library.startswith(("numpy", "scipy"))
+    return library.startswith(("numpy", "scipy", "statistics"))
 
 
 def resolve(namespace: str) -> Any:

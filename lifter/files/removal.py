@@ -1,6 +1,7 @@
 """Edits that take the `@lift` lines, and the import that served them, out of a file."""
 
 import ast
+import copy
 from collections.abc import Iterator
 
 from lifter.files.survey import Survey, blocks, imported
@@ -45,7 +46,7 @@ def _without_imports(file: SourceFile, block: list[ast.stmt], is_module: bool) -
         kept = [alias for alias in statement.names if not _is_lifter(statement, alias)]
         is_alone = not head.strip() and tail.strip(" \t;\n")[:1] in ("", "#")
         if kept:
-            text = head + ast.unparse(ast.Import(kept)) + tail
+            text = head + ast.unparse(copy.replace(statement, names=kept)) + tail
         elif is_alone and not emptied:
             text = ""
         elif tail.lstrip().startswith(";") and tail.strip(" \t;\n")[:1] not in ("", "#"):

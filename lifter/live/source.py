@@ -9,7 +9,7 @@ import re
 import sys
 import tokenize
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, LazyImportType, ModuleType
 from typing import Any
 
 from lifter.excerpt import Excerpt
@@ -74,13 +74,20 @@ def read_excerpt(function: FunctionType) -> Excerpt:
 
 
 def _is_numpy(value: Any) -> bool:
-    return type(value) is ModuleType and value.__name__.rpartition(".")[2] == "numpy"
+    return str(_module_name(value)).rpartition(".")[2] == "numpy"
+
+
+def _module_name(value: Any) -> str | None:
+    """The qualified name of a module, or of what a lazy import stands for, which stays unloaded."""
+    if type(value) is LazyImportType:
+        return repr(value).split("'")[1]  # it has no attribute that tells
+    return str(value.__name__) if issubclass(type(value), ModuleType) else None
 
 
 def _origin(name: str, value: Any) -> str | None:
     """The qualified name of a module, or of something imported from one."""
-    if issubclass(type(value), ModuleType):
-        return str(value.__name__)
+    if module := _module_name(value):
+        return module
     for library in ("numpy", "math"):
         if library in sys.modules and vars(sys.modules[library]).get(name, _origin) is value:
             return f"{library}.{name}"

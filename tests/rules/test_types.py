@@ -214,3 +214,22 @@ def test_max_and_min_skip_every_nan_but_a_first(name, extreme, compiled):
         assert_close(system.residual(point), [f(point)], 1e-14)
         if not np.isnan(f(point)):
             assert_close(system.jacobian(point), differences(f, point))
+
+
+OPTIONS = {
+    "descending": lambda x: np.sort(x, descending=True) * np.sort(counts(x), descending=True),
+    "descending, with NaN": lambda x: np.sort(undefined_below_zero(x), descending=True)[:3],
+    "positions, descending": lambda x: x[np.argsort(x, descending=True)],
+    "partition, descending": lambda x: np.partition(x, 2, descending=True),
+    "casting": lambda x: np.clip(x, 0, 2, casting="unsafe") + np.matmul(x, x, subok=False),
+    "device": lambda x: np.linspace(x[0], x[1], 3, device="cpu"),
+    "axes of a sparse sum": lambda x: x * positive_part(x).sum(axis=(0, 1)),
+}
+if hasattr(np, "minmax"):  # from NumPy 2.6
+    OPTIONS["minmax"] = lambda x: np.minmax(x.reshape(2, 3), 0, initial=(0.5, 1.0))
+    OPTIONS["top_k"] = lambda x: np.top_k(x, 3)[0]
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_options(name):
+    check_at_two_points(OPTIONS[name], X, ELSEWHERE)

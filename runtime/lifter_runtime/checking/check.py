@@ -9,6 +9,7 @@
    passes at a kink, and fails for bisection, whose branches are all constants.
 """
 
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,8 +21,9 @@ from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Supplied
 from lifter_runtime.graph.record import Structure, Trace
-from lifter_runtime.graph.sites import caller_and_library
+from lifter_runtime.graph.sites import users_place
 from lifter_runtime.tracing.trace import Call
+from lifter_runtime.tracing.values.wording import located, remedy_for
 
 _MOST_FUNCTIONS = 64  # that one structure remembers having been checked for
 _ELSEWHERE = (1.7, -2.3, 3.9)  # shares of a step, at which no plain call has filled a cache
@@ -38,6 +40,7 @@ class Care:
 
 _CARES = (Care(), Care(), Care(careful=True), Care(careful=True, in_place=True))
 
+_OUR_CLASSES = re.compile(r"\b(Condition|Scalar|TracedArray)\b")  # which mean nothing to users
 _OPAQUE = (
     "An opaque function may be reading a variable that this call has changed. Pass what depends "
     "on x in its first argument, and constants as further ones"
@@ -130,13 +133,12 @@ class Check[Path: Checkable]:
         self.call.plain(x)  # if this raises too, the error is the function's own
         if is_first:  # that call may have finished a set-up that runs only once, as pint's does
             return self._traced(x, is_first=False)
-        frames = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(failure.__traceback__)]
-        place, inside = caller_and_library(frames[::-1])
+        frames = list(traceback.walk_tb(failure.__traceback__))[::-1]
+        raised, function = located(type(failure).__name__, frames)
         raise TraceError(
-            f"the function runs as it is, but tracing it raised {type(failure).__name__}"
-            f"{inside}: {failure}. Write that step with supported NumPy functions, or wrap it "
-            "with its Jacobian in lifter.opaque.",
-            *place or self.call.place_in_source or (),
+            f"the function runs as it is, but tracing it raised {raised}: "
+            f"{_OUR_CLASSES.sub('traced value', str(failure))}. {remedy_for(function)}.",
+            *users_place(frames) or self.call.place_in_source or (),
         ) from failure
 
     def _elsewhere(

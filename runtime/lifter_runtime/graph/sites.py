@@ -15,6 +15,7 @@ import numpy
 import scipy
 
 Place = tuple[str, int]  # a file and a line
+Running = tuple[FrameType, int]  # a frame and its line
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _LIBRARIES = (_RUNTIME, os.path.dirname(numpy.__file__), os.path.dirname(scipy.__file__))
@@ -41,23 +42,32 @@ def is_users_file(filename: str) -> bool:
     return not (is_library or is_standard_file(filename))
 
 
-def caller_and_library(frames: Iterable[Place]) -> tuple[Place | None, str]:
-    """Of some frames, innermost first: the user's line, and words for the library's line in it."""
-    theirs = [f for f in frames if not f[0].startswith(_RUNTIME) and not is_standard_file(f[0])]
-    candidates = [
-        place for place in theirs if is_users_file(place[0]) and "<string>" not in place[0]
-    ]
-    own = [place for place in candidates if not is_installed_file(place[0])]
-    caller = own[0] if own else candidates[-1] if candidates else None
-    inner = theirs[0] if theirs and is_installed_file(theirs[0][0]) else caller
-    return caller, "" if inner is None or inner == caller else " (in {}:{})".format(*inner)
+def _split(frames: Iterable[Running]) -> tuple[list[Running], Place | None]:
+    """Of some frames, innermost first: those that the user's line called, and that line."""
+    files = ((frame.f_code.co_filename, (frame, line)) for frame, line in frames)
+    theirs = [(f, each) for f, each in files if not (f.startswith(_RUNTIME) or is_standard_file(f))]
+    candidates = [i for i, (f, _) in enumerate(theirs) if is_users_file(f) and "<string>" not in f]
+    if not candidates:
+        return [each for _, each in theirs], None
+    caller = next((i for i in candidates if not is_installed_file(theirs[i][0])), candidates[-1])
+    filename, (_, line) = theirs[caller]
+    return [each for f, each in theirs[:caller] if "<string>" not in f], (filename, line)
 
 
-def running_places() -> Iterator[Place]:
-    """The line of each frame in the running trace, innermost first."""
+def library_frames(frames: Iterable[Running]) -> list[Running]:
+    return _split(frames)[0]
+
+
+def users_place(frames: Iterable[Running] | None = None) -> Place | None:
+    """The user's line among these frames, or else in the running trace."""
+    return _split(running_frames() if frames is None else frames)[1]
+
+
+def running_frames() -> Iterator[Running]:
+    """Those of the running trace, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and id(frame.f_code) not in entry_points:
-        yield frame.f_code.co_filename, frame.f_lineno
+        yield frame, frame.f_lineno
         frame = frame.f_back
 
 

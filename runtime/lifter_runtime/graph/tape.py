@@ -16,7 +16,7 @@ from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import Kind, Parameter
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.graph.sites import Place, SiteTable, caller_and_library, running_places
+from lifter_runtime.graph.sites import Place, SiteTable, users_place
 
 # As a scalar operand: the next of `Tape.constants`. In an array: the value that is stored there.
 CONSTANT = 0
@@ -127,7 +127,7 @@ class Tape:
 
     def as_text(self, text: str) -> str:
         """Note that a value that depends on x has become this text."""
-        self.texts.append((text, caller_and_library(running_places())[0] or ("<unknown>", 0)))
+        self.texts.append((text, users_place() or ("<unknown>", 0)))
         return text
 
     def shown(self, message: str) -> None:

@@ -5,6 +5,7 @@ from lifter_runtime.rules.numpy import (  # noqa: F401
     calculus,
     complex_numbers,
     creation,
+    delegation,
     einsum,
     equality,
     filling,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.sites import caller_and_library, running_places
+from lifter_runtime.graph.sites import users_place
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.rules.opaque_calls import OpaqueCall, constants_of
 from lifter_runtime.rules.opaque_kinds import OpaqueValues, PatternGuard
@@ -82,7 +82,7 @@ class Opaque(Wrapper):
         if array.dtype.kind == "c":
             refuse(f"{self!r} takes real values only", "Stack the real and imaginary parts")
         point = array.__values__.astype(float).ravel()
-        place = caller_and_library(running_places())[0]
+        place = users_place()
         call = OpaqueCall(Identity(self), array.shape, array.dtype, arguments, place)
         try:
             values = call.values(point, *operands)

@@ -14,7 +14,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.sites import Place
 from lifter_runtime.rules.wrappers import Function, Identity, Wrapper, outside_trace
 from lifter_runtime.tracing.values.array import TracedArray, decided
-from lifter_runtime.tracing.values.dispatch import ATOMS, depends, real, refuse, scope
+from lifter_runtime.tracing.values.dispatch import ATOMS, DICTS, depends, real, refuse, scope
 from lifter_runtime.tracing.values.scalar import Scalar
 
 _FLOATS = (float, np.float64)
@@ -81,9 +81,9 @@ def constants_of(
 
 def _kept(argument: Any) -> Any:
     """Data are copied, since the caller may change them later. Other objects are the user's own."""
-    value = argument if type(argument) in (list, tuple, dict) else real(argument)
-    if type(value) is dict:
-        return {name: _kept(item) for name, item in value.items()}
+    value = argument if type(argument) in (list, tuple, *DICTS) else real(argument)
+    if type(value) in DICTS:
+        return type(value)({name: _kept(item) for name, item in value.items()})
     if type(value) in (list, tuple):
         return type(value)(map(_kept, value))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -97,7 +97,7 @@ def _is_numbers(value: Any) -> bool:
 
 def _key(value: Any) -> Iterator[Any]:
     yield type(value)
-    if type(value) is dict:
+    if type(value) in DICTS:
         yield tuple(_key(list(value.items())))
     elif type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields")):
         yield tuple(tuple(_key(item)) for item in value)

@@ -3,6 +3,7 @@
 import builtins
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
@@ -20,6 +21,7 @@ from lifter_runtime.tracing.values.dispatch import (
     REPLACEMENTS,
     RULES,
     SCALAR_FORMS,
+    adopt,
     any_depends,
     call,
     real,
@@ -61,7 +63,7 @@ _SAME_AS_NUMPY = [
     "isnan",
     "isinf",
     "isfinite",
-    "nextafter",
+    "signbit",
     "floor",
     "ceil",
     "trunc",
@@ -112,11 +114,21 @@ def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
     return (a == b) | (gap < math.inf) & (gap <= _max(rel_tol * _max(abs(a), abs(b)), abs_tol))
 
 
+@rule(math.nextafter)
+def _nextafter(x: Any, y: Any, /, *, steps: int | None = None) -> Any:
+    step = _on_scalars(OPERATIONS[np.nextafter], math.nextafter)
+    return reduce(step, [y] * (1 if steps is None else steps), 1.0 * _number(x))
+
+
+def _through_numpy(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda *args: call(float, call(ufunc, *map(_number, args)))
+
+
 def _special(name: str) -> Callable[[Any], Any]:
     def traced(a: Any) -> Any:
         from scipy import special
 
-        return to_float(call(getattr(special, name), _number(a)))
+        return call(float, call(getattr(special, name), _number(a)))
 
     return traced
 
@@ -128,6 +140,12 @@ RULES.update(
         math.ldexp: lambda a, exponent: a * 2.0**exponent,
         math.modf: lambda a: call(np.modf, a),
         math.frexp: lambda a: call(np.frexp, a),
+        math.fma: lambda a, b, c: call(float, _number(a) * _number(b) + _number(c)),
+        math.fmax: _through_numpy(np.fmax),
+        math.fmin: _through_numpy(np.fmin),
+        math.ulp: lambda a: _through_numpy(np.spacing)(abs(a)),
+        math.isnormal: lambda a: (abs(a) >= sys.float_info.min) & (abs(a) < math.inf),
+        math.issubnormal: lambda a: (abs(a) < sys.float_info.min) & (a != 0),
         math.erf: _special("erf"),
         math.erfc: _special("erfc"),
         math.gamma: _special("gamma"),
@@ -171,6 +189,13 @@ def _sum(iterable: Iterable[Any], /, start: Any = 0) -> Any:
 def _fsum(iterable: Iterable[Any]) -> Any:
     items = iterable if isinstance(iterable, TracedArray) else list(iterable)
     return _sum(items, 0.0) if any_depends([items]) else math.fsum(real(items))
+
+
+def _sumprod(p: Iterable[Any], q: Iterable[Any], /) -> Any:
+    p, q = (side if isinstance(side, TracedArray) else list(side) for side in (p, q))
+    if not any_depends([p, q]):
+        return adopt(math.sumprod(real(p), real(q)))
+    return sum(map(operator.mul, p, q, strict=True))
 
 
 def _prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
@@ -245,4 +270,5 @@ REPLACEMENTS |= {
     builtins.all: _truth(all, np.all),
     math.fsum: _fsum,
     math.prod: _prod,
+    math.sumprod: _sumprod,
 }

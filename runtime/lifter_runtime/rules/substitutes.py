@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from lifter_runtime.tracing.values.dispatch import StandIn, describe, refuse
+from lifter_runtime.tracing.values.dispatch import StandIn, refuse
+from lifter_runtime.tracing.values.wording import describe
 
 
 class Substitute(StandIn):

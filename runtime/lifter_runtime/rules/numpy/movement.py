@@ -66,14 +66,12 @@ for _names, _form in (
     (_OF_SEVERAL, _of_several),
     (("concatenate", "stack"), _along_an_axis),
 ):
-    RULES.update({getattr(np, n): _form(getattr(np, n)) for n in _names if hasattr(np, n)})
+    RULES.update({getattr(np, n): _form(getattr(np, n)) for n in _names})
 for _function in (
     *[getattr(np.ndarray, name) for name in _METHODS],
     *(np.linalg.diagonal, np.linalg.matrix_transpose, sliding_window_view),
 ):
     RULES[_function] = _of_one(_function)
-if hasattr(np, "row_stack"):
-    RULES[np.row_stack] = RULES[np.vstack]
 
 
 @rule(as_strided)

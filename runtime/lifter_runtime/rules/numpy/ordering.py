@@ -49,16 +49,16 @@ for _name in ("argmax", "argmin", "nanargmax", "nanargmin"):
 
 
 @rule(np.argsort, np.ndarray.argsort)
-def _argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
-) -> Any:
-    return stepwise(np.argsort, _ordered(a), axis=axis, kind=kind, stable=stable, reorders=True)
+def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: None = None, **options: Any) -> Any:
+    return stepwise(np.argsort, _ordered(a), axis=axis, kind=kind, reorders=True, **options)
 
 
 @rule(np.argpartition, np.ndarray.argpartition)
-def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
+def _argpartition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None, **options: Any
+) -> Any:
     kth = tuple(np.ravel(setting(kth)).tolist())
-    return stepwise(np.argpartition, _ordered(a), kth=kth, axis=axis, reorders=True)
+    return stepwise(np.argpartition, _ordered(a), kth=kth, axis=axis, reorders=True, **options)
 
 
 @rule(np.lexsort)
@@ -118,26 +118,35 @@ def _at_ranks(layers: Any, ranks: Array) -> Any:
 
 @rule(np.sort)
 def _sort(
-    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: None = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Any:
     array = _ordered(a) if axis is not None else _ordered(a).ravel()
+    if descending:  # in which NaN comes last too
+        reverse = np.negative if array.dtype.kind == "f" else np.invert
+        return reverse(_sort(reverse(array), axis))
     axis = normalize_axis_index(axis or 0, array.ndim)
     ranks = np.arange(array.shape[axis]).reshape(-1, *[1] * (array.ndim - 1))
     return moved_axis(_at_ranks(merged(array, (axis,)), ranks), 0, axis).copy()
 
 
 @rule(np.partition)
-def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
-    array = _ordered(a)
-    positions = decided(
-        stepwise(_partitioned, array, kth=tuple(np.ravel(kth).tolist()), axis=axis, reorders=True)
-    )
+def _partition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None, **options: Any
+) -> Any:
+    array, kth = _ordered(a), tuple(np.ravel(kth).tolist())
+    positions = decided(stepwise(_partitioned, array, kth=kth, axis=axis, reorders=True, **options))
     return np.take_along_axis(array, positions, axis)
 
 
-def _partitioned(array: Array, kth: tuple[int, ...], axis: Any) -> Array:
+def _partitioned(array: Array, kth: tuple[int, ...], axis: Any, **options: Any) -> Array:
     """The positions that give the very order of `np.partition`, which `argpartition` may not."""
-    ranks = np.argsort(np.argsort(np.partition(array, kth, axis), axis, "stable"), axis)
+    ranks = np.argsort(np.argsort(np.partition(array, kth, axis, **options), axis, "stable"), axis)
     return np.take_along_axis(np.argsort(array, axis, "stable"), ranks, axis)
 
 

@@ -228,6 +228,19 @@ def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> A
     return store(out, high - low)
 
 
+def _minmax(
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    starts = initial if isinstance(initial, tuple) else (initial, initial)
+    ends = zip((np.minimum, np.maximum), starts, strict=True)
+    return store(out, tuple(reduce(f, a, axis, None, None, keepdims, i, where) for f, i in ends))
+
+
 def _trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
@@ -253,6 +266,7 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "cumulative_prod": _cumulative(np.multiply),
     "count_nonzero": _count_nonzero,
     "ptp": _ptp,
+    "minmax": _minmax,
     "trace": _trace,
 }
 for _names, _traced in _BY_NAME.items():

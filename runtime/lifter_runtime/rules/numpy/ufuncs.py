@@ -18,7 +18,6 @@ from lifter_runtime.tracing.values.dispatch import (
     RULES,
     any_depends,
     call,
-    describe,
     real,
     refuse,
     rule,
@@ -27,6 +26,7 @@ from lifter_runtime.tracing.values.dispatch import (
 from lifter_runtime.tracing.values.primitives import apply
 from lifter_runtime.tracing.values.scalar import SCALARS, Scalar, is_scalar
 from lifter_runtime.tracing.values.selection import Selection, on_selections
+from lifter_runtime.tracing.values.wording import describe
 
 # Ufuncs with a complex operand, written on real and imaginary parts.
 COMPLEX_RULES: dict[Any, Callable[..., Any]] = {}

@@ -8,7 +8,7 @@ import numpy as np
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.graph.sites import Place, caller_and_library, running_places
+from lifter_runtime.graph.sites import Place, users_place
 from lifter_runtime.rules.numpy.complex_numbers import by_parts
 from lifter_runtime.tracing.values.primitives import apply
 
@@ -18,7 +18,7 @@ def refusing(order: int, flags: Any, value: Any, message: str) -> Any:
 
     It raises when that derivative is computed, so a result that the function ignores does no harm.
     """
-    identity = _identity(order, message, caller_and_library(running_places())[0])
+    identity = _identity(order, message, users_place())
     return by_parts(lambda part: apply(identity, part, flags), value)
 
 

@@ -31,6 +31,7 @@ from lifter_runtime.rules.scipy.special_operations import (
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import RULES, call, depends, refuse, rule
 from lifter_runtime.tracing.values.primitives import move, stepwise
+from lifter_runtime.tracing.values.wording import describe
 
 
 def _rough_maximum(a: Array, *weights: Array, axis: Any) -> Array:
@@ -80,7 +81,7 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 
 def _on_reals(operation: Any, *operands: Any) -> Any:
     if any(map(is_complex, operands)):
-        refuse(f"{operation.name} has no derivative rule for complex values")
+        refuse(f"scipy.special.{operation.name} has no derivative rule for complex values")
     return lazily(partial(apply_checked, operation), *operands)
 
 
@@ -88,8 +89,7 @@ RULES[sp.polygamma] = lambda n, x: _on_reals(polygamma, n, x)
 RULES[sp.zeta] = lambda x, q=1.0: _on_reals(hurwitz_zeta, x, q)
 for _name in ("expm1", "log1p", "exp2", "cbrt"):
     RULES[getattr(sp, _name)] = RULES[getattr(np, _name)]
-if hasattr(sp, "softplus"):
-    RULES[sp.softplus] = lambda x: call(np.logaddexp, 0.0, x)
+RULES[sp.softplus] = lambda x: call(np.logaddexp, 0.0, x)
 
 
 def _spherical(function: Any, n: Any, z: Any, derivative: bool = False) -> Any:
@@ -111,7 +111,7 @@ def _on_complex(function: Any, *operands: Any) -> Any:
     """A function of real settings and a last operand that is taken as complex."""
     *settings, z = operands
     if any(map(depends, settings)) or any(map(is_complex, settings)):
-        refuse(f"{function.__name__} has a derivative rule for its last argument only")
+        refuse(f"{describe(function)} has a derivative rule for its last argument only")
     return on_complex(ON_PAIRS[function], *map(asarray, settings), as_complex(z))
 
 

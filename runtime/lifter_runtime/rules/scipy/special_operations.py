@@ -14,6 +14,7 @@ from lifter_runtime.rules.numpy.ufuncs import register
 from lifter_runtime.rules.scipy.incomplete import polygamma
 from lifter_runtime.tracing.values.dispatch import depends, refuse
 from lifter_runtime.tracing.values.primitives import apply
+from lifter_runtime.tracing.values.wording import ELEMENTWISE_REMEDY
 
 TWO_BY_ROOT_PI, ROOT_TWO_PI = 2 / np.sqrt(np.pi), np.sqrt(2 * np.pi)
 DEGREE = np.pi / 180
@@ -24,8 +25,9 @@ def require_partials(operation: Operation, operands: tuple[Any, ...]) -> None:
     for place, (operand, rule) in enumerate(zip(operands, operation.partials, strict=True)):
         if rule is None and depends(operand):
             refuse(
-                f"{operation.name} has no derivative rule for argument {place + 1}, "
-                "which depends on x here"
+                f"scipy.special.{operation.name} has no derivative rule for argument {place + 1}, "
+                "which depends on x here",
+                ELEMENTWISE_REMEDY,
             )
 
 

@@ -16,8 +16,17 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 import numpy as np
 
 from lifter_runtime.errors import TraceError
-from lifter_runtime.graph.sites import caller_and_library, running_places
+from lifter_runtime.graph.sites import running_frames, users_place
 from lifter_runtime.graph.tape import Tape
+from lifter_runtime.tracing.values.wording import (
+    ELEMENTWISE_REMEDY,
+    GENERAL_REMEDY,
+    STOCK_REMEDIES,
+    describe,
+    library_call,
+    located,
+    remedy_for,
+)
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -25,13 +34,12 @@ NUMBERS = frozenset(
     {bool, int, float} | {np.dtype(c).type for c in "?" + np.typecodes["AllInteger"] + "efd"}
 )
 ATOMS = NUMBERS | {complex, np.complex128, str, bytes, type(None), slice, range, type(...)}
+DICTS = (dict, frozendict)
 
 ARITHMETIC_ERRORS = (ArithmeticError, ValueError, Warning)
 
-OPAQUE_REMEDY = (
-    "Write it with supported NumPy functions or, if it acts on each element alone, wrap it with "
-    "its derivative: lifter.elementwise(function, derivative)"
-)
+# Keywords that say how to compute, and not what. A rule need not take them.
+_WITHOUT_EFFECT = ("casting", "check_finite", "device", "like", "overwrite_", "plan", "subok")
 
 RULES: dict[Any, Callable[..., Any]] = {}
 # For a ufunc of two operands, a form that skips the general dispatch, or returns None if it can't.
@@ -140,15 +148,25 @@ def method_rule(owner: type, *names: str) -> Callable[[Rule], Rule]:
 
 
 def refuse(
-    cause: str, remedy: str = OPAQUE_REMEDY, place: tuple[str, int] | None = None
+    cause: str, remedy: str = GENERAL_REMEDY, place: tuple[str, int] | None = None
 ) -> NoReturn:
     """Raise a `TraceError` at the user's running line, unless another place is given."""
-    place, inside = (place, "") if place else caller_and_library(running_places())
-    error = TraceError(f"{cause}{inside}. {remedy}.", *place or ())
+    cause, function = located(cause, () if place else running_frames())
+    if function and remedy in STOCK_REMEDIES:  # the user can change the call, but not its insides
+        remedy = remedy_for(function)
+    error = TraceError(f"{cause}. {remedy}.", *place or users_place() or ())
     running = scope.get()
     if running is not None:
         running.tape.failure = error
     raise error
+
+
+def refuse_without_rule(name: str, is_elementwise: bool = False) -> NoReturn:
+    """Refuse a function, by the name of the one that the user called."""
+    if called := library_call(running_frames())[0]:
+        refuse(f"{called} has no derivative rule for its step {name.rpartition('.')[2]}")
+    remedy = ELEMENTWISE_REMEDY if is_elementwise else remedy_for(name)
+    refuse(f"{name} has no derivative rule", remedy)
 
 
 def current_tape() -> Tape:
@@ -174,7 +192,7 @@ def depends(value: Any) -> bool:
         return any_depends(value)
     if type(value) is np.ndarray and value.dtype == object:
         return any_depends(value.ravel().tolist())
-    if type(value) is dict:
+    if type(value) in DICTS:
         return any_depends(value.values())
     numbers = numbers_of(value)
     return numbers is not value and depends(numbers)
@@ -211,8 +229,8 @@ def real(value: Any) -> Any:
     kind = type(value)
     if kind is list or kind is tuple:
         return kind([item if type(item) in ATOMS else real(item) for item in value])
-    if kind is dict:
-        return {key: real(item) for key, item in value.items()}
+    if kind in DICTS:
+        return kind({key: real(item) for key, item in value.items()})
     if isinstance(value, tuple) and hasattr(kind, "_make"):
         return kind._make(map(real, value))
     if kind is FunctionType or isinstance(value, type):
@@ -231,13 +249,6 @@ def copied(value: Any) -> Any:
     """The trace's own copy of a value that outlives it."""
     running = scope.get()
     return value if running is None else running.copy(value)
-
-
-def describe(function: Any) -> str:
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
-    module = getattr(function, "__module__", None) or ""
-    public = [part for part in module.split(".") if not part.startswith("_")]
-    return ".".join(filter(None, [*public, name or type(function).__name__]))
 
 
 def find_rule(function: Any) -> Callable[..., Any] | None:
@@ -298,6 +309,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
+        if (
+            needed := {k: v for k, v in kwargs.items() if not k.startswith(_WITHOUT_EFFECT)}
+        ).keys() < kwargs.keys():
+            return call(function, *args, **needed)
         given = ", ".join(kwargs) or f"{len(args)} positional arguments"
         cause = f"{describe(function)} can't be differentiated with {given}"
         return (_entered(function) or refuse(cause, "Leave it out"))(*args, **kwargs)
@@ -309,7 +324,8 @@ def _on_integers(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for value in filter(depends, (*args, *kwargs.values())):
         is_numbers = hasattr(type(value), "__decided__") and value is not kwargs.get("out")
         if not is_numbers or np.result_type(real(value)).kind not in "biu":
-            refuse(f"{describe(function)} has no derivative rule")
+            is_elementwise = isinstance(function, np.ufunc) and function.signature is None
+            refuse_without_rule(describe(function), is_elementwise and function.nout == 1)
         value.__decided__()
     return adopt(function(*real(args), **real(kwargs)))
 

@@ -29,7 +29,6 @@ from lifter_runtime.tracing.values.dispatch import (
     call,
     copied,
     current_tape,
-    describe,
     find_rule,
     real,
     scope,
@@ -42,6 +41,7 @@ from lifter_runtime.tracing.values.subclass import (
     overrides,
     viewed,
 )
+from lifter_runtime.tracing.values.wording import describe
 
 _ARRAY_FUNCTION = type(np.sum)
 _UFUNC_OPTIONS = {

@@ -24,6 +24,7 @@ from lifter_runtime.tracing.values.dispatch import (
     refuse,
     refuse_stale,
 )
+from lifter_runtime.tracing.values.wording import ESCAPE_REMEDY
 
 _TRUTHS = (bool, np.bool_)
 
@@ -285,7 +286,10 @@ _REFLECTED = {
 
 
 def refuse_escape(target: str) -> NoReturn:
-    refuse(f"a value that depends on x was turned into {target}, which would drop its derivative")
+    refuse(
+        f"a value that depends on x was turned into {target}, which would drop its derivative",
+        ESCAPE_REMEDY,
+    )
 
 
 def is_scalar(value: Any) -> bool:

@@ -13,6 +13,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import partial
+from string.templatelib import Interpolation, Template
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -43,14 +44,14 @@ from lifter_runtime.tracing.world.twins import (
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _SEQUENCES = (list, deque, set)
-_FROZEN = (tuple, frozenset)
+_FROZEN = (tuple, frozenset, frozendict)
 _DESCRIPTORS = (property, staticmethod, classmethod)
 # The compiled classes that we know how to copy an object of, whatever Python class derives from it.
 KNOWN_BASES = {
     *(object, SimpleNamespace, threading.local, partial, type, np.ndarray),
     *(*_MAPPINGS, *_SEQUENCES, *_FROZEN, *_DESCRIPTORS),
 }
-_UNCHANGING = (Enum, np.generic, np.dtype, BaseException, int, float, complex, str, bytes)
+_UNCHANGING = (sentinel, Enum, np.generic, np.dtype, BaseException, int, float, complex, str, bytes)
 _NUMBERS_AND_TEXT = (int, float, str)
 _WEAK_CONTAINERS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 _VIEWS = tuple(type(getattr({}, name)()) for name in ("keys", "values", "items"))
@@ -144,6 +145,11 @@ class Copier:
             return kind(self.copy(list(value) if kind is weakref.WeakSet else dict(value)))
         if kind is MappingProxyType:
             return MappingProxyType(self.copy(dict(value)))
+        if kind is Template:
+            return Template(*self._copied(value))
+        if kind is Interpolation:
+            written = value.expression, value.conversion, value.format_spec
+            return Interpolation(self.copy(value.value), *written)
         if kind in _VIEWS:
             return self.copy(list(value))
         return self.instance(value)
@@ -320,8 +326,9 @@ class Copier:
     def _blank(self, cls: Any, base: Any, value: Any) -> Any:
         """An object with only the parts that must be given when it is made."""
         if base in _FROZEN:
-            items = self._copied(base.__iter__(value))
-            same = all(a is b for a, b in zip(items, base.__iter__(value), strict=True))
+            parts = list(base.items(value) if base is frozendict else base.__iter__(value))
+            items = self._copied(parts)
+            same = all(a is b for a, b in zip(items, parts, strict=True))
             return value if same and cls is type(value) else base.__new__(cls, items)
         if base in _NUMBERS_AND_TEXT:
             return base.__new__(cls, *base.__getnewargs__(value))

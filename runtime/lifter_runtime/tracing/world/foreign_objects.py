@@ -20,16 +20,17 @@ from lifter_runtime.tracing.values.dispatch import (
     call,
     copied,
     depends,
-    describe,
     find_method_rule,
     find_object_rules,
     find_rule,
     is_twins,
     real,
     refuse,
+    refuse_without_rule,
     scope,
     store,
 )
+from lifter_runtime.tracing.values.wording import describe
 from lifter_runtime.tracing.world.origins import may_enter
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()  # noqa: SIM905
@@ -162,12 +163,17 @@ class ForeignObject(StandIn):
             operands = adopt(np.asarray(target)), args[0]
             compute = getattr(operator, f"__{bare.removeprefix('r')}__")
             return compute(*(operands[::-1] if bare.startswith("r") else operands))
-        self._refuse("calling it" if name == "__call__" else name)
+        what = self._name.removesuffix(".__init__")
+        refuse_without_rule(what if name == "__call__" else f"{what}.{name}")
+
+    @property
+    def _name(self) -> str:
+        target = self.__target__
+        name = describe(target if hasattr(target, "__name__") else type(target))
+        return name.removeprefix("function ")  # as f2py calls a routine
 
     def _refuse(self, action: str) -> Any:
-        target = self.__target__
-        what = describe(target if hasattr(target, "__name__") else type(target))
-        refuse(f"{what} has no derivative rule for {action}")
+        refuse(f"{self._name} has no derivative rule for {action}")
 
 
 def _is_entered(value: Any) -> bool:

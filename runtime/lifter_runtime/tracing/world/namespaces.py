@@ -1,8 +1,11 @@
 """The globals of copied functions. Each is copied when it is first read."""
 
 import builtins
-from collections.abc import Callable
-from types import ModuleType
+import sys
+from collections.abc import Callable, Set
+from contextlib import suppress
+from importlib import import_module
+from types import LazyImportType, ModuleType
 from typing import Any
 
 _MODULE_FACTS = ("__name__", "__package__", "__spec__", "__file__")
@@ -29,8 +32,23 @@ class Namespace(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         holder = self.source if name in self.source else self._outer
-        value = self.names[name] = self.copy_of(holder[name])
+        value = holder[name]
+        if type(value) is LazyImportType:
+            try:
+                value = value.resolve()
+            except Exception:  # it may never be used. If it is, Python tries again and raises.
+                return self.names.setdefault(name, value)
+        value = self.names[name] = self.copy_of(value)
         return value
+
+    def offered(self, names: Set[str]) -> Set[str]:
+        """Those that the module has, once the parts that `lazy import a.b` promised are loaded."""
+        if "__path__" in self.source:
+            for name in names - self.source.keys():
+                if (part := f"{self.names['__name__']}.{name}") in sys.lazy_modules:
+                    with suppress(Exception):  # as above
+                        self.source.setdefault(name, import_module(part))
+        return names & self.source.keys()
 
     def read_all(self) -> dict[str, Any]:
         for name in self.source.keys() - self.names.keys():
@@ -53,10 +71,18 @@ class CopiedModule(ModuleType):
         """All of its names, for `vars` and `dir`."""
         return names_so_far(self)["__builtins__"].read_all()
 
+    def __getattribute__(self, name: str) -> Any:
+        """A module's own look-up would fill a gap with the original of a lazily imported part."""
+        names = names_so_far(self)
+        if name in names or name.startswith("__"):
+            return super().__getattribute__(name)
+        raise AttributeError(name)
+
     def __getattr__(self, name: str) -> Any:
         namespace = names_so_far(self)["__builtins__"]
-        if name in namespace.source:
-            return namespace[name]
+        if namespace.offered({name}):
+            value = namespace[name]
+            return value.resolve() if type(value) is LazyImportType else value
         if "__getattr__" in namespace.source:  # a package that imports its parts on demand
             return namespace.copy_of(namespace.source["__getattr__"](name))
         raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")

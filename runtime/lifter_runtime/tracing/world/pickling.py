@@ -5,6 +5,7 @@ in the process that loads them.
 """
 
 import pkgutil
+import re
 import sys
 import threading
 import weakref
@@ -13,7 +14,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import partial
 from importlib import import_module
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, LazyImportType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,10 @@ class PickledWorld:
             for name, held in vars(sys.modules[kind.__module__]).items():
                 if held is value:
                     return pkgutil.resolve_name, (f"{kind.__module__}:{name}",)
+        if kind is sentinel and self._copier.follows(value.__module__):
+            return sentinel, (value.__name__,)
+        if kind is LazyImportType:  # the snapshot has resolved all but those that fail
+            return _failing_import, (repr(value),)
         if kind in _LOCKS:
             return _LOCKS[kind], ()
         if kind is weakref.ref and isinstance(value(), type):  # as in a cache by class
@@ -155,6 +160,13 @@ def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
 
 def _blank_member(base: Any, *args: Any) -> Any:
     return base.__new__(*args)
+
+
+def _failing_import(description: str) -> Any:
+    """No module has this name, so the code that uses it gets an ImportError, as it did before."""
+    names: dict[str, Any] = {}
+    exec(f"lazy import failed{re.sub(r'\W+', '_', description)} as module", names)
+    return names["module"]
 
 
 def _cell() -> CellType:

@@ -113,7 +113,7 @@ class _Snapshot(Copier):
         """A module's attributes are read by name, so only those that some code mentions count."""
         for namespace in self.namespaces.values():
             if id(namespace.module) in self.originals:
-                wanted = (self._mentioned & namespace.source.keys()) - namespace.names.keys()
+                wanted = namespace.offered(self._mentioned) - namespace.names.keys()
                 self._unread += [partial(namespace.__getitem__, name) for name in wanted]
         return bool(self._unread)
 

@@ -137,7 +137,8 @@ def quiet_subclass(meta: Any, name: str, bases: tuple[type, ...], members: dict[
     """A new class that no registry of subclasses hears of."""
     if (place := next((i for i, base in enumerate(bases) if _has_hook(base)), None)) is not None:
         # No earlier than it must be, as the first base decides the layout of the objects.
-        bases = (*bases[:place], _silencer(bases[place]), *bases[place:])
+        # A twin's own bases have it already, when that twin is copied.
+        bases = tuple(dict.fromkeys((*bases[:place], _silencer(bases[place]), *bases[place:])))
     return (ABCMeta if issubclass(meta, ABCMeta) else type).__new__(meta, name, bases, members)
 
 
