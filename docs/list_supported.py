@@ -11,6 +11,7 @@ import scipy
 
 import lifter  # noqa: F401 (it registers the rules)
 from lifter_runtime.tracing.values.dispatch import METHOD_RULES, REPLACEMENTS, RULE_MODULES, RULES
+from lifter_runtime.tracing.world.foreign_objects import STORAGE_IS_READ
 
 PAGE = Path(__file__).with_name("supported.md")
 MARK = "<!-- What follows is written by list_supported.py. -->\n"
@@ -55,7 +56,7 @@ def functions() -> dict[str, list[str]]:
         for namespace in dict.fromkeys((*NAMESPACES, *sorted(filter(is_public, RULE_MODULES)))):
             owner = resolve(namespace)
             public = [name for name in dir(owner) if not name.startswith("_")]
-            if namespace.startswith("scipy"):  # its modules also show what they import
+            if namespace.startswith(("scipy", "statistics")):  # these also show what they import
                 public = [name for name in public if name in owner.__all__]
             found[namespace] = [name for name in public if id(getattr(owner, name, None)) in known]
     return {namespace: names for namespace, names in found.items() if names}
@@ -65,6 +66,8 @@ def methods() -> dict[str, list[str]]:
     """The methods that have a rule, for each library class."""
     found: dict[str, set[str]] = {}
     for name, owners in METHOD_RULES.items():
+        if name == STORAGE_IS_READ:
+            continue
         for owner in [owner for owner, _ in owners if is_public(owner.__module__)]:
             public = [part for part in owner.__module__.split(".") if not part.startswith("_")]
             if owner.__name__.startswith("_"):

@@ -80,4 +80,11 @@ FOLLOWED = {
 
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_following_a_remedy(name):
-    assert_close(lifter.jacobian(FOLLOWED[name])(X), differences(FOLLOWED[name], X), 1e-6)
+    f = FOLLOWED[name]
+    system = lifter.freeze(f, X / 2)
+    for point in (X / 2, X):
+        assert_close(system.jacobian(point), differences(f, point), 1e-6)
+
+
+def test_an_opaque_function_takes_no_mask():
+    assert "compressed" in refusal(lambda x: qr(np.ma.masked_greater(square(x), 9)))

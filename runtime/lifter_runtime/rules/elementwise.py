@@ -1,7 +1,8 @@
 """`elementwise`: a function that can't be traced, with its partial derivatives."""
 
+import operator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import (
     adopt,
     any_depends,
+    copied,
     depends,
     real,
     refuse,
@@ -25,6 +27,7 @@ from lifter_runtime.tracing.values.dispatch import (
 from lifter_runtime.tracing.values.primitives import apply
 from lifter_runtime.tracing.values.scalar import is_scalar, value_of
 from lifter_runtime.tracing.values.selection import is_lazy, on_selections
+from lifter_runtime.tracing.values.subclass import bare
 
 
 def elementwise(function: Function, *partials: Function | None) -> Elementwise:
@@ -47,7 +50,13 @@ class Elementwise(Wrapper):
         return self.derivatives[place] if place < len(self.derivatives) else None
 
     def traced(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _record(self, *args, **kwargs)
+        masked = [a for a in args if np.ma.isMaskedArray(real(a))]
+        if not (masked and np.ma.isMaskedArray(self.function(*real(args), **real(kwargs)))):
+            return _record(self, *args, **kwargs)
+        # The function passes masks on, as a ufunc does.
+        ma, result = copied(np.ma), _record(self, *map(bare, args), **kwargs)
+        mask = reduce(operator.or_, map(ma.getmaskarray, masked), np.zeros(np.shape(result), bool))
+        return ma.masked_array(result, adopt(mask))
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,8 @@ class Opaque(Wrapper):
             given = _fresh(real(args[0]))
             result = self.function(given, *arguments.positional(), **arguments.keywords())
             return adopt(_fresh(result))
+        if np.ma.isMaskedArray(real(args[0])):
+            refuse(f"{self!r} got a masked array", "Pass its .compressed() or .filled(value)")
         array = asarray(args[0])
         if array.dtype.kind == "c":
             refuse(f"{self!r} takes real values only", "Stack the real and imaginary parts")

@@ -40,6 +40,7 @@ from lifter_runtime.tracing.values.dispatch import (
 from lifter_runtime.tracing.values.primitives import sum_into
 from lifter_runtime.tracing.values.scalar import is_scalar
 from lifter_runtime.tracing.values.subclass import bare
+from lifter_runtime.tracing.world.foreign_objects import STORAGE_IS_READ
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 
@@ -154,7 +155,7 @@ def _eliminate_zeros(matrix: Any) -> None:
 
 
 for _owner in (sparse.sparray, sparse.spmatrix):
-    method_rule(_owner, "__storage_is_read__")(drop_zeros)
+    method_rule(_owner, STORAGE_IS_READ)(drop_zeros)
 
 
 @sparse_method("getnnz")

@@ -39,6 +39,7 @@ lt le gt ge eq ne neg pos abs invert call getitem setitem delitem iter next reve
 bool float int index hash enter exit repr str format
 """
 _CHANGING = ("__setitem__", "setdiag", *[f"__i{name}__" for name in _ARITHMETIC])
+STORAGE_IS_READ = "__storage_is_read__"  # the rule that runs before one of these attributes is read
 _SPARSE_STORAGE = {"data", "indices", "indptr", "row", "col", "coords", "nnz", "size"}
 _OPERATORS = (
     *[f"__{prefix}{name}__" for name in _ARITHMETIC for prefix in ("", "r", "i")],
@@ -76,7 +77,7 @@ class ForeignObject(StandIn):
 
     def __getattr__(self, name: str) -> Any:
         if name in _SPARSE_STORAGE and issparse(self.__target__) and self.__depends__():
-            self._call_rule("__storage_is_read__")
+            self._call_rule(STORAGE_IS_READ)
         return self.__attribute__(name)
 
     def __attribute__(self, name: str) -> Any:
