@@ -19,7 +19,7 @@ from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Kind, Parameter, Product, Scan, Scatter, Stepwise
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.graph.sites import Frame, caller_and_library
+from lifter_runtime.graph.sites import Frame, caller_among
 from lifter_runtime.linalg.reachability import Edges
 from lifter_runtime.linalg.triangular import Substitution
 from lifter_runtime.planning.cutting import Mode
@@ -196,9 +196,7 @@ class _LocatedRun:
             else trace.instruction_sites[self._unit(address)]
         )
         frames = trace.sites[site].frames[::-1]
-        place, _ = caller_and_library((frame.filename, frame.line) for frame in frames)
-        own = [frame for frame in frames if (frame.filename, frame.line) == place]
-        return next(iter(own or frames), None)
+        return frames[caller_among(frame.filename for frame in frames) or 0] if frames else None
 
 
 def _is_step(kind: Kind) -> bool:

@@ -42,25 +42,31 @@ def is_users_file(filename: str) -> bool:
     return not (is_library or is_standard_file(filename))
 
 
-def _split(frames: Iterable[Running]) -> tuple[list[Running], Place | None]:
-    """Of some frames, innermost first: those that the user's line called, and that line."""
-    files = ((frame.f_code.co_filename, (frame, line)) for frame, line in frames)
-    theirs = [(f, each) for f, each in files if not (f.startswith(_RUNTIME) or is_standard_file(f))]
-    candidates = [i for i, (f, _) in enumerate(theirs) if is_users_file(f) and "<string>" not in f]
-    if not candidates:
-        return [each for _, each in theirs], None
-    caller = next((i for i in candidates if not is_installed_file(theirs[i][0])), candidates[-1])
-    filename, (_, line) = theirs[caller]
-    return [each for f, each in theirs[:caller] if "<string>" not in f], (filename, line)
-
-
-def library_frames(frames: Iterable[Running]) -> list[Running]:
-    return _split(frames)[0]
+def caller_among(filenames: Iterable[str]) -> int | None:
+    """Of some frames' files, innermost first: which is the user's own, or else nearest to it."""
+    candidates = {i: f for i, f in enumerate(filenames) if is_users_file(f) and "<string>" not in f}
+    own = (i for i, filename in candidates.items() if not is_installed_file(filename))
+    return next(own, max(candidates, default=None))
 
 
 def users_place(frames: Iterable[Running] | None = None) -> Place | None:
     """The user's line among these frames, or else in the running trace."""
-    return _split(running_frames() if frames is None else frames)[1]
+    places = [
+        (f.f_code.co_filename, n) for f, n in (running_frames() if frames is None else frames)
+    ]
+    caller = caller_among(filename for filename, _ in places)
+    return None if caller is None else places[caller]
+
+
+def library_frames(frames: Iterable[Running]) -> list[Running]:
+    """Those of the libraries that the user's line has called, innermost first."""
+    listed = list(frames)
+    filenames = [frame.f_code.co_filename for frame, _ in listed]
+    return [
+        each
+        for each, filename in zip(listed[: caller_among(filenames)], filenames, strict=False)
+        if not (filename.startswith((_RUNTIME, "<string>")) or is_standard_file(filename))
+    ]
 
 
 def running_frames() -> Iterator[Running]:
