@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from lifter_runtime.diagnosis.rank import Singularity
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -49,6 +51,16 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Faults:
+    """What would keep a solver from working at this x."""
+
+    nan: str  # why F or its Jacobian isn't finite; empty if both are
+    excerpts: tuple[Quotation, ...]  # the line to blame for that
+    singularity: Singularity | None
+    rank_is_known: bool  # else only rows and columns of zeros were looked for, or nothing
+
+
+@dataclass(frozen=True)
 class Findings:
     function: str
     plain: Summary
@@ -58,3 +70,4 @@ class Findings:
     decorator: str  # empty if nothing is suggested
     stays_dense: bool
     busiest: tuple[Quotation, ...]  # where most terms are combined, if it stays dense
+    faults: Faults

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lifter.explanation import wording
 from lifter.explanation.causes import Group, busiest, describe, group_lifts
 from lifter.explanation.counts import summarize_lifted, summarize_plain
+from lifter.explanation.faults import find_faults
 from lifter.explanation.findings import Findings, Summary
 from lifter.explanation.plot import Patterns, draw
 from lifter.explanation.suggestions import NameSearch
@@ -30,7 +31,9 @@ def explain(
 ) -> Explanation:
     """A report on the Jacobian of `f` at x: the lines that make it dense, and what to lift.
 
-    A large dense Jacobian is never formed. `f` is called again for each set of names tried.
+    It also names the line that first makes a NaN, and the rows and unknowns that make the Jacobian
+    singular. A large dense Jacobian is never formed. `f` is called again for each set of names
+    tried.
     """
     unknown = Unknown(f, wrt)
     call, x = unknown.with_others(args, kwargs), as_point(x)
@@ -54,6 +57,7 @@ def explain(
         _decorator(suggested, parameter),
         stays_dense,
         busiest(search.first.trace) if stays_dense else (),
+        find_faults(search.first, x),
     )
     return Explanation(findings, Patterns(formed, pattern, coloring, _runs(groups)))
 
@@ -66,7 +70,7 @@ class Explanation:
         self.suggested = findings.suggested  # every name to give `lift`, those it has included
         self.decorator = findings.decorator
         self.plain, self.lifted = findings.plain, findings.lifted
-        self.causes = findings.causes
+        self.causes, self.faults = findings.causes, findings.faults
 
     def plot(self) -> Figure:
         """The pattern without lifting, and beside it the lifted one with its columns coloured."""

@@ -16,6 +16,7 @@ from lifter_runtime.errors import LiftError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.sites import Frame, Site
+from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.planning.recording import record
@@ -31,13 +32,17 @@ class Trial:
 
     call: Call
     names: tuple[str, ...]
-    plan: Plan
+    branch: Branch
     trace: Trace
 
     @classmethod
     def run(cls, call: Call, x: Array, names: tuple[str, ...] = ()) -> Trial:
         branch, recorded = record(call, x, Mode(auto=True))
-        return cls(call, names, branch.plan, recorded)
+        return cls(call, names, branch, recorded)
+
+    @property
+    def plan(self) -> Plan:
+        return self.branch.plan
 
     @property
     def unnamed(self) -> int:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lifter.explanation.findings import Cause, Findings, Quotation, Standing, Summary
+from lifter.explanation.findings import Cause, Faults, Findings, Quotation, Standing, Summary
 
 _WIDTH = 88
 _MOST_CAUSES, _MOST_EXCERPTS = 12, 6
@@ -122,6 +122,24 @@ def _paragraphs(findings: Findings) -> Iterator[Paragraph]:
     if any(cause.status is Standing.AUTOMATIC for cause in causes):
         yield Prose(
             "`solve` and `freeze(auto=True)` make all these lifts with no change to the code."
+        )
+    yield from _faults(findings.faults, plain.shape)
+
+
+def _faults(faults: Faults, shape: tuple[int, int]) -> Iterator[Paragraph]:
+    if faults.nan:
+        yield Prose(faults.nan, is_heading=True)
+        yield from _excerpts(faults.excerpts)
+        yield Prose("So the Jacobian's rank wasn't looked at.", is_detail=True)
+        return
+    if faults.singularity:
+        fault = "is singular" if shape[0] == shape[1] else "has rows or columns that add nothing"
+        yield Prose(f"At this x, the Jacobian {fault}.", is_heading=True)
+        yield Prose(str(faults.singularity), is_detail=True)
+    if not faults.rank_is_known:
+        yield Prose(
+            "Dependent rows weren't looked for, since factoring this Jacobian would be slow. "
+            "Explain a smaller case to find them."
         )
 
 

@@ -164,6 +164,15 @@ def test_the_words():
     found = singularity(lifted_jacobian(f, np.zeros((3, 2))), (3, 2), (3, 2))
     assert str(found) == (
         "No unknown changes F[2, 1]. No row changes with x[1, 0] and x[2, 1]. "
-        "A combination of F[0, 1] and F[1, 0] doesn't change, so one is redundant."
+        "The rows F[0, 1] and F[1, 0] are dependent."
     )
     assert "x[0], x[1], x[2] and 47 more" in str(diagnose(in_units(laplacian(50), 0)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_conductances_that_differ_a_millionfold(seed):
+    drops = sparse.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(1999, 2000))
+    conductances = 10 ** np.random.default_rng(seed).uniform(-3, 3, 1999)
+    floating = sparse.csr_array(drops.T @ sparse.diags_array(conductances) @ drops)
+    assert diagnose(in_units(floating, seed)).free_unknowns.size == 2000
+    assert diagnose(in_units(floating[1:, 1:], seed)) is None

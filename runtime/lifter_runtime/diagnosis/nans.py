@@ -20,6 +20,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Kind, Parameter, Product, Scan, Scatter, Stepwise
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.graph.sites import Frame, caller_among
+from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.reachability import Edges
 from lifter_runtime.linalg.triangular import Substitution
 from lifter_runtime.planning.cutting import Mode
@@ -57,12 +58,17 @@ def nan_origin(call: Call, x: Array) -> NanOrigin | None:
         if not np.isfinite(run.memory[run.outputs]).all():
             return run.value_origin()
         # Only the real Jacobian knows which 0 × ∞ have limits.
-        branch, _ = record(call, x, Mode(named=False))
-        jacobian = settled_matrix(branch.lifted_jacobian(x.ravel()))
+        jacobian = unlifted_jacobian(call, x)
         if not jacobian.is_finite:
             rows = np.flatnonzero(~np.isfinite(jacobian.times(np.ones(x.size))))
             return run.slope_origin(rows) if rows.size else None
     return None
+
+
+def unlifted_jacobian(call: Call, x: Array) -> LiftedMatrix:
+    """F's own Jacobian, with no lifts but the hidden cuts."""
+    branch, _ = record(call, x, Mode(named=False))
+    return settled_matrix(branch.lifted_jacobian(x.ravel()))
 
 
 class _LocatedRun:

@@ -36,11 +36,13 @@ _PRECISION = 1e-13  # the relative change in the entries that rounding may accou
 _BIAS = 0.05  # the mean of E's random factors, since a stencil rounds alike in every row
 _VECTORS, _ITERATIONS = 3, 4
 _SETTLED = 0.01  # the change in one iteration. With no gap it is about 0.1
-_VANISHING, _LASTING = 0.1, 0.9  # what one iteration leaves of a vector
+_VANISHED = 1e-8  # what all the iterations leave of a vector, if there is nothing to find
+_LASTING = 0.9  # what one leaves, if the matrix is within δ of singular
 _SHORT = 500  # so few columns make no grid fine enough to be mistaken for singular
 _WORTH_NARROWING = 5000  # rows. It takes about ten times the work of an LU factorisation
 _DENSE_WASTE = 10  # elements of a dense matrix for each entry
 _NEGLIGIBLE = 1e-5  # beside the largest term, in a computed null vector
+_STEADY = 1e-3  # the relative change of an entry. Noise changes by about its own size
 _SWEEPS = 12  # of each kind of scaling, which has only to be good enough for pivoting
 
 
@@ -68,26 +70,27 @@ def _numerically_free(matrix: csr_array) -> Array:
     precision = max(_PRECISION, longest * np.finfo(float).eps)  # a long sum rounds more
     for share in _SHARES:
         E = share * np.abs(matrix.data) * (random.uniform(-1, 1, matrix.nnz) + _BIAS)
-        after = random.normal(size=(width, _VECTORS))
+        after, remaining = random.normal(size=(width, _VECTORS)), 1.0
         try:
             solve = invert(matrix.data + E, share)
             for _ in range(_ITERATIONS):
                 before = after / (np.abs(after).max() or 1.0)
                 after = before - solve(matrix @ before)
+                remaining *= np.abs(after).max()
         except SingularMatrix:
             continue
         size = np.linalg.norm(before)
         left, moved = np.linalg.norm(after), np.linalg.norm(after - before)
-        if left <= _VANISHING * size:
+        if remaining <= _VANISHED:
             break
         sizes = np.linalg.norm(after, axis=1)
         if moved <= _SETTLED * size:
             large = sizes > _NEGLIGIBLE * sizes.max()
             drift = np.median(np.linalg.norm(after - before, axis=1)[large] / sizes[large])
             if drift * share <= precision:
-                return _support(matrix, sizes)
+                return _support(matrix, before, after)
         if share == _SHARES[-1] and width <= _SHORT and _LASTING * size <= left < np.inf:
-            return _support(matrix, sizes)
+            return _support(matrix, before, after)
     return np.zeros(width, bool)
 
 
@@ -123,15 +126,20 @@ def _inverter(pattern: csr_array) -> Callable[[Array, float], Callable[[Array], 
     return by_qr if is_dense else augmented
 
 
-def _support(matrix: csr_array, sizes: Array) -> Array:
-    """The entries of a null vector that aren't noise: the large ones, and all that balance them."""
-    height, width = matrix.shape
+def _support(matrix: csr_array, before: Array, after: Array) -> Array:
+    """The entries of a null vector that aren't noise, as a mask.
+
+    They are the large ones, those that the last iteration left steady, and all that balance these.
+    """
+    (height, width), sizes = matrix.shape, np.linalg.norm(after, axis=1)
+    growth = np.vdot(before, after) / np.vdot(before, before)
+    is_steady = np.linalg.norm(after - growth * before, axis=1) < _STEADY * sizes
+    is_large = sizes > _NEGLIGIBLE * sizes.max()
     rows, terms = entry_rows(matrix), np.abs(matrix.data) * sizes[matrix.indices]
     counts = terms > _NEGLIGIBLE * np.bincount(rows, terms, height)[rows]
     ends = matrix.indices[counts], rows[counts] + width
     edges = Edges(np.concatenate(ends), np.concatenate(ends[::-1]), width + height)
-    large = np.flatnonzero(sizes > _NEGLIGIBLE * sizes.max())
-    return edges.reached(large)[:width]
+    return edges.reached(np.flatnonzero(is_large | is_steady))[:width]
 
 
 def _equilibrated(matrix: csr_array) -> csr_array:

@@ -37,7 +37,7 @@ class Singularity:
         sentences = (
             (self.empty_rows, F, "No unknown changes {}."),
             (self.unread_unknowns, x, "No row changes with {}."),
-            (self.dependent_rows, F, "A combination of {} doesn't change, so one is redundant."),
+            (self.dependent_rows, F, "The rows {} are dependent."),
             (self.free_unknowns, x, "F stays the same along a direction that moves {}."),
         )
         return " ".join(
@@ -66,12 +66,26 @@ def singularity(
         dependent = free_columns(transposed(jacobian.whole))[:height]
     if not (free.any() or dependent.any()):
         return None
-    empty, unread = disconnected(jacobian)
+    empty, unread = _disconnected(jacobian)
+    # A null vector with one entry is a row or a column whose lifted terms cancel.
+    for zeros, involved in (empty, dependent), (unread, free):
+        if np.count_nonzero(involved & ~zeros) == 1:
+            zeros |= involved
     masks = empty, unread, dependent & ~empty, free & ~unread
     return Singularity(input_shape, output_shape, *map(np.flatnonzero, masks))
 
 
-def disconnected(jacobian: LiftedMatrix) -> tuple[Array, Array]:
+def zero_lines(
+    jacobian: LiftedMatrix, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
+) -> Singularity | None:
+    """Only the rows and columns of zeros, which need no factorisation. J may have full rank."""
+    empty, unread = map(np.flatnonzero, _disconnected(jacobian))
+    if not (empty.size or unread.size):
+        return None
+    return Singularity(input_shape, output_shape, empty, unread, empty[:0], unread[:0])
+
+
+def _disconnected(jacobian: LiftedMatrix) -> tuple[Array, Array]:
     """Masks of the rows that read no unknown, and of the unknowns that no row reads."""
     edges, inputs, outputs = jacobian.pattern.as_graph()
     edges = edges.only(jacobian.data != 0)

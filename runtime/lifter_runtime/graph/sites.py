@@ -16,6 +16,7 @@ import scipy
 
 Place = tuple[str, int]  # a file and a line
 Running = tuple[FrameType, int]  # a frame and its line
+SiteKey = tuple[tuple[CodeType, int], ...]
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _LIBRARIES = (_RUNTIME, os.path.dirname(numpy.__file__), os.path.dirname(scipy.__file__))
@@ -164,6 +165,11 @@ class Site:
     """The user's call stack at one operation, outermost frame first."""
 
     frames: tuple[Frame, ...]
+
+    @property
+    def key(self) -> SiteKey:
+        """The same for a function and its pickled copy, whose file names differ."""
+        return tuple((frame.code, frame.offset) for frame in self.frames)
 
     @property
     def holder(self) -> Frame | None:

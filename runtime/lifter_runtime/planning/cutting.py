@@ -17,7 +17,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.graph.record import LiftLayout, Trace
-from lifter_runtime.graph.sites import Site
+from lifter_runtime.graph.sites import Site, SiteKey
 from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.planning.cuts import differentiate, running_sums, with_cuts
 from lifter_runtime.planning.matrix import SparseMatrix
@@ -35,6 +35,7 @@ class Mode:
     auto: bool = False  # whether cuts that save entries are unknowns too
     curvature: bool = False  # whether entries of the Hessian count
     method: str | None = None  # the route to the Jacobian's values, if it isn't left to us
+    barred: frozenset[SiteKey] = frozenset()  # where no automatic lift may be made
 
     def __post_init__(self) -> None:
         if self.method not in ("colors", "blocks", None):
@@ -140,15 +141,25 @@ class Cutting:
         policy = costs.automatic_lifts(self.num_inputs, mode.curvature)
         self._build(trace, lambda: trace, costs.LIFTED_RECURRENCE_DEPTH)
         self._differentiate(policy, ())
-        show_carried = self._saves(self.listing.num_named, self.carried.size)
+        show_carried = not self._carries_barred and self._saves(
+            self.listing.num_named, self.carried.size
+        )
         if self.carried.size and not show_carried:
             self._build(trace, lambda: trace, costs.HIDDEN_RECURRENCE_DEPTH)
             self._differentiate(policy, ())
         visible = self.cuts if mode.curvature else self._cuts_that_save()
+        visible = [cut for cut in visible if self.sites[cut.site or 0].key not in mode.barred]
+        if hides_carried := self._carries_barred:
+            visible = []
         if visible != self.cuts:
             self._differentiate(costs.HIDDEN_CUTS, visible)
         # A cut can be read from z only if the carried scalars, which may follow from it, are too.
-        self._choose_visible(visible, show_carried or bool(visible) or mode.curvature)
+        show_carried = show_carried or bool(visible) or mode.curvature
+        self._choose_visible(visible, show_carried and not hides_carried)
+
+    @property
+    def _carries_barred(self) -> bool:
+        return any(site.key in self._mode.barred for site, _ in self._carried_lifts)
 
     def _cuts_that_save(self) -> list[Node]:
         """The cuts, less those of any place in the source where together they save nothing."""

@@ -1,6 +1,7 @@
 """From a call to the branch that it takes: trace it, find its plan, and check it."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from lifter_runtime.graph.record import Trace
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cache import plans
 from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.planning.overflow import overflowing_lifts
 from lifter_runtime.tracing.trace import Call, trace
 from lifter_runtime.tracing.world.marks import Lifting
 
@@ -33,13 +35,22 @@ class FrozenCall:
         self._is_faithful = False
 
         def make(x: Array, care: Care) -> tuple[Branch, Trace]:
-            branch, recorded = _branch(call, x, mode, compile, care)
+            branch, recorded = _branch(call, x, self._mode, compile, care)
             # Only a function with branches is ever run again. The plain calls may yet change it.
             if x is x0:
                 self._snapshot = call.snapshot() if branch.is_guarded else None
             return branch, recorded
 
-        self.first, recorded = Check(call, x0, make).run()
+        def unlifted() -> Branch:
+            return record(call, x0, replace(mode, auto=False, curvature=False), False)[0]
+
+        # Plans are shared by all points. So the mode holds what x0 rules out, for each branch.
+        while True:
+            self.first, recorded = Check(call, x0, make).run()
+            barred = self._mode.barred | overflowing_lifts(self.first, recorded, unlifted)
+            if barred == self._mode.barred:
+                break
+            self._mode = replace(mode, barred=barred)
         if self._snapshot is not None:
             self._start: tuple[Array, Array] = (
                 x0.copy("K"),
