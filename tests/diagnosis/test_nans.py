@@ -63,6 +63,11 @@ def moved(x):
     return sparse.eye_array(100, format="csr") @ np.floor(np.roll(y, 3))
 
 
+def looked_up(x):
+    y = np.log(98.5 - x)  # here
+    return np.interp(y, [0, 1, 9], [1, 2, 4])
+
+
 def running(x):
     total = np.cumprod(1e10 + x)  # here
     return total - x
@@ -91,6 +96,7 @@ def overflowing_slope(x):
         (helper, "F[7, 1] is not finite, because exp(710) gives inf"),
         (lifted, "F[0], F[1], F[2] and 97 more are"),
         (moved, "F[2] is"),
+        (looked_up, "F[99] is"),
         (running, "F[30], F[31]"),
         (steep, "The slope of F[3] is not finite, because that of cbrt(0)"),
         (overflowing_slope, "The slope of F[0]"),

@@ -4,7 +4,7 @@ The tape is run again and read as a graph, with a vertex for each number and an 
 operand to its result. The culprit is the earliest vertex from which the fault can reach F.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -103,19 +103,29 @@ class _LocatedRun:
             if kind is ops.positive:
                 yield TapeEdges.of(operands[0], results, 1.0)
             elif _is_step(kind):
-                aligned = [operand for operand in operands if operand.size == results.size]
-                yield from (TapeEdges.of(operand, results, 0.0, True) for operand in aligned)
+                for operand in operands:
+                    if operand.size == results.size:
+                        yield TapeEdges.of(operand, results, 0.0, True)
+                    elif (nans := operand[np.isnan(self.memory[operand])]).size:
+                        # Which result reads which entry is unknown, so the first stands for all.
+                        yield TapeEdges.of(nans[:1], results, 0.0, True)
 
     def value_origin(self) -> NanOrigin:
         steps, memory = self._edges, self.memory
         is_bad, is_nan = ~np.isfinite(memory), np.isnan(memory)
         passes = is_bad[steps.sources] & is_bad[steps.targets]
-        passes &= ~(self._is_where[steps.targets] & (steps.partials == 0))
+        passes &= ~(
+            self._results_of(lambda kind: kind is ops.where)[steps.targets] & (steps.partials == 0)
+        )
         # An infinity isn't to blame for a result that another operand makes NaN anyway.
         inherits_nan = np.zeros(memory.size, bool)
         inherits_nan[steps.targets[passes & is_nan[steps.sources]]] = True
         passes &= is_nan[steps.sources] | ~inherits_nan[steps.targets]
-        edges = Edges(steps.sources, steps.targets, memory.size).only(passes)
+        # A table look-up hands a NaN on as a finite position, from one step function to the next.
+        edges = Edges(steps.sources, steps.targets, memory.size)
+        is_flat = self._results_of(_is_step)[steps.targets]
+        passes |= is_flat & edges.only(is_flat).reached(np.flatnonzero(is_nan))[steps.sources]
+        edges = edges.only(passes)
         matters = edges.reversed().reached(self.outputs[is_bad[self.outputs]])
         edges = edges.only(matters[edges.targets])
         matters[edges.targets] = False
@@ -154,11 +164,11 @@ class _LocatedRun:
         sentence = f"The slope of {self._named(rows)} is not finite, because {cause}"
         return NanOrigin(sentence, self._frame(origin))
 
-    @cached_property
-    def _is_where(self) -> Array:
+    def _results_of(self, is_wanted: Callable[[Kind], bool]) -> Array:
+        """A mask of the addresses that array instructions of some kinds write."""
         mask = np.zeros(self.memory.size, bool)
         for kind, _, start, size, _ in self.listing.instructions:
-            mask[start : start + size] = kind is ops.where
+            mask[start : start + size] = is_wanted(kind)
         return mask
 
     def _named(self, rows: Array) -> str:
