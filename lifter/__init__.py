@@ -20,7 +20,7 @@ lazy from lifter_runtime.api.factors import factors
 lazy from lifter_runtime.api.linearization import linearize
 lazy from lifter_runtime.solvers.fitting.least_squares import least_squares
 lazy from lifter_runtime.solvers.optimization.minimize import minimize
-lazy from lifter_runtime.solvers.roots.newton import solve
+lazy from lifter_runtime.solvers.roots.solve import solve
 lazy from lifter_runtime.solvers.time.ode import BDF, Radau
 
 __all__ = [

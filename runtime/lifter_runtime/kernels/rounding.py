@@ -1,8 +1,8 @@
 """How far rounding inside a program moves its result, as in `sqrt(1e6 + x)**2 - 1e6`.
 
 The program is run again with every intermediate disturbed at random, as in Vignes (1993), "A
-stochastic arithmetic for reliable scientific computation". The disturbance is far above rounding and
-the response is scaled down, so a value at a pole or far up a sine gets no credit for it.
+stochastic arithmetic for reliable scientific computation". The disturbance is far above rounding,
+and the response is scaled down, so a value at a pole or far up a sine gets no credit for it.
 """
 
 from collections.abc import Callable

@@ -10,9 +10,9 @@ from lifter_runtime.linalg.patterns import compact_indices, entry_rows
 
 
 class DampedLeastSquares:
-    """Minimises |F + J p|² + μ |scales * p|² for matrices [[A, B], [C, D]] of one pattern.
+    """Minimises |F + J p|² + μ |p / units|² for matrices [[A, B], [C, D]] of one pattern.
 
-    With α = √μ and the columns of A and C divided by `scales`, the optimum satisfies
+    With α = √μ and the columns of A and C multiplied by `units`, the optimum satisfies
 
         [ -αI  0   A   B ] [r]   [-F]      r = (F + J p) / α
         [  Bᵀ  Dᵀ  0   0 ] [v] = [ 0]      v: the multipliers of the last row
@@ -44,13 +44,26 @@ class DampedLeastSquares:
         whole = compact_indices(csr_array((sources, places), shape=(self._size,) * 2))
         self._sources, self._solver = whole.data, analyse(whole)
 
-    def step(self, matrix: csr_array, F: np.ndarray, scales: np.ndarray, mu: float) -> np.ndarray:
-        """The step in all the unknowns, (p, q). May raise `SingularMatrix` if μ is tiny."""
-        divisors = np.ones(matrix.shape[1])
-        divisors[: self._columns] = scales
-        values = np.append(matrix.data / divisors[matrix.indices], [-(mu**0.5), mu**0.5])
-        right = np.zeros(self._size)
-        right[: self._rows] = -F
+    def factor(
+        self, matrix: csr_array, units: np.ndarray, mu: float
+    ) -> tuple[Callable[[np.ndarray], np.ndarray], Callable[[np.ndarray], np.ndarray]]:
+        """Two functions: p given F, and (JᵀJ + μ / units²)⁻¹ g given g.
+
+        `units` has a size for each unknown, the lifted ones too. An entry of x with none is held.
+        This or they may raise `SingularMatrix` if μ is tiny.
+        """
+        rows, columns, step = self._rows, self._columns, self._step
+        values = np.append(matrix.data * units[matrix.indices], [-(mu**0.5), mu**0.5])
+        lifted = matrix.indptr[rows:]
+        values[lifted[0] : -2] /= np.repeat(units[columns:], np.diff(lifted))
+        factors = self._solver.factor(values[self._sources])
+
+        def solve(place: slice, given: np.ndarray) -> np.ndarray:
+            right = np.zeros(self._size)
+            right[place] = given
+            return factors.solve(right)[step] * units[:columns]
+
         return (
-            self._solver.factor(values[self._sources]).solve(right)[self._step.start :] / divisors
+            lambda F: solve(slice(rows), -F),
+            lambda g: solve(step, g * units[:columns] / mu**0.5),
         )

@@ -226,6 +226,13 @@ class LiftedMatrix:
             probes = np.random.default_rng(0).normal(0, _PROBES**-0.5, (rows, _PROBES))
         return np.hypot.reduce(self.transposed_times(probes), axis=1)
 
+    def scaled(self, rows: np.ndarray, columns: np.ndarray | None = None) -> LiftedMatrix:
+        """With the first rows of the whole matrix, and its columns, multiplied by these."""
+        whole = self.pattern.whole
+        data = self.data.copy() if columns is None else self.data * columns[whole.indices]
+        data[: whole.indptr[rows.size]] *= np.repeat(rows, np.diff(whole.indptr[: rows.size + 1]))
+        return LiftedMatrix(self.pattern, data)
+
     def shifted(self, a: complex, b: complex) -> LiftedMatrix:
         """aI + bJ. The lifted rows stay as they are."""
         pattern, places, diagonal = self.pattern.with_diagonal

@@ -1,23 +1,19 @@
-"""The user's function as a solver sees it: values at points, and Jacobians there."""
+"""A function's value at a point, and its Jacobian there."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
 from lifter_runtime.derivatives.zeros import settled_matrix
-from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
-from lifter_runtime.linalg.patterns import with_data
+from lifter_runtime.linalg.patterns import row_range, with_data
 from lifter_runtime.solvers.analyses import analysis_for
 
 EPSILON = float(np.finfo(float).eps)
-# The two ways in which the math module words a domain error.
-_DOMAIN_ERRORS = ("math domain error", "expected a ")
+TINY = float(np.finfo(float).tiny)
 
 
 def norm(v: np.ndarray) -> float:
@@ -31,6 +27,11 @@ def norm(v: np.ndarray) -> float:
 
 def largest(v: np.ndarray) -> float:
     return abs(float(np.maximum(v.max(initial=0.0), -v.min(initial=0.0))))
+
+
+def reciprocal(sizes: np.ndarray) -> np.ndarray:
+    """Weights that measure things by these sizes. What has no size has no weight."""
+    return np.divide(1.0, sizes, out=np.zeros(sizes.size), where=sizes > TINY)
 
 
 @dataclass(eq=False)
@@ -77,85 +78,51 @@ class LocalModel:
         )
 
     @cached_property
+    def sizes(self) -> csr_array:
+        return with_data(self.matrix, np.abs(self.matrix.data))
+
+    @cached_property
     def floor(self) -> np.ndarray:
+        return self.floor_at(self.point)
+
+    def floor_at(self, point: Point) -> np.ndarray:
         """How large each entry of F can be from rounding x and u alone: 10 ε |J| |z|."""
-        sizes, magnitudes = with_data(self.matrix, np.abs(self.matrix.data)), np.abs(self.point.z)
+        magnitudes = np.abs(point.z if point.system is self.point.system else self.point.z)
         lifted = magnitudes[self.columns :]
         if lifted.size:
             # A sum that cancels is only as accurate as its terms.
             lifted[~np.isfinite(lifted)] = 0.0
-            lifted[:] = (sizes @ magnitudes)[self.rows :]
+            lifted[:] = row_range(self.sizes, self.rows) @ magnitudes
         magnitudes *= 10 * EPSILON
-        return (sizes @ magnitudes)[: self.rows]
+        magnitudes += TINY
+        return (self.sizes @ magnitudes)[: self.rows]
 
-    def excess(self, point: Point) -> float:
-        """The norm of the part of F that rounding can't account for."""
-        return norm(np.maximum(np.abs(point.F) - self.floor, 0.0))
+    def noise_at(self, point: Point) -> np.ndarray:
+        """The same for rounding inside the function, which is slow to find."""
+        error = 4 * point.system.rounding(point.z)
+        if error.size > self.rows and point.system is self.point.system:
+            error += self.sizes @ np.concatenate([np.zeros(self.columns), error[self.rows :]])
+        return error[: self.rows]
 
+    def reach_of(self, moves: np.ndarray) -> np.ndarray:
+        """How far each row's terms change in all, if x moves by these amounts."""
+        if self.jacobian.pattern.num_lifted:
+            moves = np.abs(self.jacobian.with_response(moves))
+        return (self.sizes @ moves)[: self.rows]
 
-class Problem:
-    """Evaluates f, and freezes it again when a branch changes the lifted unknowns."""
+    def excess(self, point: Point) -> np.ndarray:
+        """The part of |F| that rounding can't account for."""
+        excess = np.abs(point.F)
+        excess -= self.floor
+        return np.maximum(excess, 0.0, out=excess)
 
-    def __init__(self, freeze_at: Callable[[Any], System], x0: Any) -> None:
-        if np.iscomplexobj(x0):
-            raise ValueError("x0 must be real: make its real and imaginary parts separate unknowns")
-        x = np.asarray(x0, dtype=float)
-        _require_finite(x.ravel(), "x0 is not finite: entry {} is {}")
-        self._freeze_at, self._shape = freeze_at, x.shape
-        self._matrix: tuple[System, csr_array] | None = None
-        self.start = _consistent_point(freeze_at(x), x)
-        _require_finite(self.start.F, "F is not finite at x0: entry {} is {}. Start elsewhere")
+    def weights(self, magnitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weights that free the rows and the unknowns of their units, given sizes for z.
 
-    def at(self, x: np.ndarray, near: Point, refreeze: bool = True) -> Point | None:
-        """The consistent point at x, or None if F is not defined and finite there."""
-        if not np.isfinite(x).all():
-            return None
-        x = x.reshape(self._shape)
-
-        def evaluate() -> Point | None:
-            try:
-                return _consistent_point(near.system, x)
-            except SizeChanged:
-                return _consistent_point(self._freeze_at(x), x) if refreeze else None
-
-        point = _unless_undefined(evaluate)
-        fits = point is not None and point.F.size == near.F.size and np.isfinite(point.norm)
-        return point if fits else None
-
-    def at_lifted(self, z: np.ndarray, near: Point) -> Point | None:
-        """The point at z, whose u is free, or None if G is not defined and finite there."""
-        point = _unless_undefined(lambda: Point(near.system, z, near.system.residual(z), False))
-        return point if point is not None and np.isfinite(point.G).all() else None
-
-    def linearize(self, point: Point) -> LocalModel:
-        system, last = point.system, self._matrix
-        try:
-            matrix = system.jacobian(point.z, out=last[1] if last and last[0] is system else None)
-        except PatternChanged:
-            matrix = system.jacobian(point.z)
-        self._matrix = system, matrix
-        return LocalModel(point, matrix)
-
-
-def _consistent_point(system: System, x: np.ndarray) -> Point:
-    z = system.expand(x)
-    G = system.residual(z)
-    G[system.num_outputs :] = 0.0
-    return Point(system, z, G, True)
-
-
-def _unless_undefined(evaluate: Callable[[], Point | None]) -> Point | None:
-    """A trial point may lie outside f's domain. Any other exception is for the user to see."""
-    try:
-        return evaluate()
-    except ArithmeticError, np.linalg.LinAlgError, SizeChanged:
-        return None
-    except ValueError as error:
-        if str(error).startswith(_DOMAIN_ERRORS):
-            return None
-        raise
-
-
-def _require_finite(values: np.ndarray, message: str) -> None:
-    if not (finite := np.isfinite(values)).all():
-        raise ValueError(message.format(finite.argmin(), values[finite.argmin()]))
+        A row's size is the sum of its terms' sizes. An unknown's is its own or, if that is larger,
+        what would make it count in its rows. So one that passes through zero keeps its neighbours'.
+        """
+        rows = self.sizes @ magnitudes
+        rows += np.abs(self.point.G)
+        rows = reciprocal(rows)
+        return rows, np.minimum(rows @ self.sizes, 1 / np.maximum(magnitudes, TINY))

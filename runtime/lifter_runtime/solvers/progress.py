@@ -10,6 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from lifter_runtime.signatures import signature
 from lifter_runtime.solvers.points import Point, largest
+from lifter_runtime.solvers.problem import Problem
 
 DEFAULT_TOLERANCE = 1e-8
 
@@ -27,6 +28,18 @@ class Status(IntEnum):
 class Outcome(NamedTuple):
     status: Status
     message: str
+
+    def with_cause(self, cause: object) -> Outcome:
+        return self._replace(message=f"{self.message} {cause}") if cause else self
+
+
+# A result that the function itself contradicts is sought again, for the function as it is by then.
+MOST_FREEZES = 3
+CHANGING = Outcome(
+    Status.STALLED,
+    "The function gives other values each time that it is called. Fix its random numbers, and "
+    "whatever else it changes as it runs.",
+)
 
 
 class Result(OptimizeResult):
@@ -62,11 +75,13 @@ class Progress:
         self.point, self.steps, self._maxiter, self._verbose = start, 0, maxiter, verbose
         self._notify = None if callback is None else self._adapt(callback)
         self._stopped, self._anywhere = False, anywhere
+        self._origin: np.ndarray | None = None
 
     def advance(self, point: Point, kind: str) -> None:
         """Count a step to `point`. `kind` says how it was found."""
         previous, self.point = self.point, point
         self.steps += 1
+        self._origin = previous.x
         if self._verbose:
             moved = largest(point.x - previous.x)
             print(f"step {self.steps:3d}  |F| {point.norm:.3e}  max|dx| {moved:.3e}  {kind}")
@@ -76,6 +91,13 @@ class Progress:
             except StopIteration:
                 self._stopped = True
         self._stopped = self._anywhere(self._stopped)
+
+    def retreat(self, problem: Problem) -> bool:
+        """A step may land exactly where a slope is infinite, as sqrt's is at 0. Shorten it once."""
+        here, origin, self._origin = self.point, self._origin, None
+        point = None if origin is None else problem.at(0.9 * here.x + 0.1 * origin, here)
+        self.point = point or here
+        return point is not None
 
     def interruption(self) -> Outcome | None:
         """Why no further step may be taken, if that is so."""
@@ -89,9 +111,11 @@ class Progress:
             f"|F| is {self.point.norm:.3g}.",
         )
 
-    def result(self, outcome: Outcome) -> OptimizeResult:
+    def result(self, outcome: Outcome, plain: np.ndarray) -> OptimizeResult:
+        """`plain` is what the function itself gives at the last point."""
         result = self._state()
         result.update(
+            fun=plain.reshape(self.point.system.output_shape),
             success=outcome.status is Status.CONVERGED,
             status=int(outcome.status),
             message=outcome.message,

@@ -6,13 +6,21 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.system import freeze
-from lifter_runtime.solvers.fitting.marquardt import Marquardt
-from lifter_runtime.solvers.linear import DirectSolver
-from lifter_runtime.solvers.points import LocalModel, Problem, largest, norm
-from lifter_runtime.solvers.progress import Outcome, Progress, Status, checked_tolerance
+from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.solvers.fitting.covariance import Fit
+from lifter_runtime.solvers.fitting.descent import Descent
+from lifter_runtime.solvers.fitting.losses import Loss
+from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.progress import (
+    CHANGING,
+    MOST_FREEZES,
+    Outcome,
+    Progress,
+    Status,
+    checked_tolerance,
+)
 
-_ORTHOGONAL = 1e-5  # the largest cosine between F and a column of J at a minimum
+_SHORT_STRIDE = 0.3
 
 
 def least_squares(
@@ -20,6 +28,9 @@ def least_squares(
     x0: Any,
     args: tuple[Any, ...] = (),
     *,
+    bounds: Any = None,
+    loss: str | Callable[..., Any] = "linear",
+    f_scale: float = 1.0,
     tol: float | None = None,
     maxiter: int = 1000,
     callback: Callable[..., Any] | None = None,
@@ -30,12 +41,13 @@ def least_squares(
 ) -> OptimizeResult:
     """Minimise ½ |f(x, *args)|² by Levenberg-Marquardt steps on the lifted system.
 
-    f must have at least as many outputs as x has entries. The options and the result are those of
-    `solve`, and the result also has `cost`, the value of ½ |F|².
+    f must have at least as many outputs as x has entries. `loss` and `f_scale` are SciPy's. The
+    other options and the result are those of `solve`, and the result also has `cost`, the value
+    that was minimised, and the method `covariance`.
     """
-    tol = checked_tolerance(tol)
+    tol, chosen = checked_tolerance(tol), Loss(loss, f_scale)
     with np.errstate(all="ignore"):
-        problem = Problem(lambda x: freeze(f, x, args, auto, kwargs=kwargs, wrt=wrt), x0)
+        problem = Problem(Unknown(f, wrt).with_others(args, kwargs), x0, bounds, auto)
         unknowns, residuals = problem.start.x.size, problem.start.F.size
         if residuals < unknowns:
             raise ValueError(
@@ -43,42 +55,33 @@ def least_squares(
                 f"{residuals} for {unknowns}. Append residuals that say which solution you want"
             )
         progress = Progress(problem.start, maxiter, callback, verbose)
-        result = progress.result(_minimize(problem, progress, tol))
-        result["cost"] = 0.5 * float(progress.point.F @ progress.point.F)
+        return _fit(problem, progress, chosen, tol)
+
+
+def _descend(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Outcome:
+    """A bold step may leap onto a plateau. Short steps from the same start are then tried too."""
+    start, bold = progress.point, Descent(problem, progress, loss, tol, np.inf).run()
+    if bold.status is not Status.STALLED or (end := progress.point) is start:
+        return bold
+    progress.point = start
+    cautious = Descent(problem, progress, loss, tol, _SHORT_STRIDE).run()
+    if cautious.status is Status.STOPPED or loss.cost(progress.point.F) < loss.cost(end.F):
+        return cautious
+    progress.point = end
+    return bold
+
+
+def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Fit:
+    for _ in range(MOST_FREEZES):
+        outcome = _descend(problem, progress, loss, tol)
+        local, plain = problem.linearize(progress.point), problem.plain(progress.point)
+        if outcome.status is not Status.CONVERGED:
+            if outcome.status is not Status.STOPPED:
+                outcome = outcome.with_cause(problem.singularity(local))
+            break
+        if (fresh := problem.contradiction(progress.point, plain, local)) is None:
+            break
+        progress.point, outcome = fresh, CHANGING
+    result = Fit(progress.result(outcome, plain), cost=loss.cost(plain))
+    result.keep(loss.squares(local).jacobian)
     return result
-
-
-def _minimize(problem: Problem, progress: Progress, tol: float) -> Outcome:
-    marquardt = Marquardt(problem, tol, DirectSolver())
-    while progress.point.norm:
-        local = problem.linearize(progress.point)
-        if local.fault:
-            return Outcome(Status.NOT_FINITE, local.fault)
-        found = marquardt.step(local)
-        if found is None:
-            return _finish(problem, progress, local, marquardt, tol)
-        if interruption := progress.interruption():
-            return interruption
-        progress.advance(found, "Levenberg-Marquardt")
-    return Outcome(Status.CONVERGED, "The residual is zero.")
-
-
-def _finish(
-    problem: Problem, progress: Progress, local: LocalModel, marquardt: Marquardt, tol: float
-) -> Outcome:
-    """No step helps. That is a minimum only if the gradient agrees."""
-    here = local.point
-    if marquardt.last_step is not None and not progress.interruption():
-        polished = problem.at(here.x + marquardt.last_step, here)
-        if polished is not None and polished.norm < here.norm:
-            progress.advance(polished, "Levenberg-Marquardt")
-    point = progress.point
-    slope = largest(local.jacobian.transposed_times(point.F / here.norm) / marquardt.scales)
-    vanished = point.norm <= max(tol, 1e-8) * min(problem.start.norm, 1.0)
-    if vanished or slope <= max(tol, _ORTHOGONAL) + norm(local.floor) / here.norm:
-        return Outcome(Status.CONVERGED, "The cost is at a minimum, to within the tolerance.")
-    return Outcome(
-        Status.STALLED,
-        "No step reduces the cost, though its gradient is not zero. "
-        "x may be at a kink of f, or at the edge of its domain.",
-    )

@@ -12,6 +12,7 @@ from lifter_runtime.linalg.damped import DampedLeastSquares
 from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.linalg.memory import machine_bytes
 from lifter_runtime.solvers.analyses import analysis_for
+from lifter_runtime.solvers.linear import Weights
 from lifter_runtime.solvers.petsc import methods
 from lifter_runtime.solvers.petsc.fields import Fields, find_fields
 from lifter_runtime.solvers.petsc.matrix import DistributedMatrix
@@ -20,7 +21,7 @@ from lifter_runtime.solvers.points import LocalModel, Point
 
 
 class PetscSolver:
-    solves_quickly = False
+    is_direct = False
 
     def __init__(self) -> None:
         self._ranks = Ranks()
@@ -39,7 +40,7 @@ class PetscSolver:
         shares = self._ranks.meet("memory", machine_bytes() // machines.count(here))
         self._direct = methods.direct(min(shares))
 
-    def factor(self, local: LocalModel) -> Factorization:
+    def factor(self, local: LocalModel, weights: Weights | None) -> Factorization:
         self._follow(local.structure)
         if self._newton is None:
             fields = analysis_for(

@@ -1,55 +1,52 @@
-"""Line searches along a Newton step. Each gives the point found and the share of the step taken."""
+"""Damping of a Newton step, in a way that ignores the units of rows and unknowns."""
 
 import numpy as np
 
-from lifter_runtime.linalg.factoring import Factorization
-from lifter_runtime.solvers.points import LocalModel, Point, Problem, norm
+from lifter_runtime.solvers.points import Point, norm
+from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.roots.step import NewtonStep
 
 _SHARES = [0.5**halvings for halvings in range(11)]
-_SUFFICIENT = 1e-4
+_APPROACH = 0.99  # of the way to a bound
 
 
-def backtrack(
-    problem: Problem, local: LocalModel, step: np.ndarray, converging: bool
-) -> tuple[Point, float] | None:
-    """Halve the step in x until |F| falls by enough (Armijo, 1966).
+def damp(problem: Problem, step: NewtonStep, lifted: bool) -> tuple[Point, float] | None:
+    """Halve the step until it makes progress. Gives the point, and the share of the step taken.
 
-    Near a root, rounding can hide the fall: then what exceeds the rounding error must fall, or
-    while the steps are `converging`, stay zero.
+    With `lifted`, the lifted values take the step too, and aren't recomputed.
     """
-    here = local.point
+    here = step.local.point
     for share in _SHARES:
-        trial = problem.at(here.x + share * step[: local.columns], here)
-        if trial is None:
-            continue
-        needed = 1 - _SUFFICIENT * share
-        if trial.norm <= needed * here.norm:
-            return trial, share
-        excess = local.excess(trial)
-        if excess < needed * local.excess(here) or (converging and not excess):
+        z = here.z + share * step.dz
+        x = z[: here.x.size]
+        if problem.box:
+            x[:] = problem.box.approach(here.x, x, _APPROACH)
+        trial = problem.at_lifted(z, here) if lifted else problem.at(x, here)
+        needed = 1 - share / 4
+        if trial and (
+            (not lifted and _residual_falls(step, trial, needed))
+            or _step_shortens(step, trial, needed)
+        ):
             return trial, share
     return None
 
 
-def backtrack_lifted(
-    problem: Problem, here: Point, step: np.ndarray, factors: Factorization
-) -> tuple[Point, float] | None:
-    """Halve the step in x and u until the next step, by the same Jacobian, is shorter.
+def _residual_falls(step: NewtonStep, trial: Point, needed: float) -> bool:
+    """Each row counts by its share of its own terms, and only beyond its rounding error."""
+    local = step.local
+    before, after = (norm(step.rows[: local.rows] * local.excess(p)) for p in (local.point, trial))
+    return after <= needed * before and (before > 0 or step.is_shrinking)
 
-    That is the natural monotonicity test of Deuflhard (2004), "Newton Methods for Nonlinear
-    Problems". |G| is no guide, since a good step can raise the residual of a lifted sum by any
-    factor.
+
+def _step_shortens(step: NewtonStep, trial: Point, needed: float) -> bool:
+    """The natural monotonicity test of Deuflhard (2004), "Newton Methods for Nonlinear Problems".
+
+    A good step can raise a residual by any factor. But the next step, by the same Jacobian, should
+    be shorter.
     """
-    scales = np.maximum(np.maximum(np.abs(here.z), np.abs(here.z + step)), 1.0)
-    length = norm(step / scales)
-    for share in _SHARES:
-        trial = problem.at_lifted(here.z + share * step, here)
-        if trial is None:
-            continue
-        try:
-            following = factors.solve(trial.G)
-        except np.linalg.LinAlgError:
-            continue
-        if norm(following / scales) <= (1 - share / 4) * length:
-            return trial, share
-    return None
+    try:
+        following = step.from_another(trial)
+    except np.linalg.LinAlgError:
+        return False
+    part = slice(step.dx.size if trial.consistent else None)
+    return norm(step.relative(following[part])) <= needed * norm(step.relative(step.dz[part]))

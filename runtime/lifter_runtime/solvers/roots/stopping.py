@@ -1,119 +1,94 @@
 """Decides whether a point is a root.
 
-No fixed bound on F will do: its rounding error grows like 1/h², and its rows may have any scale.
-Nor will a small step, which an infinite slope gives anywhere. So the step must be small, and each
-row of F must agree that it is zero.
-"""
+No fixed bound on F will do: its rounding error grows like 1/h², and its rows may have any units.
+Nor will a small step, which a steep slope gives anywhere. So each row must show that it is zero:
 
-from enum import IntEnum
+- it is far less than the last, small step changed its terms by, so that step met no jump; or
+- it is within the rounding of x, and changes by far more over a short distance; or
+- it is within the rounding inside the function.
+"""
 
 import numpy as np
 
-from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, Problem, largest
+from lifter_runtime.graph.index import Array
+from lifter_runtime.solvers.points import EPSILON, TINY, LocalModel, Point, largest
+from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.roots.step import NewtonStep
 
-_FALLEN = 1e-8  # F has fallen this far from its start: it is not merely at a huge x or a pole
-_NOISY_STEP = 1e-6  # the largest step that noise inside f may explain
-_ROUNDED_STEP = 1e-3  # the largest that an ill-conditioned Jacobian may make of rounding
-_PROBE = 1e-7
-
-
-class Stage(IntEnum):
-    """How the iteration is going. The less that more steps can gain, the more evidence counts."""
-
-    CONVERGING = 0
-    STAGNANT = 1  # the steps have stopped shrinking
-    STALLED = 2  # no step reduces F
+# What a step may leave of a row. A jump leaves all of it, and a multiple root a quarter or more.
+_LEFT, _MOST_LEFT = 1e-3, 0.05
+_LEFT_OF_VANISHING = 1e-12  # an unknown far below its start, as in a tail, must be linear by then
+_PROBE, _DWARFED = 1e-7, 100
+_MULTIPLE = 0.4  # the ratio of steps is 1/2 at a double root, and more at any higher one
 
 
 class RootTest:
-    def __init__(self, problem: Problem, tol: float) -> None:
-        self._problem, self._tol = problem, tol
-        self._start_size, self._start_residual = largest(problem.start.x), largest(problem.start.F)
+    def __init__(self, problem: Problem, tol: float, is_direct: bool) -> None:
+        self._problem, self._tol, self._is_direct = problem, max(tol, 4 * EPSILON), is_direct
+        self._reach = np.zeros(problem.start.x.size)  # the largest |x| so far
 
-    def step_size(self, x: np.ndarray, step: np.ndarray) -> float:
-        """The largest change relative to its unknown's scale.
+    def passing(self, point: Point) -> None:
+        np.maximum(self._reach, np.abs(point.x), out=self._reach)
 
-        That is |x[i]|, but for an unknown near zero, the size of the others up to one.
-        """
-        scales = np.abs(x)
-        size = scales.max(initial=0.0)
-        np.maximum(
-            scales, max(min(1.0, size), self._zero(size) / max(self._tol, EPSILON)), out=scales
-        )
-        return largest(np.divide(step[: x.size], scales, out=scales))
+    def at_end_of(self, step: NewtonStep, here: Point, dx: Array) -> Point | None:
+        """The root that `dx` leads to, if it is within the tolerance. `step` is from nearby."""
+        vanishing = self._unsettled(step, here, dx)
+        end = None if vanishing is None else self._problem.at(here.x + dx, here)
+        if end is None or vanishing is None:
+            return None
+        shares = np.where(vanishing, _LEFT_OF_VANISHING, np.clip(self._tol, _LEFT, _MOST_LEFT))
+        left = step.local.reach_of(shares * np.abs(end.x - here.x))
+        return end if self._shows_zero(end, step.local, left) else None
 
-    def contraction(self, x: np.ndarray, step: np.ndarray, previous: np.ndarray) -> float:
-        """The ratio of two steps, with each unknown on its own scale however small."""
-        scales = np.abs(x)
-        scales += self._zero(scales.max())
-        before = largest(previous[: x.size] / scales)
-        return largest(step[: x.size] / scales) / before if before else np.inf
+    def at_limit_of(self, step: NewtonStep) -> Point | None:
+        """The multiple root at which steps would end that shrink only by a steady ratio."""
+        here = step.local.point
+        if not (_MULTIPLE < step.contraction < 1):
+            return None
+        if (vanishing := self._unsettled(step, here, step.dx)) is None:
+            return None
+        limit = np.where(vanishing, 0.0, here.x + step.dx / (1 - step.contraction))
+        end = self._problem.at(limit, here)
+        return end if end and self._shows_zero(end, step.local, 0.0) else None
 
-    def _zero(self, size: float) -> float:
-        """What can't be told from zero, beside x and x0."""
-        return max(10 * EPSILON * min(1.0, max(size, self._start_size)), 1e-300)
+    def at_rest(self, local: LocalModel, allows_noise: bool = True) -> Point | None:
+        """The root at a point from which steps gain nothing more, if it is one."""
+        here = local.point
+        # Rounding may leave a trace of an unknown that should be zero, and a row of its own too.
+        cleared = np.where(np.abs(here.x) <= EPSILON**0.5 * self._reach, 0.0, here.x)
+        for x in (here.x,) if np.array_equal(cleared, here.x) else (here.x, cleared):
+            point = here if x is not cleared and here.consistent else self._problem.at(x, here)
+            if point and (
+                self._shows_zero(point, local, 0.0)
+                or (allows_noise and self._shows_zero(point, local, local.noise_at(point)))
+            ):
+                return point
+        return None
 
-    def accepts(
-        self, point: Point, local: LocalModel, step: np.ndarray | None, stage: Stage
-    ) -> bool:
-        """Whether `point` is a root. `step` leads to it or from it, and `local` is from nearby.
+    def _unsettled(self, step: NewtonStep, here: Point, dx: Array) -> Array | None:
+        """None if the step is too large, and else a mask of those that only vanish."""
+        moving = np.abs(step.relative(dx)) > self._tol
+        zero = 10 * EPSILON * (self._reach if self._is_direct else self._reach.max())
+        return None if (moving & ~(np.abs(dx) <= zero)).any() else moving
 
-        While converging, the caller has found the step's size to be within the tolerance.
-        """
+    def _shows_zero(self, point: Point, local: LocalModel, allowed: Array | float) -> bool:
         residuals = np.abs(point.F)
-        worst = residuals.max(initial=0.0)
-        fallen = worst <= _FALLEN * self._start_residual
-        rounded = residuals <= local.floor
-        if rounded.all() and fallen and worst <= _FALLEN:
+        if not self._is_direct:  # multigrid leaves errors of the size of the largest unknown's
+            errors = np.full(local.columns, _LEFT * EPSILON * largest(point.x))
+            allowed = allowed + local.reach_of(errors)
+        unproven = residuals > allowed + TINY
+        if not unproven.any():
             return True
-        x = np.abs(point.x)
-        change = np.full_like(x, np.inf) if step is None else np.abs(step[: x.size])
-        if stage is Stage.CONVERGING:
-            vanishing = (change <= self._zero(x.max())) & (change >= 0.01 * x)
-            settled = bool(((change <= self._tol * x) | vanishing).all())
-        else:
-            settled = bool((change <= max(self._tol, _NOISY_STEP) * np.maximum(x, 1.0)).all())
-            began_here = point is self._problem.start and worst <= _FALLEN
-            if not (change.max() <= _ROUNDED_STEP * max(x.max(), 1.0) or fallen or began_here):
-                return False
-        unproven = residuals > 0
-        if stage is Stage.STALLED or (settled and stage is Stage.CONVERGING):
-            # At a multiple root the floor sinks with the Jacobian, so F never reaches it.
-            unproven &= residuals > 10 * EPSILON * min(1.0, self._start_residual)
-        if not settled and (unproven & ~rounded).any():
+        if (unproven & ~(residuals <= allowed + local.floor_at(point))).any():
             return False
-        return self._probe(point, local, unproven, rounded, 16 * change if settled else 0 * x)
-
-    def _probe(
-        self,
-        point: Point,
-        local: LocalModel,
-        unproven: np.ndarray,
-        rounded: np.ndarray,
-        least: np.ndarray,
-    ) -> bool:
-        """Whether each unproven row is dwarfed by its own change over a short distance.
-
-        That fails at a pole, and at an x so large that rounding explains any residual. A row above
-        the floor, as when f adds and subtracts a constant, must also pass through zero, as its
-        slope predicts.
-        """
-        random, x = np.random.default_rng(0), np.abs(point.x)
-        for scales in (np.maximum(x, 1.0), x):
-            if not unproven.any():
-                return True
-            signs = random.random(x.size) - 0.5
-            offset = (2 * signs + np.copysign(1.0, signs)) * np.maximum(_PROBE * scales, least)
+        # Rounding would also explain any residual at a pole, or at a huge x.
+        random = np.random.default_rng(0)
+        for _ in range(2):
+            signs = random.random(point.x.size) - 0.5
+            offset = (2 * signs + np.copysign(1.0, signs)) * _PROBE * point.x
             for move in (offset, -offset):
-                nearby = self._problem.at(point.x + move, point, refreeze=False)
-                if nearby is None:
-                    continue
-                response, trusted = nearby.F - point.F, rounded
-                if (unproven & ~rounded).any():
-                    ratio = response / local.jacobian.times(move)
-                    crosses = np.sign(nearby.F) != np.sign(point.F)
-                    trusted = rounded | ((ratio > 0.5) & (ratio < 2.0) & crosses)
-                unproven = unproven & ~(trusted & (np.abs(response) >= 4 * np.abs(point.F)))
+                if nearby := self._problem.beside(point, move):
+                    unproven &= np.abs(nearby.F - point.F) < _DWARFED * residuals
                 if not unproven.any():
                     return True
         return False

@@ -1,0 +1,68 @@
+"""Whether the cost's gradient has vanished, with each unknown held to its own terms."""
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.factoring import SingularMatrix
+from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.solvers.marquardt import Squares, with_lifted
+from lifter_runtime.solvers.points import EPSILON, norm, reciprocal
+from lifter_runtime.solvers.problem import Problem
+
+_CANCELLED = 1e-5  # the share of its terms' sizes that may be left of a gradient's entry
+_FAINT = 1e-3  # the share of |F| below which a column may be on its way through zero
+_NEARBY = 1e-6
+_GROWN, _COLLINEAR = 1e4, 1e11
+
+
+def sloping(problem: Problem, squares: Squares, sizes: Array, tol: float) -> Array:
+    """A mask of the unknowns that could still go downhill. `sizes` are theirs."""
+    local, gradient = squares.local, squares.gradient
+    here, slack = local.point, max(tol, _CANCELLED) * np.abs(squares.r)
+    slack += squares.weighted(local.floor + local.reach_of(tol * np.abs(here.x))) / squares.size
+    found = np.abs(gradient) > _terms(squares, slack)
+    if problem.box:
+        found &= ~problem.box.holds(here.x, gradient)
+    if found.any():
+        slack += squares.weighted(local.noise_at(here)) / squares.size
+        found &= np.abs(gradient) > _terms(squares, slack)
+    # At the minimum of x² + 1 no terms cancel: the column itself passes through zero.
+    faint = found & (squares.column_norms * sizes <= _FAINT * squares.size)
+    if faint.any() and (
+        point := problem.beside(here, -_NEARBY * sizes * np.sign(gradient) * faint)
+    ):
+        pull = squares.weighted(squares.r)
+        beyond = problem.linearize(point, reuse=False).jacobian.transposed_times(pull)
+        found &= ~(faint & (np.sign(beyond) == -np.sign(gradient)))
+    return found
+
+
+def _terms(squares: Squares, rows: Array) -> Array:
+    """|J|ᵀ rows, with the lifted values' share taken one link at a time."""
+    local, rows = squares.local, squares.weighted(rows)
+    lifted = np.abs(local.jacobian.with_multipliers(rows)[local.rows :])
+    direct = (np.concatenate([rows, 0 * lifted]) @ local.sizes)[local.columns :]
+    return (np.concatenate([rows, np.maximum(lifted, direct)]) @ local.sizes)[: local.columns]
+
+
+def running_away(problem: Problem, squares: Squares) -> Array:
+    """A mask of the unknowns that have gone so far along a valley that only their ratios count."""
+    start = problem.start
+    grown = (np.abs(squares.local.point.x) > _GROWN * np.abs(start.x)) & (start.x != 0)
+    if not grown.any() or (now := _collinearity(squares.jacobian, grown)) < _COLLINEAR:
+        return np.zeros_like(grown)
+    # Unknowns that were redundant all along are no sign of it.
+    return grown & (now > _GROWN * _collinearity(problem.linearize(start, False).jacobian, grown))
+
+
+def _collinearity(jacobian: LiftedMatrix, which: Array) -> float:
+    """About 1 / σ², for J's least singular value in these unknowns, with columns of length one."""
+    norms = jacobian.column_norms()
+    units, probe = reciprocal(norms), which * np.random.default_rng(0).uniform(1, 2, which.size)
+    try:
+        _, inverse = jacobian.pattern.damped.factor(
+            jacobian.whole, with_lifted(jacobian, units), EPSILON**2
+        )
+        return norm(norms * inverse(norms * probe)) / norm(probe)
+    except SingularMatrix:
+        return np.inf

@@ -1,0 +1,137 @@
+"""Runs of the Newton loop, and the verdict on where each ends."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lifter_runtime.diagnosis.naming import entries
+from lifter_runtime.diagnosis.rank import seems_singular
+from lifter_runtime.graph.index import Array
+from lifter_runtime.solvers.linear import LinearSolver
+from lifter_runtime.solvers.points import TINY, LocalModel, Point
+from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.progress import CHANGING, MOST_FREEZES, Outcome, Progress, Status
+from lifter_runtime.solvers.roots.newton import Ending, Newton
+
+_STUCK = (Status.STALLED, Status.SINGULAR, Status.NOT_FINITE)
+_RESTARTS = 4
+# Rounding is suspect once it has grown so much, and could hide this share of a row's first value.
+_GROWN, _HIDDEN = 1e4, 1e-8
+_MULTIPLE = "Newton's steps shrank only slowly, as they do at a multiple root."
+_UNDERFLOW = Outcome(Status.STALLED, "No root was found: F underflows as x moves away.")
+
+
+class Answer(NamedTuple):
+    outcome: Outcome
+    plain: Array  # F by the user's function
+    singularity: str | None = None  # at a root, how its Jacobian is singular
+
+
+class Search:
+    def __init__(
+        self, problem: Problem, progress: Progress, linear: LinearSolver, tol: float, lifted: bool
+    ) -> None:
+        self._problem, self._progress, self._linear = problem, progress, linear
+        self._newton = partial(Newton, problem, progress, linear, tol, lifted)
+
+    def run(self) -> Answer:
+        problem, progress = self._problem, self._progress
+        for _ in range(MOST_FREEZES):
+            start, ending = progress.point, self._within_bounds()
+            if ending.outcome.status is not Status.CONVERGED:
+                return self._failure(ending.outcome)
+            local = ending.step.local if ending.step else problem.linearize(progress.point)
+            is_suspect = self._may_have_run_away(start, local)
+            singularity = self._singularity(ending, local, is_suspect)
+            if singularity and is_suspect and not ending.is_multiple:
+                progress.point = start
+                ending = self._newton(takes_newton_steps=False).run()
+                if ending.outcome.status is not Status.CONVERGED:
+                    return self._failure(ending.outcome)
+                local = problem.linearize(progress.point)
+            if singularity and self._has_underflowed(start):
+                return self._failure(_UNDERFLOW)
+            plain = problem.plain(progress.point)
+            fresh = problem.contradiction(progress.point, plain, local)
+            if not self._linear.anywhere(fresh is not None):
+                return Answer(ending.outcome, plain, singularity)
+            progress.point = fresh or progress.point
+        return Answer(CHANGING, plain)
+
+    def _within_bounds(self) -> Ending:
+        """A run that ends on a bound was heading for a root outside, so others are tried."""
+        progress, box = self._progress, self._problem.box
+        start, ending = progress.point, self._newton().run()
+        end = progress.point
+        if ending.outcome.status not in _STUCK or box is None or not self._on_a_bound(end).any():
+            return ending
+        for x in self._other_starts(start, end):
+            if point := self._problem.at(x, start):
+                progress.point = point
+                if (other := self._newton().run()).outcome.status in (
+                    Status.CONVERGED,
+                    Status.STOPPED,
+                ):
+                    return other
+        progress.point = end
+        held = entries("x", np.flatnonzero(self._on_a_bound(end)), end.system.input_shape)
+        message = f"No root was found inside the bounds, which stop {held}. |F| is {end.norm:.3g}."
+        return Ending(Outcome(Status.STALLED, message))
+
+    def _on_a_bound(self, point: Point) -> Array:
+        box, start = self._problem.box, self._problem.start
+        assert box is not None
+        gaps = np.minimum(point.x - box.lower, box.upper - point.x)
+        return gaps <= 1e-6 * np.abs(point.x - start.x)
+
+    def _other_starts(self, start: Point, end: Point) -> Iterator[Array]:
+        """Ever further the other way, for the unknowns that a bound stopped."""
+        box, held = self._problem.box, self._on_a_bound(end)
+        assert box is not None
+        is_low = end.x - box.lower <= box.upper - end.x
+        far, away = np.where(is_low, box.upper, box.lower), np.where(is_low, 1.0, -1.0)
+        sizes = np.maximum(np.abs(start.x - end.x), np.abs(start.x))
+        sizes[sizes == 0] = 1.0
+        for k in range(1, _RESTARTS + 1):
+            bounded = start.x + (far - start.x) * (1 - 0.4**k)
+            outward = np.where(np.isfinite(far), bounded, start.x + away * sizes * 6.0**k)
+            yield np.where(held, outward, start.x)
+
+    def _may_have_run_away(self, start: Point, local: LocalModel) -> bool:
+        """A singular system with no root sends x so far that rounding hides the residual."""
+        hides = (local.floor > _HIDDEN * np.abs(start.F)) & (start.F != 0)
+        return bool(hides.any() and (hides & (local.floor > _GROWN * local.floor_at(start))).any())
+
+    def _singularity(self, ending: Ending, local: LocalModel, is_suspect: bool) -> str | None:
+        linear, point = self._linear, self._progress.point
+        if local.fault or not (linear.is_direct or is_suspect):
+            return None
+        if ending.is_multiple:
+            found = linear.is_direct and self._problem.singularity(self._problem.linearize(point))
+            return str(found or _MULTIPLE)
+        try:
+            factors = ending.step.factors if ending.step else linear.factor(local, None)
+            if not seems_singular(local.jacobian, factors):
+                return None
+        except np.linalg.LinAlgError:
+            pass
+        if not linear.is_direct:
+            return "Its rows are dependent."
+        found = self._problem.singularity(local)
+        return str(found) if found else None
+
+    def _has_underflowed(self, start: Point) -> bool:
+        """Whether a row is zero, and so is its slope, only because floats can't be smaller."""
+        point = self._progress.point
+        local = self._problem.linearize(point)
+        slopes = (local.sizes @ np.ones(point.z.size))[: local.rows]
+        is_flat = ((slopes < 1e10 * TINY) & (start.F != 0)).any()
+        return bool(is_flat) and self._problem.underflows(point)
+
+    def _failure(self, outcome: Outcome) -> Answer:
+        problem, point = self._problem, self._progress.point
+        if self._linear.is_direct and outcome.status is not Status.STOPPED:
+            outcome = outcome.with_cause(problem.singularity(problem.linearize(point)))
+        return Answer(outcome, problem.plain(point))

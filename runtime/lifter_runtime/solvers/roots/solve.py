@@ -1,0 +1,92 @@
+"""`solve`: its arguments and its result."""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.errors import SingularWarning
+from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.progress import Progress, checked_tolerance
+from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
+from lifter_runtime.solvers.roots.search import Search
+
+
+def solve(
+    f: Callable[..., Any],
+    x0: Any,
+    args: tuple[Any, ...] = (),
+    method: str = "newton",
+    *,
+    bounds: Any = None,
+    tol: float | None = None,
+    maxiter: int = 200,
+    callback: Callable[..., Any] | None = None,
+    verbose: bool = False,
+    linear_solver: str = "direct",
+    auto: bool = True,
+    kwargs: Mapping[str, Any] | None = None,
+    wrt: str | int | None = None,
+) -> OptimizeResult:
+    """Find x with f(x, *args) = 0, by Newton steps with the exact lifted Jacobian.
+
+    Args:
+        f: gives as many values as x has entries.
+        x0: the start, of any shape.
+        method: "newton" recomputes the lifted values at each x, so that lifting changes only the
+            cost. "lifted" iterates on them as well.
+        bounds: `(lower, upper)`, each a number or shaped like x0. f is never called outside them.
+        tol: the last step's size relative to each unknown; 1e-8 by default.
+        maxiter: the most steps to take.
+        callback: called after each step, as `callback(x)`, `callback(x, fun)` or
+            `callback(intermediate_result)`. It may raise StopIteration.
+        verbose: print a line for each step.
+        linear_solver: "direct", or "petsc" for multigrid in one process or under mpiexec.
+        auto: also lift whatever else makes the Jacobian dense.
+        kwargs: keyword arguments for f.
+        wrt: the name or position of the parameter that holds x.
+
+    Returns:
+        SciPy's OptimizeResult, with `x`, `fun`, `success`, `status`, `message`, `nit`, `singular`
+        and `lifted` (name to value). Without a root, `success` is false and `message` says why.
+
+    Raises:
+        ValueError: if the system is not square, x0 is outside the bounds, or F isn't finite there.
+        MemoryError: if the Jacobian's factors would not fit.
+    """
+    _require_choice("linear_solver", linear_solver, LINEAR_SOLVERS)
+    with LINEAR_SOLVERS[linear_solver]() as linear, np.errstate(all="ignore"):
+        _require_choice("method", method, ("newton", "lifted"))
+        tol = checked_tolerance(tol)
+        problem = Problem(Unknown(f, wrt).with_others(args, kwargs), x0, bounds, auto)
+        unknowns, equations = problem.start.x.size, problem.start.F.size
+        if equations != unknowns:
+            advice = ". For a best fit, use least_squares" if equations > unknowns else ""
+            raise ValueError(
+                f"solve needs a square system, but f gives {equations} equations "
+                f"for {unknowns} unknowns{advice}"
+            )
+        progress = Progress(
+            problem.start, maxiter, callback, verbose and linear.prints, linear.anywhere
+        )
+        linear.begin(problem.start)
+        answer = Search(problem, progress, linear, tol, method == "lifted").run()
+        result = progress.result(answer.outcome, answer.plain)
+        result["singular"] = answer.singularity is not None
+        if answer.singularity:
+            result["message"] = (
+                "A root was found, but the Jacobian there is singular, so it may not be the only "
+                f"one nearby. {answer.singularity}"
+            )
+        result = linear.finish(result)
+    if result.singular:
+        warnings.warn(result.message, SingularWarning, stacklevel=2)
+    return result
+
+
+def _require_choice(option: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{option} must be {' or '.join(map(repr, choices))}, not {value!r}")

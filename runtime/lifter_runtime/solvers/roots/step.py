@@ -1,0 +1,53 @@
+"""A Newton step, measured without units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.solvers.linear import LinearSolver, Weights
+from lifter_runtime.solvers.points import LocalModel, Point, largest, norm
+
+_SHRINKING = 0.9  # the ratio of steps at a root of multiplicity ten
+_UNEVEN = 1e8  # the range of weights past which a matrix is equilibrated
+
+
+class Trail(NamedTuple):
+    """What the next step needs of one, without its factors."""
+
+    dx: Array
+    weights: Weights
+
+
+class NewtonStep:
+    """The step from `local.point`. Making one may raise `numpy.linalg.LinAlgError`."""
+
+    def __init__(self, local: LocalModel, linear: LinearSolver, last: Trail | None) -> None:
+        self.local, here = local, local.point
+        fits = last is not None and last.weights[1].size == here.z.size
+        weights = last.weights if last and fits else local.weights(np.abs(here.z))
+        self.factors = linear.factor(local, weights if _are_uneven(weights, local) else None)
+        self.dz = self.factors.solve(-here.G)
+        self.dx = self.dz[: local.columns]
+        ends = np.abs(here.z + self.dz)
+        self.rows, self.columns = local.weights(np.maximum(ends, np.abs(here.z), out=ends))
+        relative = self.relative(self.dx)
+        self.size = largest(relative)
+        before = norm(self.relative(last.dx)) if last else np.inf
+        self.contraction = norm(relative) / before if before else np.inf
+        self.is_shrinking = self.contraction < _SHRINKING
+
+    def relative(self, step: Array) -> Array:
+        """A step in x or in z, as a share of each unknown's size."""
+        return step * self.columns[: step.size]
+
+    def from_another(self, point: Point) -> Array:
+        """The step in z from another point, by the same Jacobian."""
+        if point.system is self.local.point.system:
+            return self.factors.solve(-point.G)
+        return self.factors.solve(-np.pad(point.F, (0, self.dz.size - point.F.size)))
+
+
+def _are_uneven(weights: Weights, local: LocalModel) -> bool:
+    parts = (part[: local.columns] for part in weights)
+    return any(part.max() > _UNEVEN * part.min(initial=np.inf, where=part > 0) for part in parts)
