@@ -108,9 +108,9 @@ class System:
         z = _vector(z, self.shape[1], "z")
         return self._branch_at(z).residual(z)
 
-    def rounding(self, z: Array) -> Array:
-        """About how far rounding inside the function moves each entry of G(z)."""
-        return self._branch_at(z).rounding(z)
+    def examine[T](self, z: Array, how: Callable[..., T]) -> T:
+        """For the solvers: what a function of `kernels.rounding` finds in computing G(z)."""
+        return self._branch_at(z).examine(z, how)
 
     def jacobian(self, z: Any, out: csr_array | None = None) -> csr_array:
         """The Jacobian of G at z. `out`, which has the pattern of `sparsity`, is overwritten."""

@@ -13,7 +13,7 @@ from lifter_runtime.diagnosis.nullspace import free_columns
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.linalg.patterns import transposed, with_data
+from lifter_runtime.linalg.patterns import transposed
 
 # A singular matrix of n rows cancels by 1 / (ε √n) or more, times a normal random number. A second
 # difference on a million points cancels by 1e9.
@@ -100,7 +100,7 @@ def seems_singular(jacobian: LiftedMatrix, factorization: Factorization) -> bool
     terms of some row must be about 1 / ε times their sum. That holds in any units.
     """
     matrix, (height, width) = jacobian.whole, jacobian.whole.shape
-    sizes = with_data(matrix, np.abs(matrix.data))
+    sizes = jacobian.sizes
     # The nearer b is to the rows' own units, the fewer the false alarms.
     units = sizes @ (1 / ((1 / (sizes @ np.ones(width))) @ sizes))
     if not (np.isfinite(units).all() and units.all()):
@@ -108,7 +108,7 @@ def seems_singular(jacobian: LiftedMatrix, factorization: Factorization) -> bool
     random = np.random.default_rng(0).uniform(-1, 1, height)
     b = units * (random + np.copysign(1.0, random))
     try:
-        y = factorization.solve(b)
+        y = factorization.solve(b, refine=False)
     except np.linalg.LinAlgError:
         return True
     is_solved = np.abs(matrix @ y - b) <= _SUSPECT_RESIDUAL * units

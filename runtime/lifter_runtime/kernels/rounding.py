@@ -42,10 +42,22 @@ def rounding_error(program: Program, constants: list[Array], z: Array) -> Array:
 
         return evaluate
 
-    given = [*program.inputs, *program.constants]
-    interpreter = Interpreter(given, program.varying, [program.output], evaluator=evaluator)
+    interpreter = _interpreter(program, evaluator=evaluator)
     values: list[Any] = [(value,) * 3 for value in [z] * len(program.inputs) + constants]
     for _ in range(_DRAWS):
         true, up, down = interpreter.run(values)[0]
         error = np.fmax(error, np.fmin(np.abs(up - true), np.abs(down - true)))
     return np.nan_to_num(error, posinf=0.0) * (np.finfo(float).eps / _DISTURBANCE)
+
+
+def underflows(program: Program, constants: list[Array], z: Array) -> bool:
+    """Whether any operation's result is too small for a float."""
+    noted = []
+    with np.errstate(all="ignore", under="call", call=lambda *_: noted.append(True)):
+        _interpreter(program).run([z] * len(program.inputs) + constants)
+    return bool(noted)
+
+
+def _interpreter(program: Program, **options: Any) -> Interpreter:
+    given = [*program.inputs, *program.constants]
+    return Interpreter(given, program.varying, [program.output], **options)

@@ -15,8 +15,11 @@ class SingularMatrix(np.linalg.LinAlgError):
 class Factorization(Protocol):
     """One matrix, ready to be solved with any number of times."""
 
-    def solve(self, b: np.ndarray) -> np.ndarray:
-        """The solution, shaped like b, or a `numpy.linalg.LinAlgError` that gives the cause."""
+    def solve(self, b: np.ndarray, *, refine: bool = True) -> np.ndarray:
+        """The solution, shaped like b, or a `numpy.linalg.LinAlgError` that gives the cause.
+
+        Without `refine` it need not be checked, for a caller that will find out anyway.
+        """
 
 
 class Factorizer(Protocol):

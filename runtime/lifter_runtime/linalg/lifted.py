@@ -161,6 +161,11 @@ class LiftedMatrix:
         return with_data(self.pattern.whole, self.data)
 
     @cached_property
+    def sizes(self) -> csr_array:
+        """The absolute values of the whole matrix."""
+        return with_data(self.pattern.whole, np.abs(self.data))
+
+    @cached_property
     def T(self) -> LiftedMatrix:
         return LiftedMatrix.of(transposed(self.whole), self.shape[::-1])
 

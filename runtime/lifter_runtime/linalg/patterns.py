@@ -12,18 +12,15 @@ def index_type(largest: int) -> type[np.signedinteger]:
 
 def with_data(matrix: csr_array, data: np.ndarray) -> csr_array:
     """A matrix with other values, which shares its indices with `matrix`."""
-    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    other = object.__new__(csr_array)  # SciPy's constructor is far slower
+    vars(other).update(vars(matrix), data=data)
+    return other
 
 
 def with_values(pattern: csr_array, values: np.ndarray) -> csr_array:
-    """A new matrix that shares nothing with the pattern. SciPy's constructor is far slower."""
-    matrix = object.__new__(csr_array)
-    vars(matrix).update(vars(pattern))
-    matrix.data, matrix.indices, matrix.indptr = (
-        values,
-        pattern.indices.copy(),
-        pattern.indptr.copy(),
-    )
+    """A new matrix that shares nothing with the pattern."""
+    matrix = with_data(pattern, values)
+    matrix.indices, matrix.indptr = pattern.indices.copy(), pattern.indptr.copy()
     return matrix
 
 

@@ -18,7 +18,6 @@ from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.limits import joined
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.kernels.rounding import rounding_error
 from lifter_runtime.kernels.series import PowerSeries
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import entry_rows, with_values
@@ -136,9 +135,9 @@ class Branch:
     def residual(self, z: Array) -> Array:
         return self.run(self.plan.residual, self._readable(z))
 
-    def rounding(self, z: Array) -> Array:
+    def examine[T](self, z: Array, how: Callable[[Program, list[Array], Array], T]) -> T:
         program = self.plan.residual
-        return rounding_error(program, self._bound(program), self._readable(z))
+        return how(program, self._bound(program), self._readable(z))
 
     def jacobian(self, z: Array) -> csr_array:
         pattern = self.plan.jacobian.pattern

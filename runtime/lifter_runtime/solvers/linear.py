@@ -66,5 +66,5 @@ class _Equilibrated:
         self._rows, self._columns = 1 / reciprocal_sizes(rows), reciprocal_sizes(columns)
         self._factors = local.jacobian.scaled(self._rows, self._columns).factor()
 
-    def solve(self, b: np.ndarray) -> np.ndarray:
-        return self._columns * self._factors.solve(self._rows * b)
+    def solve(self, b: np.ndarray, *, refine: bool = True) -> np.ndarray:
+        return self._columns * self._factors.solve(self._rows * b, refine=refine)

@@ -72,7 +72,7 @@ def with_lifted(jacobian: LiftedMatrix, units: Array) -> Array:
     if not (count := jacobian.pattern.num_lifted):
         return units
     lifted = np.fmax(
-        abs(row_range(jacobian.whole, jacobian.shape[0])) @ np.pad(units, (0, count)),
+        row_range(jacobian.sizes, jacobian.shape[0]) @ np.pad(units, (0, count)),
         np.abs(jacobian.with_response(units)[units.size :]),
     )
     return np.concatenate([units, np.where((lifted > 0) & (lifted < np.inf), lifted, 1.0)])

@@ -8,8 +8,9 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
 from lifter_runtime.derivatives.zeros import settled_matrix
+from lifter_runtime.kernels.rounding import rounding_error
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
-from lifter_runtime.linalg.patterns import row_range, with_data
+from lifter_runtime.linalg.patterns import row_range
 from lifter_runtime.solvers.analyses import analysis_for
 
 EPSILON = float(np.finfo(float).eps)
@@ -77,9 +78,9 @@ class LocalModel:
             f"The {which}Jacobian is not finite: row {row}, column {column} is {data[faults[0]]}."
         )
 
-    @cached_property
+    @property
     def sizes(self) -> csr_array:
-        return with_data(self.matrix, np.abs(self.matrix.data))
+        return self.jacobian.sizes
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -99,7 +100,7 @@ class LocalModel:
 
     def noise_at(self, point: Point) -> np.ndarray:
         """The same for rounding inside the function, which is slow to find."""
-        error = 4 * point.system.rounding(point.z)
+        error = 4 * point.system.examine(point.z, rounding_error)
         if error.size > self.rows and point.system is self.point.system:
             error += self.sizes @ np.concatenate([np.zeros(self.columns), error[self.rows :]])
         return error[: self.rows]

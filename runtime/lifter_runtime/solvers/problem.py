@@ -14,6 +14,7 @@ from lifter_runtime.diagnosis.nans import first_nan
 from lifter_runtime.diagnosis.rank import Singularity, singularity
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
+from lifter_runtime.kernels.rounding import underflows
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.points import LocalModel, Point
@@ -21,6 +22,7 @@ from lifter_runtime.tracing.trace import Call
 
 # The two ways in which the math module words a domain error.
 _DOMAIN_ERRORS = ("math domain error", "expected a ")
+_UNDERFLOW = 1e-295
 
 
 class Problem:
@@ -83,11 +85,13 @@ class Problem:
         """F by the user's function itself."""
         return self._call.plain(self._shaped(point.x)).copy()
 
-    def underflows(self, point: Point) -> bool:
-        noted = []
-        with np.errstate(under="call", call=lambda *_: noted.append(True)):
-            self.plain(point)
-        return bool(noted)
+    def has_underflowed(self, point: Point) -> bool:
+        """Whether a row has become zero, with its slope, only because floats can't be smaller."""
+        vanished = (np.abs(point.F) < _UNDERFLOW) & (np.abs(self.start.F) >= _UNDERFLOW)
+        if vanished.any():
+            local = self.linearize(point)
+            vanished &= (local.sizes @ np.ones(point.z.size))[: local.rows] < _UNDERFLOW
+        return bool(vanished.any()) and point.system.examine(point.z, underflows)
 
     def contradiction(self, point: Point, plain: Array, local: LocalModel) -> Point | None:
         """The function frozen anew, if it is no longer the one that `point` was found for."""

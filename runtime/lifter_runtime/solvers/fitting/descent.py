@@ -4,6 +4,7 @@ import numpy as np
 
 from lifter_runtime.diagnosis.naming import entries
 from lifter_runtime.graph.index import Array
+from lifter_runtime.kernels.rounding import underflows
 from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.linalg.patterns import column_counts
 from lifter_runtime.solvers.fitting.escapes import downhill, off_plateau
@@ -11,13 +12,14 @@ from lifter_runtime.solvers.fitting.losses import Loss
 from lifter_runtime.solvers.fitting.stationarity import running_away, sloping
 from lifter_runtime.solvers.linear import DirectSolver
 from lifter_runtime.solvers.marquardt import Marquardt, Squares
-from lifter_runtime.solvers.points import Point
+from lifter_runtime.solvers.points import TINY, Point
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import Outcome, Progress, Status
 from lifter_runtime.solvers.roots.stopping import RootTest
 
 _ZERO = Outcome(Status.CONVERGED, "The residual is zero.")
 _MINIMUM = Outcome(Status.CONVERGED, "The cost is at a minimum, to within the tolerance.")
+_UNDERFLOW = Outcome(Status.STALLED, "The fit is on a plateau: F underflows as x moves away.")
 _STEEP = 0.1  # a step that removes this share of the cost counts, however short it is
 _IDLE = 1e-6  # the share of |F| below which a change of an unknown by its own size isn't felt
 
@@ -38,6 +40,12 @@ class Descent:
         self._zero_test = RootTest(problem, tol, is_direct=True)
 
     def run(self) -> Outcome:
+        outcome, end = self._iterate(), self._progress.point
+        # One far row of a peak underflows in any fit, but not the whole residual.
+        is_lost = outcome.status is Status.CONVERGED and end.norm < 1e10 * TINY
+        return _UNDERFLOW if is_lost and self._problem.has_underflowed(end) else outcome
+
+    def _iterate(self) -> Outcome:
         problem, progress = self._problem, self._progress
         while progress.point.norm:
             self._zero_test.passing(progress.point)
@@ -76,7 +84,7 @@ class Descent:
         )
         if way_on:
             return way_on
-        if idle.any() and problem.underflows(local.point):
+        if idle.any() and local.point.system.examine(local.point.z, underflows):
             unsettled |= idle & (squares.column_norms == 0) & _is_read(local.jacobian.pattern)
         idle |= (lost := running_away(problem, squares))
         unsettled |= lost

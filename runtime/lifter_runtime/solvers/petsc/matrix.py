@@ -116,7 +116,7 @@ class DistributedMatrix:
         parts = data[entries], pattern.indices[entries], starts - starts[0]
         return csr_array(parts, shape=(starts.size - 1, pattern.shape[1]))
 
-    def solve(self, b: np.ndarray) -> np.ndarray:
+    def solve(self, b: np.ndarray, *, refine: bool = True) -> np.ndarray:
         """The whole solution, or `SingularMatrix`, `NotConverged` or `FactorsTooLarge`."""
         while True:
             method = self._methods[0]

@@ -10,7 +10,7 @@ from lifter_runtime.diagnosis.naming import entries
 from lifter_runtime.diagnosis.rank import seems_singular
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.linear import LinearSolver
-from lifter_runtime.solvers.points import TINY, LocalModel, Point
+from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import CHANGING, MOST_FREEZES, Outcome, Progress, Status
 from lifter_runtime.solvers.roots.newton import Ending, Newton
@@ -51,7 +51,7 @@ class Search:
                 if ending.outcome.status is not Status.CONVERGED:
                     return self._failure(ending.outcome)
                 local = problem.linearize(progress.point)
-            if singularity and self._has_underflowed(start):
+            if singularity and problem.has_underflowed(progress.point):
                 return self._failure(_UNDERFLOW)
             plain = problem.plain(progress.point)
             fresh = problem.contradiction(progress.point, plain, local)
@@ -121,14 +121,6 @@ class Search:
             return "Its rows are dependent."
         found = self._problem.singularity(local)
         return str(found) if found else None
-
-    def _has_underflowed(self, start: Point) -> bool:
-        """Whether a row is zero, and so is its slope, only because floats can't be smaller."""
-        point = self._progress.point
-        local = self._problem.linearize(point)
-        slopes = (local.sizes @ np.ones(point.z.size))[: local.rows]
-        is_flat = ((slopes < 1e10 * TINY) & (start.F != 0)).any()
-        return bool(is_flat) and self._problem.underflows(point)
 
     def _failure(self, outcome: Outcome) -> Answer:
         problem, point = self._problem, self._progress.point

@@ -43,9 +43,10 @@ class NewtonStep:
 
     def from_another(self, point: Point) -> Array:
         """The step in z from another point, by the same Jacobian."""
-        if point.system is self.local.point.system:
-            return self.factors.solve(-point.G)
-        return self.factors.solve(-np.pad(point.F, (0, self.dz.size - point.F.size)))
+        G = point.G
+        if point.system is not self.local.point.system:
+            G = np.pad(point.F, (0, self.dz.size - point.F.size))
+        return self.factors.solve(-G, refine=False)
 
 
 def _are_uneven(weights: Weights, local: LocalModel) -> bool:
