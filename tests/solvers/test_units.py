@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
+from scipy import special
 
 import lifter
 from solvers import mgh
@@ -89,6 +90,40 @@ def test_fits(options):
             np.testing.assert_allclose(np.abs(result.x / C), np.abs(want.x), rtol=1e-5)
             solved += 1
     assert solved == SAMPLES
+
+
+@pytest.mark.parametrize("bias", [0.0, 0.5, -2.0])
+def test_a_diode_in_physical_units(bias):
+    """Undamped Newton takes 6 to 11 steps."""
+    q, eps, Vt, ni, tau, h = 1.602e-19, 1.036e-12, 0.02585, 1e10, 1e-4, 5e-6
+    doping = np.where(np.arange(401) < 200, -1e16, 1e16)
+    n0 = np.where(doping > 0, 1e16, 1e4)
+    start = np.array([Vt * np.log(n0 / ni), n0, ni**2 / n0])
+
+    def currents(psi, n, p):
+        forward, backward = (
+            1 / special.exprel(np.diff(psi) / Vt),
+            1 / special.exprel(-np.diff(psi) / Vt),
+        )
+        return 36 * q / h * (n[1:] * forward - n[:-1] * backward), 12 * q / h * (
+            p[:-1] * forward - p[1:] * backward
+        )
+
+    def f(z):
+        (psi, n, p), (Jn, Jp), r = z, currents(*z), z - start
+        lost = (q * (n * p - ni**2) / (tau * (n + p + 2 * ni)))[1:-1]
+        r[:, 1:-1] = (
+            eps * np.diff(psi, 2) / h**2 + q * (p - n + doping)[1:-1],
+            np.diff(Jn) / h - lost,
+            np.diff(Jp) / h + lost,
+        )
+        r[0, 0] -= bias
+        return r
+
+    result = lifter.solve(f, start)
+    assert result.success and result.nit <= 25
+    if bias == 0.5:
+        np.testing.assert_allclose(sum(currents(*result.x))[200], 0.01955, rtol=2e-3)
 
 
 def test_powers_of_two_change_no_iterate():

@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.api.arguments import as_point
 from lifter_runtime.api.system import System
+from lifter_runtime.diagnosis.effort import is_quick_to_factor
 from lifter_runtime.diagnosis.nans import first_nan
-from lifter_runtime.diagnosis.rank import Singularity, singularity
+from lifter_runtime.diagnosis.rank import Singularity, singularity, zero_lines
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.kernels.rounding import underflows
@@ -108,10 +109,18 @@ class Problem:
         cause = first_nan(self._call, self._shaped(local.point.x))
         return f"{local.fault} {cause}" if cause else str(local.fault)
 
-    def singularity(self, local: LocalModel) -> Singularity | None:
+    def singularity(self, local: LocalModel, at_any_cost: bool = False) -> Singularity | None:
+        find = singularity if at_any_cost or is_quick_to_factor(local.matrix) else zero_lines
         with suppress(MemoryError):  # which mustn't take the place of a result
-            return singularity(local.jacobian, self._shape, local.point.system.output_shape)
+            return find(local.jacobian, self._shape, local.point.system.output_shape)
         return None
+
+    def without_overflowing_lifts(self, point: Point) -> Point | None:
+        """The function frozen here, if that drops an automatic lift."""
+        if not (self._mode.auto and point.z.size > point.x.size):
+            return None
+        fresh = _unless_undefined(lambda: self._frozen_at(point.x))
+        return fresh if fresh and fresh.z.size < point.z.size else None
 
     def _shaped(self, x: Array) -> Array:
         order: Any = self._order

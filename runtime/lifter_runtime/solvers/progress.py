@@ -93,9 +93,14 @@ class Progress:
         self._stopped = self._anywhere(self._stopped)
 
     def retreat(self, problem: Problem) -> bool:
-        """A step may land exactly where a slope is infinite, as sqrt's is at 0. Shorten it once."""
-        here, origin, self._origin = self.point, self._origin, None
-        point = None if origin is None else problem.at(0.9 * here.x + 0.1 * origin, here)
+        """Get away from a Jacobian that isn't finite, if there is a way.
+
+        A lifted value may have overflowed. Or the last step, which is then shortened, may have
+        landed exactly where a slope is infinite, as sqrt's is at 0.
+        """
+        here = self.point
+        if not (point := problem.without_overflowing_lifts(here)) and self._origin is not None:
+            point, self._origin = problem.at(0.9 * here.x + 0.1 * self._origin, here), None
         self.point = point or here
         return point is not None
 

@@ -17,6 +17,8 @@ _DAMPINGS = 1e-26, 1e-22
 
 
 class Fit(Result):
+    _jacobian: tuple[Any, tuple[int, int]]
+
     def keep(self, jacobian: LiftedMatrix) -> None:
         """Outside the dictionary, so that it is pickled but not printed."""
         object.__setattr__(self, "_jacobian", (jacobian.whole.copy(), jacobian.shape))

@@ -23,20 +23,20 @@ _MULTIPLE = "Newton's steps shrank only slowly, as they do at a multiple root."
 _UNDERFLOW = Outcome(Status.STALLED, "No root was found: F underflows as x moves away.")
 
 
-class Answer(NamedTuple):
+class Conclusion(NamedTuple):
     outcome: Outcome
     plain: Array  # F by the user's function
     singularity: str | None = None  # at a root, how its Jacobian is singular
 
 
-class Search:
+class RootSearch:
     def __init__(
         self, problem: Problem, progress: Progress, linear: LinearSolver, tol: float, lifted: bool
     ) -> None:
         self._problem, self._progress, self._linear = problem, progress, linear
         self._newton = partial(Newton, problem, progress, linear, tol, lifted)
 
-    def run(self) -> Answer:
+    def run(self) -> Conclusion:
         problem, progress = self._problem, self._progress
         for _ in range(MOST_FREEZES):
             start, ending = progress.point, self._within_bounds()
@@ -56,9 +56,9 @@ class Search:
             plain = problem.plain(progress.point)
             fresh = problem.contradiction(progress.point, plain, local)
             if not self._linear.anywhere(fresh is not None):
-                return Answer(ending.outcome, plain, singularity)
+                return Conclusion(ending.outcome, plain, singularity)
             progress.point = fresh or progress.point
-        return Answer(CHANGING, plain)
+        return Conclusion(CHANGING, plain)
 
     def _within_bounds(self) -> Ending:
         """A run that ends on a bound was heading for a root outside, so others are tried."""
@@ -109,7 +109,7 @@ class Search:
         if local.fault or not (linear.is_direct or is_suspect):
             return None
         if ending.is_multiple:
-            found = linear.is_direct and self._problem.singularity(self._problem.linearize(point))
+            found = self._problem.singularity(self._problem.linearize(point))
             return str(found or _MULTIPLE)
         try:
             factors = ending.step.factors if ending.step else linear.factor(local, None)
@@ -119,11 +119,11 @@ class Search:
             pass
         if not linear.is_direct:
             return "Its rows are dependent."
-        found = self._problem.singularity(local)
+        found = self._problem.singularity(local, at_any_cost=True)
         return str(found) if found else None
 
-    def _failure(self, outcome: Outcome) -> Answer:
+    def _failure(self, outcome: Outcome) -> Conclusion:
         problem, point = self._problem, self._progress.point
-        if self._linear.is_direct and outcome.status is not Status.STOPPED:
+        if outcome.status is not Status.STOPPED:
             outcome = outcome.with_cause(problem.singularity(problem.linearize(point)))
-        return Answer(outcome, problem.plain(point))
+        return Conclusion(outcome, problem.plain(point))

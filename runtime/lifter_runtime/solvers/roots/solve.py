@@ -12,7 +12,7 @@ from lifter_runtime.errors import SingularWarning
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import Progress, checked_tolerance
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
-from lifter_runtime.solvers.roots.search import Search
+from lifter_runtime.solvers.roots.search import RootSearch
 
 
 def solve(
@@ -73,7 +73,7 @@ def solve(
             problem.start, maxiter, callback, verbose and linear.prints, linear.anywhere
         )
         linear.begin(problem.start)
-        answer = Search(problem, progress, linear, tol, method == "lifted").run()
+        answer = RootSearch(problem, progress, linear, tol, method == "lifted").run()
         result = progress.result(answer.outcome, answer.plain)
         result["singular"] = answer.singularity is not None
         if answer.singularity:

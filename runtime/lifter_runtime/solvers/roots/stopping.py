@@ -56,14 +56,15 @@ class RootTest:
         here = local.point
         # Rounding may leave a trace of an unknown that should be zero, and a row of its own too.
         cleared = np.where(np.abs(here.x) <= EPSILON**0.5 * self._reach, 0.0, here.x)
-        for x in (here.x,) if np.array_equal(cleared, here.x) else (here.x, cleared):
-            point = here if x is not cleared and here.consistent else self._problem.at(x, here)
-            if point and (
-                self._shows_zero(point, local, 0.0)
-                or (allows_noise and self._shows_zero(point, local, local.noise_at(point)))
-            ):
-                return point
-        return None
+        points = [here if here.consistent else self._problem.at(here.x, here)]
+        if not np.array_equal(cleared, here.x):
+            points.append(self._problem.at(cleared, here))
+        root = next((p for p in points if p and self._shows_zero(p, local, 0.0)), None)
+        if root or not allows_noise:
+            return root
+        return next(
+            (p for p in points if p and self._shows_zero(p, local, local.noise_at(p))), None
+        )
 
     def _unsettled(self, step: NewtonStep, here: Point, dx: Array) -> Array | None:
         """None if the step is too large, and else a mask of those that only vanish."""
