@@ -110,7 +110,12 @@ def test_solve(module):
     if module.SQUARE:
         # An unknown whose root is zero ends in the rounding of the others, or of the start.
         sizes = abs(np.ravel(result.x)) + EPSILON * np.max(np.abs([x0, result.x]))
-        assert_close(value, np.zeros(value.size), 1e-13, term_sizes(jacobian, sizes))
+        terms = term_sizes(jacobian, sizes)
+        if module.LIFT:  # a row is no more exact than the lifted values that it adds up
+            system = lifter.freeze(lifted(module), result.x, args)
+            z = system.expand(result.x)
+            terms = np.maximum(terms, term_sizes(system.jacobian(z), z)[: value.size] / 100)
+        assert_close(value, np.zeros(value.size), 1e-13, terms)
     else:
         best = scipy.optimize.least_squares(f, x0, x_scale="jac", ftol=1e-12, xtol=1e-12)
         assert best.success

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 import lifter
 from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.solvers.fitting import covariance
 from oracles import complex_steps, schur_complement
 
 TIMES = np.linspace(0, 4, 300)
@@ -63,6 +64,15 @@ def test_redundant_parameters():
     assert result.success, result.message
     assert result.cost == pytest.approx(reference(decay, [1, 1, 0]).cost, rel=1e-10)
     assert abs(result.x).max() < 10
+
+
+def test_redundant_parameters_do_not_drift():
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        A, b = random.normal(size=(30, 5)), random.normal(size=30)
+        A[:, 1] = 0.37 * A[:, 0]
+        result = lifter.least_squares(lambda x, A, b: A @ x - b, np.ones(5), (A, b))
+        assert result.success and abs(result.x).max() < 100
 
 
 @lifter.lift("s")
@@ -155,7 +165,7 @@ def test_a_small_row_is_fitted_beside_a_large_one():
     ("f", "x0"),
     [
         (lambda p: np.exp(-p) + 1, [1.0]),
-        (lambda p: p[0] * np.exp(-((TIMES - p[1]) ** 2)) + p[2] - SAMPLES, [1.0, 3000, 0]),
+        (lambda p: p[0] * np.exp(-((TIMES - p[1]) ** 2)) + p[2] - SAMPLES, [1.0, 3e7, 0]),
         (lambda p: p[0] * (1 - np.exp(-p[1] * TIMES)) - TIMES - 0.01 * TIMES**2, [1.0, 1.0]),
     ],
     ids=["flat", "underflow", "asymptote"],
@@ -195,7 +205,9 @@ def test_covariance_is_curve_fits():
     np.testing.assert_allclose(variances[1:3], np.diag(want)[1:] * 297 / 295, rtol=1e-4)
 
 
-def test_covariance_of_a_lifted_fit():
+@pytest.mark.parametrize("few", [500, 0])
+def test_covariance_of_a_lifted_fit(few, monkeypatch):
+    monkeypatch.setattr(covariance, "_FEW", few)
     target = np.linspace(0.5, 2, 60)
     result = lifter.least_squares(shares, np.zeros(60), (target,))
     J = complex_steps(lambda x: shares(x, target), result.x)

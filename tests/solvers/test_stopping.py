@@ -182,7 +182,7 @@ def test_a_singular_root_warns(f, x0, named):
 
 def test_a_slight_inconsistency_is_not_lost_in_rounding():
     result = lifter.solve(insulated, np.zeros(1000), (1e-4,))
-    assert not result.success and "redundant" in result.message
+    assert not result.success and "dependent" in result.message
 
 
 def test_a_nan_is_traced_to_its_line():

@@ -164,7 +164,8 @@ class Marquardt:
         gain = size * size + 2 * self._mu * length * length
         if crossing.any() and (gain := -float(change @ (2 * squares.r + change))) < 0:
             return None
-        if not gain < 4:  # it is at most one, unless the solve was ruined by rounding
+        # Along a null vector of J, a step gains only rounding. Past one, rounding ruined the solve.
+        if not 30 * EPSILON * length <= gain < 4:
             return None
         curvature = (size / length) ** 2 if length else 0.0
         return _Proposal(moved, gain, curvature, step_for, crossing)

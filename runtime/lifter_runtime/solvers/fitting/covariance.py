@@ -1,19 +1,22 @@
 """The result of a fit, which can give the covariance of its unknowns."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.memory import machine_bytes
 from lifter_runtime.solvers.marquardt import with_lifted
-from lifter_runtime.solvers.points import reciprocal
+from lifter_runtime.solvers.points import EPSILON, reciprocal
 from lifter_runtime.solvers.progress import Result
 
-# (JᵀJ + μ)⁻¹ is found for two dampings. A variance that follows them is one that the data don't
-# determine: with columns of length one, it lies along a singular value below 1e-11.
-_DAMPINGS = 1e-26, 1e-22
+_FEW, _MOST_DENSE = 500, 10**8  # the columns and the entries of a J that LAPACK takes
+_NULL = 1e-13  # a singular value that rounding explains, with columns of length one
+# A larger J gets (JᵀJ + μ)⁻¹ for two dampings, by the first pair that can be factored.
+_DAMPINGS = (1e-26, 1e-22), (1e-18, 1e-16), (1e-13, 1e-11)
 
 
 class Fit(Result):
@@ -39,13 +42,34 @@ class Fit(Result):
             )
         if rows == columns or not jacobian.is_finite:
             return np.full((chosen.size,) * 2, np.inf)
+        is_small = columns <= _FEW and rows * columns <= _MOST_DENSE
         with np.errstate(all="ignore"):
-            units = reciprocal(jacobian.column_norms())
-            fine, coarse = (_inverse(jacobian, units, mu, chosen) for mu in _DAMPINGS)
+            fine, coarse = (_by_svd if is_small else _by_solves)(jacobian, chosen)
+            # A variance that follows the damping is one that the data don't determine.
             free = ~((np.diag(fine) > 0) & (np.diag(fine) < 2 * np.diag(coarse)))
             fine = (fine + fine.T) * (self["cost"] / (rows - columns))
         fine[free], fine[:, free] = np.inf, np.inf
         return fine
+
+
+def _by_svd(jacobian: LiftedMatrix, chosen: Array) -> list[Array]:
+    J = jacobian.times(np.eye(jacobian.shape[1]))
+    units = reciprocal(np.hypot.reduce(J))
+    _, values, vectors = np.linalg.svd(np.linalg.qr(J * units, "r"))
+    V = (vectors * units)[:, chosen]
+    # An unknown that takes no part in a null vector still has rounding in it.
+    V[(values < _NULL)[:, None] & (np.abs(vectors[:, chosen]) < EPSILON**0.5)] = 0.0
+    return [V.T / (values**2 + mu) @ V for mu in ((_NULL / 100) ** 2, _NULL**2)]
+
+
+def _by_solves(jacobian: LiftedMatrix, chosen: Array) -> list[Array]:
+    units = reciprocal(jacobian.column_norms())
+    for pair in _DAMPINGS:
+        with suppress(SingularMatrix):
+            return [_inverse(jacobian, units, mu, chosen) for mu in pair]
+    raise SingularMatrix(
+        "the covariance can't be computed, as the Jacobian is too near to singular"
+    )
 
 
 def _inverse(jacobian: LiftedMatrix, units: Array, mu: float, chosen: Array) -> Array:
