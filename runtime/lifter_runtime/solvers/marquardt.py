@@ -25,6 +25,7 @@ from lifter_runtime.solvers.problem import Problem
 _FIRST, _LEAST, _MOST = 1e-6, 1e-32, 1e300
 # The share of the predicted fall that a step needs, and those that raise and lower the damping.
 _SUFFICIENT, _POOR, _GOOD = 1e-4, 0.25, 0.75
+_TRUSTED = 0.99  # the share needed by a step that changes an unknown by more than its size
 _BENDS, _LONGEST_BEND = 3, 0.5  # the latter as a share of the step
 _PASSES = 4  # of holding the unknowns that reach a bound, and solving for the others again
 _FIRST_APPROACH = 0.9  # of the way to a bound. The next step that would cross it lands on it.
@@ -180,18 +181,17 @@ class Marquardt:
         """Accept the step if F agrees with the model, and adapt the damping to how well it does."""
         local = squares.local
         step = proposal.x - local.point.x
-        if self._stride < np.inf:
-            extents = np.maximum(np.abs(local.point.x), self._start)
-            if ((np.abs(step) > self._stride * extents) & (self._start > 0)).any():
-                return None
-        if (trial := self._problem.at(proposal.x, local.point)) is None:
+        extents = np.maximum(np.abs(local.point.x), self._start)
+        stride = largest(step * reciprocal(extents * (self._start > 0)))
+        if stride > self._stride or not (trial := self._problem.at(proposal.x, local.point)):
             return None
         length = largest(step * squares.column_norms)
         if length < self._last_length / 2 and not local.excess(trial).any():
             agreement = 1.0  # F is all rounding, and only the shrinking steps show progress
         else:
             trial, agreement = self._bent(squares, proposal, units, trial)
-        if not agreement > _SUFFICIENT:
+        # A leap may cross a pole, or pass a nearer minimum, and lower the cost by luck.
+        if not agreement > (_SUFFICIENT if stride < 1 else _TRUSTED):
             return None
         if agreement < _POOR:
             self._mu += self._mu + proposal.curvature

@@ -38,6 +38,7 @@ class Descent:
         self._problem, self._progress, self._loss, self._tol = problem, progress, loss, tol
         self._marquardt = Marquardt(problem, tol, DirectSolver(), stride)
         self._zero_test = RootTest(problem, tol, is_direct=True)
+        self._origin = progress.point  # the first point at which the unknowns have sizes
 
     def run(self) -> Outcome:
         outcome, end = self._iterate(), self._progress.point
@@ -49,6 +50,8 @@ class Descent:
         problem, progress = self._problem, self._progress
         while progress.point.norm:
             self._zero_test.passing(progress.point)
+            if np.count_nonzero(progress.point.x) > np.count_nonzero(self._origin.x):
+                self._origin = progress.point
             local = problem.linearize(progress.point)
             if local.fault:
                 if progress.retreat(problem):
@@ -86,7 +89,7 @@ class Descent:
             return way_on
         if idle.any() and local.point.system.examine(local.point.z, underflows):
             unsettled |= idle & (squares.column_norms == 0) & _is_read(local.jacobian.pattern)
-        idle |= (lost := running_away(problem, squares))
+        idle |= (lost := running_away(problem, squares, self._origin))
         unsettled |= lost
         if not unsettled.any():
             return self._finish(last if last and fall > 0 else local.point)

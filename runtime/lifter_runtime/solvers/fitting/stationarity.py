@@ -6,7 +6,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.solvers.marquardt import Squares, with_lifted
-from lifter_runtime.solvers.points import EPSILON, norm, reciprocal
+from lifter_runtime.solvers.points import EPSILON, Point, norm, reciprocal
 from lifter_runtime.solvers.problem import Problem
 
 _CANCELLED = 1e-5  # the share of its terms' sizes that may be left of a gradient's entry
@@ -45,9 +45,8 @@ def _terms(squares: Squares, rows: Array) -> Array:
     return (np.concatenate([rows, np.maximum(lifted, direct)]) @ local.sizes)[: local.columns]
 
 
-def running_away(problem: Problem, squares: Squares) -> Array:
+def running_away(problem: Problem, squares: Squares, start: Point) -> Array:
     """A mask of the unknowns that have gone so far along a valley that only their ratios count."""
-    start = problem.start
     grown = (np.abs(squares.local.point.x) > _GROWN * np.abs(start.x)) & (start.x != 0)
     if not grown.any() or (now := _collinearity(squares.jacobian, grown)) < _COLLINEAR:
         return np.zeros_like(grown)
