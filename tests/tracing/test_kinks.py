@@ -196,3 +196,18 @@ def test_plain_kinks_need_no_series_and_other_points_no_rays(compiled, monkeypat
     assert not system.jacobian(np.zeros(203)).data.any()
     monkeypatch.delattr(Rays, "may_mend")
     system.jacobian(np.linspace(1, 2, 203))
+
+
+def test_a_kink_that_the_next_pass_of_a_recurrence_undoes():
+    def f(x):
+        s, out = 0.0, []
+        for v in x:
+            s = np.cbrt(v + 0.5 * s**3)
+            out.append(s**3)
+        return out
+
+    x, k = np.zeros(30), np.arange(30)
+    want = np.tril(0.5 ** (k[:, None] - k))
+    assert_close(lifter.jacobian(f)(x), want)
+    assert_close(lifter.linearize(f, x) @ k, want @ k)
+    assert_close(lifter.hessian(lambda x: sum(r * r for r in f(x)))(x), 2 * want.T @ want)

@@ -220,6 +220,23 @@ class Branch:
             lambda point: self.run(self.plan.divisors, self._readable(point[: z.size])),
         )
 
+    def _limits(
+        self,
+        z: Array,
+        rays: Rays,
+        local: Array,
+        pattern: csr_array,
+        side: Callable[[Array], Side],
+        floor: float,
+        evaluate: Evaluate,
+    ) -> tuple[Array, Array]:
+        found, limits = rays.agreed(local, pattern, side, floor=floor)
+        if rays.z.size == z.size:  # no scalars are carried
+            return found, limits
+        stepped, values = rays.by_steps(local, pattern, lambda at, f: evaluate(at[: z.size], f))
+        stepped &= ~(found & np.isclose(limits, values, 1e-6, FLOOR))
+        return found | stepped, np.where(stepped, values, limits)
+
     @np.errstate(all="ignore")
     def _mend_jacobian(self, z: Array, out: Array) -> bool:
         """Put the limits in `out` where they are the true slopes, and say if there were any."""
@@ -234,7 +251,9 @@ class Branch:
                 return limits_of(whole)
             return Side(matrix.eliminated(near_limits_of(whole), np.empty(out.size)))
 
-        found, limits = rays.agreed(out, matrix.pattern, side, floor=hides * FLOOR)
+        found, limits = self._limits(
+            z, rays, out, matrix.pattern, side, hides * FLOOR, self._local_jacobian
+        )
         if found.any():
             found &= ~self._jumps(z, rays)[entry_rows(matrix.pattern)]
             out[found] = limits[found]
@@ -256,14 +275,20 @@ class Branch:
         def along(direction: Array) -> LiftedMatrix:
             return self._lifted(matrix, near_limits_of(rays.jacobian(direction)))
 
+        def evaluate(point: Array, fired: list[bool]) -> Array:
+            return product(self._local_lifted(point, fired))
+
         here = product(local)
-        if not self._may_mend(z, rays, here, column, lambda *at: product(self._local_lifted(*at))):
+        if not self._may_mend(z, rays, here, column, evaluate):
             return None
-        found, limits = rays.agreed(here, column, lambda d: Side(product(along(d))), floor=FLOOR)
+        found, limits = self._limits(
+            z, rays, here, column, lambda d: Side(product(along(d))), FLOOR, evaluate
+        )
         if not (found.any() and (found := found & ~self._jumps(z, rays)).any()):
             return None
-        if np.allclose(limits[~found], here[~found], 1e-10, FLOOR):
-            return along(rays.direction)
+        matrix_along = along(rays.direction)
+        if np.allclose(product(matrix_along), np.where(found, limits, here), 1e-10, FLOOR):
+            return matrix_along
         formed = self.jacobian(z)  # other rows have true kinks, so no one ray serves for all
         return LiftedMatrix.of(formed, formed.shape)
 
@@ -292,7 +317,7 @@ class Branch:
         if not self._may_mend(z, rays, out, matrix.pattern, evaluate):
             return
         floor = 0.0 if jacobian is None else FLOOR
-        found, limits = rays.agreed(out, matrix.pattern, side, floor=floor)
+        found, limits = self._limits(z, rays, out, matrix.pattern, side, floor, evaluate)
         if found.any() and (jumps := self._jumps(z, rays) & (weights != 0)).any():
             read = np.zeros(self.plan.num_unknowns, bool)
             read[self.plan.jacobian.pattern[jumps].indices] = True

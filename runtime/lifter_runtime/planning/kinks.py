@@ -113,6 +113,23 @@ class Rays:
 
         return bool(self.agreed(local, pattern, side, slack=0.05)[0].any())
 
+    def by_steps(
+        self, local: Array, pattern: csr_array, evaluate: Callable[[Array, list[bool]], Array]
+    ) -> tuple[Array, Array]:
+        """Limits from finite steps, where a tiny and a short one agree.
+
+        A series takes each carried scalar to move like t. That is wrong for `s = cbrt(x)`.
+        """
+        z = self.z
+        tiny = np.where(z == 0, _STEPS[0][1], _STEPS[0][0] * abs(z))
+        found, limits = self.agreed(
+            local, pattern, lambda d: Side(evaluate(z + tiny * d, [])), slack=1e-6, floor=FLOOR
+        )
+        if found.any():
+            short = evaluate(z + 2.0**-30 * np.where(z == 0, 1.0, abs(z)) * self.direction, [])
+            found &= abs(short - limits) <= 1e-2 * abs(limits - np.nan_to_num(local))
+        return found, limits
+
     def agreed(
         self,
         local: Array,
