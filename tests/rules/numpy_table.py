@@ -236,15 +236,15 @@ np.shape(A), np.ndim(s), np.size(A, 1), np.size(x[x > 0]), np.shape([u, w]), np.
 np.zeros(1, np.result_type(x, 1j)), np.zeros(1, np.common_type(x)), np.can_cast(x, int), np.finfo(s).eps, np.shares_memory(u, x), np.may_share_memory(u, w)
 [type(text) is str for text in (np.array2string(x), np.array_str(x), np.array_repr(x), np.format_float_positional(s), np.format_float_scientific(s))]
 b = u.copy(); b.setflags(write=False); b.flags.writeable, b
+np.unstack(A, axis=1), np.unique(x, equal_nan=False), np.unique_counts(u)
+np.cumulative_sum(A, axis=1, include_initial=True), np.cumulative_prod(u)
+np.matvec(B, u[:2]), np.vecmat(z[:3], C)
 """
 
 # Lines for functions that only some versions of NumPy have.
 BY_VERSION = {
-    "unstack": "np.unstack(A, axis=1)",
-    "cumulative_sum": "np.cumulative_sum(A, axis=1, include_initial=True), np.cumulative_prod(u)",
-    "matvec": "np.matvec(B, u[:2]), np.vecmat(z[:3], C)",
-    "row_stack": "np.row_stack([u, w])",
-    "trapz": "np.trapz(x)",
+    "minmax": "np.minmax(x), np.minmax(A, 0, initial=(0.0, 0.5))",
+    "top_k": "np.top_k(u, 2)",
 }
 
 LINES = [

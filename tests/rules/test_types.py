@@ -63,6 +63,7 @@ TYPED = {
     "added at": added_at,
     "divided by zero": lambda x: x * (7 // (x > 1).astype(int) + 7 % (x > 1).astype(int)),
     "reciprocal": lambda x: x * np.reciprocal(1 + (x > 1)),
+    "a count as a float": lambda x: np.ma.average(np.ma.masked_less(x, 1)),
     "gcd": lambda x: x * np.gcd(counts(x), 6),
     "packed": lambda x: x * np.packbits(x > 1),
     "a count as an array": lambda x: x * np.array(np.sum(x > 1)),
@@ -225,9 +226,6 @@ OPTIONS = {
     "device": lambda x: np.linspace(x[0], x[1], 3, device="cpu"),
     "axes of a sparse sum": lambda x: x * positive_part(x).sum(axis=(0, 1)),
 }
-if hasattr(np, "minmax"):  # from NumPy 2.6
-    OPTIONS["minmax"] = lambda x: np.minmax(x.reshape(2, 3), 0, initial=(0.5, 1.0))
-    OPTIONS["top_k"] = lambda x: np.top_k(x, 3)[0]
 
 
 @pytest.mark.parametrize("name", OPTIONS)

@@ -226,6 +226,7 @@ FEATURES = {
     "type parameters": generic,
     "except": caught,
     "except, in the other order": caught_in_the_other_order,
+    "from_number": lambda x: x * float.from_number(x[0]) + abs(complex.from_number(x[1])),
     "fma": lambda x: x * math.fma(x[0], x[1], x[2]),
     "sumprod": lambda x: x * math.sumprod(x, (v * v for v in x)) + math.sumprod([1, 2], [3, 4]),
     "fmax": lambda x: x * math.fmax(x[0], x[1]) + math.fmin(math.nan, x[2]),

@@ -154,7 +154,7 @@ RULES.update(
 )
 
 
-@rule(float)
+@rule(float, float.from_number)
 def to_float(value: Any) -> Any:
     value = _number(value)
     return scalar.make(float(value.__value__), value.__address__, value.__tape__)
@@ -175,7 +175,7 @@ def _rounded_to(kind: type, value: Any) -> Any:
 RULES.update({kind: partial(_rounded_to, kind) for kind in (np.float32, np.float16)})
 
 
-@rule(complex, np.complex128)
+@rule(complex, complex.from_number, np.complex128)
 def _to_complex(real_part: Any, imaginary: Any = 0.0) -> Any:
     return real_part + 1j * imaginary
 

@@ -88,15 +88,6 @@ def _angle(z: Any, deg: bool = False) -> Any:
     return call(np.degrees, angle) if deg else angle
 
 
-@rule(np.real_if_close)
-def _real_if_close(a: Any, tol: float = 100) -> Any:
-    array = asarray(a)
-    if not is_complex(array):
-        return array
-    bound = tol * np.finfo(float).eps if tol > 1 else tol
-    return array.real if call(np.all, abs(array.imag) < bound) else array
-
-
 RULES.update(
     {
         np.iscomplexobj: is_complex,

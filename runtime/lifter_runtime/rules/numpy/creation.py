@@ -199,20 +199,6 @@ def _linspace(
     return (points, unboxed(step) if intervals > 0 else np.nan) if retstep else points
 
 
-@rule(np.logspace)
-def _logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: int = 0,
-) -> Any:
-    start, stop, base = move(np.broadcast_arrays, start, stop, base)
-    return convert(moved_axis(base ** _linspace(start, stop, num, endpoint), 0, axis), dtype)
-
-
 @rule(np.geomspace)
 def _geomspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0

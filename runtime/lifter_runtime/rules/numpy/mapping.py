@@ -30,18 +30,8 @@ def _apply_along_axis(
     return moved_axis(joined, range(len(others), joined.ndim), range(axis, axis + first.ndim))
 
 
-@rule(np.apply_over_axes)
-def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
-    array: Any = asarray(a)
-    for axis in np.atleast_1d(axes).tolist():
-        axis = normalize_axis_index(axis, array.ndim)
-        result = asarray(func(array, axis))
-        array = result if result.ndim == array.ndim else np.expand_dims(result, axis)
-    return array
-
-
 # The function may read x when the array doesn't.
-REPLACEMENTS.update({np.apply_along_axis: _apply_along_axis, np.apply_over_axes: _apply_over_axes})
+REPLACEMENTS[np.apply_along_axis] = _apply_along_axis
 
 
 @rule(np.ndenumerate)

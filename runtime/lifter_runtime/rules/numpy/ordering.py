@@ -217,8 +217,13 @@ def _unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: Any = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Any:
     array = _ordered(ar)
+    if not equal_nan and decided(np.sum(np.isnan(array)) > 1):
+        refuse("np.unique can't keep several NaNs that depend on x", "Select the numbers first")
     _, first, *others = np.unique(
         decided(stepwise(_labels, array, reorders=True)), True, True, True, axis
     )

@@ -201,8 +201,3 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: An
             )
     powers = over_axes(np.add, abs(array) ** ord)
     return choose(powers == 0, 0.0 if ord > 0 else np.inf, powers ** (1 / ord))
-
-
-@rule(np.linalg.matrix_norm)
-def _matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    return _norm(x, ord, (-2, -1), keepdims)

@@ -26,6 +26,7 @@ from lifter_runtime.tracing.values.dispatch import (
 )
 from lifter_runtime.tracing.values.wording import ESCAPE_REMEDY
 
+_WHOLE = (int, np.integer, np.bool_)  # these have no slope to lose, so a guard is enough
 _TRUTHS = (bool, np.bool_)
 
 
@@ -205,6 +206,8 @@ class Scalar(Dispatching):
     def __float__(self) -> Any:
         if is_called_by_name("__float__", sys._getframe(1)):
             return call(float, self)
+        if isinstance(self.__value__, _WHOLE):
+            return float(self.__decided__())
         # `"%g" % value` only looks at the number.
         if running_instruction(sys._getframe(1)).argrepr not in ("%", "%="):
             refuse_escape("a plain float")
@@ -212,7 +215,7 @@ class Scalar(Dispatching):
         return float(self.__value__)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        if isinstance(self.__value__, (int, np.integer, np.bool_)):
+        if isinstance(self.__value__, _WHOLE):
             return np.array(self.__decided__(), dtype)
         refuse_escape("a plain array")
 

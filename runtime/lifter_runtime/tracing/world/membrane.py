@@ -354,6 +354,8 @@ def _holds_callback(function: FunctionType) -> bool:
 
 def _is_pythons(module: str | None, function: Any) -> bool:
     owner = function.__self__
+    if owner is float or owner is complex:  # as for `float.from_number`
+        return False
     module = module or getattr(owner, "__module__", None)
     return is_standard(module) and not is_foreign(module)
 
