@@ -10,6 +10,7 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.run import (
+    WARM_BARRIER,
     RunOutcome,
     SearchStatus,
     Settings,
@@ -35,6 +36,7 @@ _ENDINGS = {
     -13: (SearchStatus.NOT_FINITE, "invalid number detected"),
 }
 _INVALID_OPTION = -12
+_WARM = dict.fromkeys(("mu_init", "bound_push", "bound_frac"), WARM_BARRIER)
 
 
 def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
@@ -46,6 +48,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
         "check_derivatives_for_naninf": "yes",  # MUMPS may crash on them
         "tol": settings.tol,
         "max_iter": settings.maxiter,
+        **(_WARM if settings.is_warm else {}),
         **settings.options,
     }
     shield = Shield()

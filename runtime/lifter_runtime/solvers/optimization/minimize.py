@@ -50,15 +50,18 @@ def minimize(
     objective = Unknown(fun, wrt).with_others(args, kwargs)
     statement = Statement(objective, as_point(x0, "x0"), bounds, constraints, auto)
     solver = import_module(f"lifter_runtime.solvers.optimization.{method.replace('-', '_')}")
-    progress = Tally(callback, statement.shape)
+    progress = Tally(callback, statement.shape, settings.maxiter)
     with np.errstate(all="ignore"):  # a solver's trial points may overflow
-        point, status, detail = Search(statement, solver.run, settings, progress).best()
+        search = Search(statement, solver.run, settings, progress)
+        point, status, detail = search.judge.confirmed(search.best())
+        bound_multipliers = search.judge.bound_multipliers(point)
+        optimality = float(abs(point.slope + bound_multipliers).max())
+        violation = float(point.violations.max(initial=0.0))
+    assert status is not None
     message = MESSAGES[status]
     if status is not SearchStatus.CONVERGED:
-        message += (
-            f" ({detail}; constraint violation {point.violation:.1e}, "
-            f"optimality {point.optimality:.1e})"
-        )
+        measures = f"constraint violation {violation:.1e}, optimality {optimality:.1e}"
+        message += f" ({detail}; {measures})" if detail else f" ({measures})"
     x, lifted = point.system.split(point.z)
     return Result(
         x=x,
@@ -69,9 +72,9 @@ def minimize(
         message=f"{message}.",
         constr=point.constraints,
         multipliers=point.multipliers,
-        bound_multipliers=point.bound_multipliers.reshape(x.shape),
-        constr_violation=point.violation,
-        optimality=point.optimality,
+        bound_multipliers=bound_multipliers.reshape(x.shape),
+        constr_violation=violation,
+        optimality=optimality,
         lifted=lifted,
         method=method,
         nit=progress.nit,

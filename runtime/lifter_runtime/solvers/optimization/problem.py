@@ -1,4 +1,4 @@
-"""The lifted problem as a solver sees it: callbacks on z = (x, u), with fixed patterns."""
+"""The lifted problem as a solver sees it: callbacks in its units, with fixed patterns."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,39 +6,48 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.api.system import System
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_rows
-from lifter_runtime.solvers.optimization.run import Restart, Tally
-from lifter_runtime.solvers.optimization.statement import Statement
+from lifter_runtime.solvers.optimization.candidate import Candidate
+from lifter_runtime.solvers.optimization.run import Restart, RunOutcome, Tally
+from lifter_runtime.solvers.optimization.statement import Range
+from lifter_runtime.solvers.optimization.units import Units
 
 
 class LiftedProblem:
-    """Minimise G[0] subject to limits on G[1:], whose lifted rows must be zero."""
+    """Minimise G[0] subject to limits on G[1:], whose lifted rows must be zero.
 
-    def __init__(self, statement: Statement, system: System, z: Array, progress: Tally) -> None:
-        self.statement, self.system, self.progress = statement, system, progress
-        self.start, self.iterate = z, z.copy()
-        num_lifted = z.size - system.num_inputs
-        self.bounds = statement.bounds.extended(num_lifted, np.inf)
-        self.limits = statement.limits.extended(num_lifted, 0.0)
+    The solver's z is (x, u) divided by `column_units`, and its rows are G divided by `row_units`.
+    """
+
+    def __init__(self, point: Candidate, z: Array, units: Units, progress: Tally) -> None:
+        self.statement, self.system, self.progress = point.statement, point.system, progress
+        system, size = point.system, point.x.size
+        self.column_units = point.extended(units.unknowns)
+        lifted = self.column_units[size:]
+        lifted[:] = np.where(lifted > 0, lifted, np.where(z[size:] == 0, 1.0, abs(z[size:])))
+        self.row_units = np.concatenate([[units.objective], units.constraints, lifted])
+        self.start = self.iterate = z / self.column_units
+        self.bounds = _scaled(self.statement.bounds, units.unknowns).extended(lifted.size, np.inf)
+        self.limits = _scaled(self.statement.limits, units.constraints).extended(lifted.size, 0.0)
         self._hessian = system.hessian(z, np.ones(system.shape[0]))
         self.jacobian = system.sparsity
         self._gradient_entries = int(self.jacobian.indptr[1])
-        self._lower = np.flatnonzero(entry_rows(self._hessian) >= self._hessian.indices)
+        self._rows, self._hessian_rows = entry_rows(self.jacobian), entry_rows(self._hessian)
+        self._lower = np.flatnonzero(self._hessian_rows >= self._hessian.indices)
         self._latest: dict[str, tuple[Array, Any]] = {}
 
     @property
     def jacobian_entries(self) -> tuple[Array, Array]:
         """The rows and columns of `jacobian_values`."""
         first = self._gradient_entries
-        return entry_rows(self.jacobian)[first:] - 1, self.jacobian.indices[first:]
+        return self._rows[first:] - 1, self.jacobian.indices[first:]
 
     @property
     def hessian_entries(self) -> tuple[Array, Array]:
         """The rows and columns of `hessian_values`: the lower triangle."""
-        return entry_rows(self._hessian)[self._lower], self._hessian.indices[self._lower]
+        return self._hessian_rows[self._lower], self._hessian.indices[self._lower]
 
     def objective(self, z: Array) -> float:
         return float(self.remembered("values", self.compute_values, z)[0])
@@ -63,16 +72,36 @@ class LiftedProblem:
 
     def hessian(self, z: Array, objective_weight: float, multipliers: Array) -> csr_array:
         """The Hessian of the Lagrangian, until the next call."""
-        weights = np.concatenate([[objective_weight], multipliers])
+        weights = self.weights(z, np.append(objective_weight, multipliers) / self.row_units)
+        point = self.system_point(z)
         try:
-            return self.system.hessian(self.system_point(z), weights, out=self._hessian)
+            matrix = self.system.hessian(point, weights, out=self._hessian)
         except (PatternChanged, SizeChanged) as change:
-            raise Restart(np.array(z), change) from None
+            raise Restart(point, change) from None
+        matrix.data *= self.column_units[self._hessian_rows]
+        matrix.data *= self.column_units[matrix.indices]
+        return matrix
+
+    def weights(self, z: Array, given: Array) -> Array:
+        """Of the rows of G in the Lagrangian."""
+        return given
 
     def finish_iteration(self, z: Array | None = None) -> bool:
         """Whether to go on. Without z, the iterate is where the slopes were last asked for."""
         z = self.iterate if z is None else z
-        return self.progress.step(z[: self.system.num_inputs], lambda: self.objective(z))
+        return self.progress.step(self.x(z), lambda: self.objective(z) * self.row_units[0])
+
+    def candidate(self, outcome: RunOutcome) -> Candidate:
+        """Where a run ended, in the user's variables."""
+        rows = self.row_units[: self.system.num_outputs]
+        multipliers = outcome.multipliers[: rows.size - 1] * rows[0] / rows[1:]
+        return Candidate(self.statement, self.system, self.x(outcome.z), multipliers)
+
+    def x(self, z: Array) -> Array:
+        """The user's x, which is inside its bounds even if the solver or rounding left them."""
+        size = self.system.num_inputs
+        x = z[:size] * self.column_units[:size]
+        return self.statement.bounds.kept(x)
 
     def remembered(self, name: str, compute: Callable[[Array], Any], z: Array) -> Any:
         latest = self._latest.get(name)
@@ -82,20 +111,32 @@ class LiftedProblem:
         return latest[1]
 
     def compute_slopes(self, z: Array) -> csr_array:
-        self.iterate = z
+        self.iterate, point = z, self.system_point(z)
         self.progress.njev += 1
         try:
-            return self.system.jacobian(self.system_point(z), out=self.jacobian)
+            matrix = self.system.jacobian(point, out=self.jacobian)
         except (PatternChanged, SizeChanged) as change:
-            raise Restart(np.array(z), change) from None
+            raise Restart(point, change) from None
+        self.adapt_units(matrix)
+        matrix.data *= self.column_units[matrix.indices]
+        matrix.data /= self.row_units[self._rows]
+        return matrix
+
+    def adapt_units(self, jacobian: csr_array) -> None:
+        """Called with each new Jacobian, before it is scaled."""
 
     def compute_values(self, z: Array) -> Array:
         self.progress.nfev += 1
         try:
-            return self.system.residual(z)
+            return self.system.residual(self.system_point(z)) / self.row_units
         except SizeChanged as change:
-            raise Restart(self.iterate, change) from None
+            raise Restart(self.system_point(self.iterate), change) from None
 
     def system_point(self, z: Array) -> Array:
         """Where the system is evaluated for the solver's z."""
-        return z
+        size = self.system.num_inputs
+        return np.append(self.x(z), z[size:] * self.column_units[size:])
+
+
+def _scaled(limits: Range, units: Array) -> Range:
+    return Range(limits.lower / units, limits.upper / units)

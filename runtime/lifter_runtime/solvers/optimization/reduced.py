@@ -3,18 +3,16 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.api.system import System
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
-from lifter_runtime.linalg.patterns import entry_rows
+from lifter_runtime.solvers.optimization.candidate import Candidate, responses
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
-from lifter_runtime.solvers.optimization.run import Tally
-from lifter_runtime.solvers.optimization.statement import Statement
+from lifter_runtime.solvers.optimization.run import Restart, Tally
+from lifter_runtime.solvers.optimization.units import Units
 
 # A unit is kept until it is out by this factor, so that units settle as the solver converges.
 _UNIT_RANGE = 32.0
-_PROBES = 3
 # A solver that can't meet all linearised constraints must give way on the user's, not on these.
 _ROW_WEIGHT = 100.0
 
@@ -27,46 +25,40 @@ class ReducedProblem(LiftedProblem):
     does no harm.
     """
 
-    def __init__(self, statement: Statement, system: System, z: Array, progress: Tally) -> None:
-        super().__init__(statement, system, z, progress)
-        self._inputs, self._outputs = system.num_inputs, system.num_outputs
+    def __init__(self, point: Candidate, z: Array, units: Units, progress: Tally) -> None:
+        super().__init__(point, z, units, progress)
+        self._inputs, self._outputs = self.system.num_inputs, self.system.num_outputs
         self._pattern = LiftedPattern(self.jacobian, (self._outputs, self._inputs))
-        self._probes = np.random.default_rng(0).standard_normal((self._inputs, _PROBES))
-        self._units = np.ones(self._pattern.num_lifted)
-        self.start = np.concatenate([z[: self._inputs], np.zeros(self._pattern.num_lifted)])
+        self.start[self._inputs :] = 0.0
 
-    def hessian(self, z: Array, objective_weight: float, multipliers: Array) -> csr_array:
-        own = np.concatenate([[objective_weight], multipliers[: self._outputs - 1]])
+    def weights(self, z: Array, given: Array) -> Array:
         self.slopes(z)
-        weights = self._unscaled.with_multipliers(own)
-        return self._rescale(super().hessian(z, weights[0], weights[1:]), self._units)
+        return self._unscaled.with_multipliers(given[: self._outputs])
 
-    def compute_slopes(self, z: Array) -> csr_array:
-        jacobian = super().compute_slopes(z)
+    def adapt_units(self, jacobian: csr_array) -> None:
         self._unscaled = LiftedMatrix(self._pattern, jacobian.data.copy())
-        if self._units.size:
-            moves = abs(self._unscaled.with_response(self._probes)[self._inputs :]).max(axis=1)
-            ratio = moves / self._units
-            is_out = (ratio > _UNIT_RANGE) | (ratio < 1 / _UNIT_RANGE)
-            self._units = np.where(is_out & (moves > 1e-150) & (moves < 1e150), moves, self._units)
-        return self._rescale(jacobian, _ROW_WEIGHT / self._units)
-
-    def _rescale(self, matrix: csr_array, row_factors: Array) -> csr_array:
-        """Scale the lifted columns by their units, and the lifted rows as given, in place."""
-        if self._units.size:
-            rows = np.concatenate([np.ones(matrix.shape[0] - row_factors.size), row_factors])
-            matrix.data *= rows[entry_rows(matrix)]
-            matrix.data *= np.concatenate([np.ones(self._inputs), self._units])[matrix.indices]
-        return matrix
+        units = self.column_units[self._inputs :]
+        moves = responses(self._unscaled, self.column_units[: self._inputs])
+        is_out = (moves > _UNIT_RANGE * units) | (moves < units / _UNIT_RANGE)
+        np.copyto(units, moves, where=is_out & (moves > 1e-150) & (moves < 1e150))
+        self.row_units[self._outputs :] = units / _ROW_WEIGHT
 
     def compute_values(self, z: Array) -> Array:
         self.progress.nfev += 1
         try:
             values = self.system.residual(self.system_point(z))
-        except SizeChanged:  # only a trial so far, which is no reason to restart
-            other, point = self.statement.lift(self.system, z[: self._inputs])
+        except Restart, SizeChanged:  # only a trial so far, which is no reason to restart
+            other, point = self.statement.lift(self.system, self.x(z))
             values = other.residual(point)
-        return np.concatenate([values[: self._outputs], np.zeros(self._units.size)])
+        scaled = np.zeros(self.row_units.size)
+        scaled[: self._outputs] = values[: self._outputs] / self.row_units[: self._outputs]
+        return scaled
 
     def system_point(self, z: Array) -> Array:
-        return self.remembered("point", self.system.expand, z[: self._inputs])
+        return self.remembered("point", self._expand, z[: self._inputs])
+
+    def _expand(self, z: Array) -> Array:
+        try:
+            return self.system.expand(self.x(z))
+        except SizeChanged as change:
+            raise Restart(self.x(z), change) from None

@@ -13,6 +13,10 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.signatures import signature
 
 
+# The barrier's first weight in a warm run, and how far that may push x off a bound.
+WARM_BARRIER = 1e-6
+
+
 class SearchStatus(IntEnum):
     CONVERGED = 0
     LIMIT = 1
@@ -21,20 +25,30 @@ class SearchStatus(IntEnum):
     NOT_FINITE = 4
     STOPPED = 5
     UNBOUNDED = 6
+    PLATEAU = 7
+    DIFFERENT = 8
 
 
 MESSAGES = {
-    SearchStatus.CONVERGED: "Converged to a point that meets the first-order conditions",
+    SearchStatus.CONVERGED: "Converged to a local minimum",
     SearchStatus.LIMIT: "Not converged: the iteration limit or time limit was reached",
     SearchStatus.INFEASIBLE: "No feasible point was found: the constraints may be infeasible",
     SearchStatus.UNBOUNDED: "The problem appears unbounded: the objective or x diverges",
     SearchStatus.STALLED: (
         "Not converged: the solver can make no more progress. Look for a kink, such as abs or "
-        "max, at the solution, or for poor scaling"
+        "max, at the solution"
     ),
     SearchStatus.NOT_FINITE: (
         "Not converged: a function or its derivative is not finite. Start elsewhere, or add "
         "bounds that keep x in the function's domain"
+    ),
+    SearchStatus.PLATEAU: (
+        "Not converged: x is on a plateau, where the objective levels off without a minimum. "
+        "Start elsewhere, or add bounds"
+    ),
+    SearchStatus.DIFFERENT: (
+        "Not converged: called at x, the functions give other values than their trace. They must "
+        "not be random, or read anything that changes during the search"
     ),
     SearchStatus.STOPPED: "Stopped by the callback",
 }
@@ -46,6 +60,7 @@ class Settings:
     maxiter: int
     verbose: bool
     options: Mapping[str, Any]  # the solver's own
+    is_warm: bool = False  # whether to stay close to the start, with a weak barrier
 
 
 @dataclass(frozen=True)
@@ -66,18 +81,26 @@ class Restart(Exception):
 class Tally:
     """The counts of all runs together, and the user's callback."""
 
-    def __init__(self, callback: Callable[..., Any] | None, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, callback: Callable[..., Any] | None, shape: tuple[int, ...], maxiter: int
+    ) -> None:
+        self._maxiter = maxiter
         self.nit = self.nfev = self.njev = 0
         self.stopped = False
         self._notify, self._shape = callback and _adapted(callback), shape
 
-    def step(self, x: Array, objective: Callable[[], float]) -> bool:
+    @property
+    def has_room(self) -> bool:
+        return self.nit < self._maxiter
+
+    def step(self, x: Array, objective: float | Callable[[], float]) -> bool:
         """Count an iteration, and say whether to go on."""
         self.nit += 1
         if self._notify and not self.stopped:
             x = np.array(x).reshape(self._shape)
+            fun = objective() if callable(objective) else objective
             try:
-                self._notify(OptimizeResult(x=x, fun=objective(), nit=self.nit))
+                self._notify(OptimizeResult(x=x, fun=fun, nit=self.nit))
             except StopIteration:
                 self.stopped = True
         return not self.stopped
@@ -89,13 +112,19 @@ def _adapted(callback: Callable[..., Any]) -> Callable[[OptimizeResult], Any]:
         parameters = signature(callback).parameters
     except ValueError:  # a builtin that doesn't describe itself
         return lambda state: callback(state.x)
+
+    def with_state(state: OptimizeResult) -> None:
+        answer = callback(state.x, state)
+        if isinstance(answer, bool | np.bool_) and answer:
+            raise StopIteration
+
     if list(parameters) == ["intermediate_result"]:
         return lambda state: callback(intermediate_result=state)
     if (
         sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters.values())
         == 2
     ):
-        return lambda state: callback(state.x, state)
+        return with_state
     return lambda state: callback(state.x)
 
 

@@ -1,15 +1,13 @@
-"""Runs a solver as often as it takes: after a change of branch, to polish, and in another form."""
+"""Runs a solver in the problem's own units, and again from wherever it stops short of a minimum."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from lifter_runtime.api.system import System
-from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.lifted import LiftedPattern
-from lifter_runtime.solvers.optimization.optimality import Candidate
+from lifter_runtime.solvers.optimization.candidate import Candidate
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.reduced import ReducedProblem
 from lifter_runtime.solvers.optimization.run import (
@@ -20,19 +18,13 @@ from lifter_runtime.solvers.optimization.run import (
     Tally,
 )
 from lifter_runtime.solvers.optimization.statement import Statement
+from lifter_runtime.solvers.optimization.units import Units, unknown_units
+from lifter_runtime.solvers.optimization.verdict import Finding, Judge
 
-# Solvers test a scaled problem, so the check of their answer allows this much more than `tol`.
-_LEEWAY = 100
 _TOLERANCES = ("tol", "gtol", "primal_tolerance", "dual_tolerance")  # among the solvers' options
-_POLISHES = 4
+_MOST_RUNS = 20  # each of which must improve on the last
 _RECURRENCE = 12  # lifted values that read each other this often are the states of a recurrence
 _FINAL = (SearchStatus.CONVERGED, SearchStatus.LIMIT, SearchStatus.STOPPED)
-
-
-class Answer(NamedTuple):
-    point: Candidate
-    status: SearchStatus
-    detail: str
 
 
 class Search:
@@ -45,71 +37,102 @@ class Search:
     ) -> None:
         self._statement, self._run = statement, run
         self._settings, self._progress = settings, progress
-        self._tol = _LEEWAY * max(settings.tol, *[settings.options.get(n, 0) for n in _TOLERANCES])
+        self._origin, self._start, self._units = _beginning(statement)
+        tol = max(settings.tol, *[settings.options.get(name, 0) for name in _TOLERANCES])
+        self.judge = Judge(self._start, self._units, tol, progress)
 
-    def best(self) -> Answer:
+    def best(self) -> Finding:
         """The answer from the form that suits the problem, or if that fails, from the other."""
-        system = self._statement.system
+        start, system, judge = self._start, self._start.system, self.judge
+        if not start.is_finite:
+            return Finding(start, SearchStatus.NOT_FINITE, "at the start")
         forms: list[type[LiftedProblem]] = [ReducedProblem, LiftedProblem]
         if system.num_outputs > 1 and _is_recurrent(system):
             forms.reverse()  # free states make multiple shooting of single shooting
-        first = self._attempt(forms[0])
-        if first.status in _FINAL or system.shape[1] == system.num_inputs:
-            return first
-        second = self._attempt(forms[1])
-        return second if second.status in (SearchStatus.CONVERGED, SearchStatus.STOPPED) else first
+        found = self._descend(forms[0], start, self._settings)
+        if found.status not in _FINAL and system.shape[1] > system.num_inputs:
+            second = self._descend(forms[1], start, self._settings)
+            if second.status in (SearchStatus.CONVERGED, SearchStatus.STOPPED):
+                found = second
 
-    def _attempt(self, form: type[LiftedProblem]) -> Answer:
-        system, x = self._statement.system, self._statement.start
-        for _ in range(_POLISHES):
-            system, outcome = self._through_branches(form, system, x)
-            point = Candidate(self._statement, system, outcome.z[: x.size], outcome.multipliers)
-            status = self._judge(point, outcome.status)
-            if outcome.status is not SearchStatus.CONVERGED or status not in (
-                SearchStatus.STALLED,
-                SearchStatus.INFEASIBLE,
-            ):
+        def beats(given: Candidate) -> bool:
+            is_minimum = found.status is SearchStatus.CONVERGED
+            return is_minimum and judge.is_lower(given, found.point) and judge.is_feasible(given)
+
+        # A barrier can push x out of the valley that it started in.
+        for given in (self._origin, start):
+            if beats(given):
+                found = self._descend(ReducedProblem, given, replace(self._settings, is_warm=True))
+            if beats(given):
+                return Finding(given, SearchStatus.STALLED, "every minimum found is above x0")
+        return found
+
+    def _descend(self, form: type[LiftedProblem], point: Candidate, settings: Settings) -> Finding:
+        units, best = self._units, None
+        for _ in range(_MOST_RUNS):
+            point, outcome = self._through_branches(form, point, units, settings)
+            found = self._examine(point, outcome, units)
+            if found.status is not None:
+                return found
+            if best is not None and not self._improves(found.point, best.point):
                 break
-            # A solver scales by the slopes at its start, so from a steep one it stops too early.
-            form, system, x = ReducedProblem, point.system, point.x
-        return Answer(point, status, outcome.detail)
+            best = found._replace(detail=outcome.detail)
+            point = found.point.with_multipliers(np.zeros_like(point.multipliers))
+            units = Units.at(point, unknown_units(point, abs(point.x), units.unknowns))
+            settings = replace(settings, is_warm=self.judge.is_feasible(point))
+            form = ReducedProblem
+        assert best is not None
+        is_feasible = self.judge.is_feasible(best.point)
+        return best._replace(status=SearchStatus.STALLED if is_feasible else SearchStatus.INFEASIBLE)
+
+    def _examine(self, point: Candidate, outcome: RunOutcome, units: Units) -> Finding:
+        if self._progress.stopped:
+            return Finding(point, SearchStatus.STOPPED)
+        if outcome.status is SearchStatus.LIMIT:
+            return Finding(point, outcome.status, outcome.detail)
+        if outcome.status is SearchStatus.UNBOUNDED and self.judge.is_feasible(point):
+            return Finding(point, outcome.status, outcome.detail)
+        if not point.is_finite:
+            is_unbounded = point.objective == -np.inf
+            status = SearchStatus.UNBOUNDED if is_unbounded else SearchStatus.NOT_FINITE
+            return Finding(point, status, outcome.detail)
+        return self.judge.finish(point, units)
+
+    def _improves(self, point: Candidate, best: Candidate) -> bool:
+        if self.judge.is_feasible(best):
+            return self.judge.is_feasible(point) and self.judge.is_lower(point, best)
+        now, before = ((each.violations / self._units.constraints).max() for each in (point, best))
+        return self.judge.is_feasible(point) or now < before / 2
 
     def _through_branches(
-        self, form: type[LiftedProblem], system: System, x: Array
-    ) -> tuple[System, RunOutcome]:
+        self, form: type[LiftedProblem], point: Candidate, units: Units, settings: Settings
+    ) -> tuple[Candidate, RunOutcome]:
         """Run the solver to its end, starting again wherever the pattern or the unknowns change."""
-        z, progress, limit = system.expand(x), self._progress, self._settings.maxiter
-        while True:
-            before = progress.nit
-            settings = replace(self._settings, maxiter=max(limit - before, 0))
+        statement, progress, z = self._statement, self._progress, point.z
+        while progress.has_room:
+            before, problem = progress.nit, form(point, z, units, progress)
             try:
-                return system, self._run(form(self._statement, system, z, progress), settings)
+                outcome = self._run(problem, replace(settings, maxiter=settings.maxiter - before))
             except Restart as restart:
-                x = restart.z[: x.size]
-                if restart.resized:
-                    form = ReducedProblem
-                system, z = self._statement.lift(system, x)
-                if form is LiftedProblem and z.size == restart.z.size:
-                    z = restart.z
-            progress.nit = max(progress.nit, before + 1)
-            if progress.nit >= limit:
-                multipliers = np.zeros(system.num_outputs - 1)
-                return system, RunOutcome(
-                    z, multipliers, SearchStatus.LIMIT, "the branch kept changing"
-                )
+                point = Candidate(statement, point.system, restart.z[: point.x.size])
+                form = ReducedProblem if restart.resized else form
+                z = restart.z if form is LiftedProblem else point.z
+                progress.nit = max(progress.nit, before + 1)
+            else:
+                return problem.candidate(outcome), outcome
+        return point, RunOutcome(z, point.multipliers, SearchStatus.LIMIT, "")
 
-    def _judge(self, point: Candidate, claimed: SearchStatus) -> SearchStatus:
-        if self._progress.stopped:
-            return SearchStatus.STOPPED
-        if claimed not in (SearchStatus.CONVERGED, SearchStatus.STALLED):
-            return claimed
-        if not point.is_finite:
-            return SearchStatus.NOT_FINITE
-        if not point.is_feasible(self._tol):
-            return SearchStatus.INFEASIBLE
-        if point.is_running_away(self._tol):
-            return SearchStatus.UNBOUNDED
-        return SearchStatus.CONVERGED if point.is_stationary(self._tol) else SearchStatus.STALLED
+
+def _beginning(statement: Statement) -> tuple[Candidate, Candidate, Units]:
+    """x0, barely inside its bounds; the start, which is well inside; and the units there."""
+    system, x0 = statement.system, statement.x0
+    x = statement.bounds.kept(x0)
+    is_defined = np.array_equal(x, x0) or np.isfinite(statement.tried(system, x)).all()
+    origin = Candidate(statement, system, x if is_defined else statement.first_point)
+    unknowns = unknown_units(origin, abs(x0))
+    x = statement.well_inside(unknowns)
+    start = origin if np.array_equal(x, origin.x) else Candidate(statement, origin.system, x)
+    return origin, start, Units.at(start, unknowns)
 
 
 def _is_recurrent(system: System) -> bool:

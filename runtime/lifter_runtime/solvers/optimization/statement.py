@@ -1,7 +1,9 @@
 """The user's objective, bounds and constraints, in any of SciPy's forms, as one function."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.tracing.adapters import product, stacked
 from lifter_runtime.tracing.trace import Call
 
-# How far inside its bounds a start is moved. Interior-point solvers go as far themselves.
+# How far a start is moved off a bound, in its unit. Interior-point solvers go as far themselves.
 _MARGIN = 1e-2
+_LEAST_MARGIN = 1e-150  # beside a bound of zero: its square and reciprocal are still numbers
+_ROOM_LEFT = 1e-8  # the share of the way to a bound that a step leaves
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,26 @@ class Range:
         with np.errstate(invalid="ignore"):
             return np.maximum(np.where(direction > 0, self.upper - values, values - self.lower), 0)
 
+    def inside(self, values: Array, margins: Array) -> Array:
+        """Values on a limit, moved off it by at most a small share of the range."""
+        margins = np.minimum(margins, _MARGIN * (self.upper - self.lower))
+        return values + margins * (values == self.lower) - margins * (values == self.upper)
+
+    def kept(self, values: Array) -> Array:
+        """The nearest values strictly inside. Functions are often undefined on their bounds."""
+        return np.clip(values, *self._interior)
+
+    def stepped(self, values: Array, move: Array) -> Array:
+        """values + move, except that each stops just short of its limit."""
+        room = (1 - _ROOM_LEFT) * self.room(values, move)
+        return self.kept(values + np.clip(move, -room, room))
+
+    @cached_property
+    def _interior(self) -> tuple[Array, Array]:
+        lower, upper = np.nextafter(self.lower, self.upper), np.nextafter(self.upper, self.lower)
+        margin = np.where(self.lower < self.upper, _LEAST_MARGIN, 0.0)
+        return lower + margin, upper - margin
+
     def extended(self, count: int, width: float) -> Range:
         """With `count` more values, each within `width` of zero."""
         more = np.full(count, width)
@@ -43,7 +67,7 @@ class Range:
 
 
 class Statement:
-    """Minimise F[0] for x in `bounds` and F[1:] in `limits`. F is first traced at `start`."""
+    """Minimise F[0] for x in `bounds` and F[1:] in `limits`. F is traced at `first_point`."""
 
     def __init__(
         self, objective: Call, x0: Array, bounds: Any, constraints: Any, auto: bool
@@ -51,16 +75,17 @@ class Statement:
         if not np.isfinite(x0).all():
             raise ValueError("x0 must be finite")
         self.shape, self.bounds = x0.shape, _bounds(bounds, x0.shape)
-        self.start = _inside(x0.ravel(), self.bounds)
+        self.x0 = np.clip(x0.ravel(), self.bounds.lower, self.bounds.upper)
+        self.first_point = self.well_inside(np.where(self.x0 == 0, 1.0, abs(self.x0)))
         if isinstance(constraints, Mapping) or not isinstance(constraints, Iterable):
             constraints = [] if constraints is None else [constraints]
         given = [_constraint(each, x0.size) for each in constraints]
         calls = [objective, *[call for call, _, _ in given]]
         fields = tuple((c.function, c.args, dict(c.kwargs), c.place) for c in calls)
         sizes: list[int] = []
-        self._call = Call(stacked, (fields, sizes), {}, 0, (self.bounds.lower, self.bounds.upper))
+        self.call = Call(stacked, (fields, sizes), {}, 0, (self.bounds.lower, self.bounds.upper))
         self._mode = Mode(auto=auto, curvature=auto)
-        self.system = self._freeze(self.start)
+        self.system = self._freeze(self.first_point)
         if sizes[0] != 1:
             raise ValueError(f"the objective must be a scalar, but it has {sizes[0]:,} values")
         ranges = [
@@ -72,6 +97,23 @@ class Statement:
             np.concatenate([[], *[each.upper for each in ranges]]),
         )
 
+    def well_inside(self, units: Array) -> Array:
+        """x0, moved off its bounds by an amount in these units."""
+        return self.bounds.inside(self.x0, _MARGIN * units)
+
+    def tried(self, system: System, x: Array) -> Array:
+        """F at a point of our own choosing, and NaN if the functions have no value there."""
+        if np.isfinite(x).all():
+            with suppress(Exception):
+                system, z = self.lift(system, x)
+                return system.residual(z)[: system.num_outputs]
+        return np.full(system.num_outputs, np.nan)
+
+    def names(self, sizes: Array) -> str:
+        """The unknown that has the largest of these sizes, by its index in x's own shape."""
+        index = np.unravel_index(np.argmax(sizes), self.shape)
+        return f"x[{', '.join(map(str, index))}]" if index else "x"
+
     def lift(self, system: System, x: Array) -> tuple[System, Array]:
         """A system and its z at x: the given system, unless the unknowns are others there."""
         try:
@@ -81,7 +123,7 @@ class Statement:
             return system, system.expand(x)
 
     def _freeze(self, x: Array) -> System:
-        return System(self._call, x.reshape(self.shape), self._mode)
+        return System(self.call, x.reshape(self.shape), self._mode)
 
 
 def _constraint(given: Any, size: int) -> tuple[Call, Any, Any]:
@@ -142,10 +184,3 @@ def _range(lower: Any, upper: Any, size: int, name: str) -> Range:
         i = empty[0]
         raise ValueError(f"{name}: no number lies between {lower[i]} and {upper[i]}, at index {i}")
     return Range(lower, upper)
-
-
-def _inside(x: Array, bounds: Range) -> Array:
-    """Functions are often undefined on their bounds, as log(x) is."""
-    x = np.clip(x, bounds.lower, bounds.upper)
-    margin = _MARGIN * np.minimum(np.maximum(abs(x), 1.0), bounds.upper - bounds.lower)
-    return x + margin * (x == bounds.lower) - margin * (x == bounds.upper)

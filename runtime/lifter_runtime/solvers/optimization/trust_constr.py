@@ -9,10 +9,11 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
-from lifter_runtime.solvers.optimization.run import RunOutcome, SearchStatus, Settings
+from lifter_runtime.solvers.optimization.run import WARM_BARRIER, RunOutcome, SearchStatus, Settings
 
 _DIVERGED = 1e20
 _ROUNDING = 100 * np.finfo(float).eps
+_WARM = dict.fromkeys(("initial_barrier_parameter", "initial_barrier_tolerance"), WARM_BARRIER)
 
 
 def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
@@ -39,6 +40,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
         "barrier_tol": settings.tol / 10,
         "maxiter": settings.maxiter + 1,  # it counts the start
         "verbose": 2 * settings.verbose,
+        **(_WARM if settings.is_warm else {}),
         **settings.options,
     }
     try:

@@ -8,6 +8,7 @@ import unopy
 
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.run import (
+    WARM_BARRIER,
     RunOutcome,
     SearchStatus,
     Settings,
@@ -25,6 +26,11 @@ _BY_ENDING = {
     "ITERATION_LIMIT": SearchStatus.LIMIT,
     "TIME_LIMIT": SearchStatus.LIMIT,
     "EVALUATION_ERROR": SearchStatus.NOT_FINITE,
+}
+_WARM = {
+    "barrier_initial_parameter": WARM_BARRIER,
+    "barrier_push_variable_to_interior_k1": WARM_BARRIER,
+    "barrier_push_variable_to_interior_k2": WARM_BARRIER,
 }
 
 
@@ -60,6 +66,7 @@ def _solver(settings: Settings) -> Any:
         "primal_tolerance": settings.tol,
         "dual_tolerance": settings.tol,
         "max_iterations": settings.maxiter,
+        **(_WARM if settings.is_warm else {}),
         **settings.options,
     }
     solver, types = unopy.UnoSolver(), dict(unopy.options())

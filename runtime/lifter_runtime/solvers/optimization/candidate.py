@@ -1,0 +1,100 @@
+"""A point in the user's own variables, with the values and derivatives there."""
+
+from copy import copy
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.api.system import System
+from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.linalg.patterns import with_data
+from lifter_runtime.solvers.optimization.statement import Statement
+
+_PROBES = 3  # random moves of x, the largest response to which gives a lifted value's unit
+
+
+class Candidate:
+    """x and the multipliers of the constraints. The lifted values u are recomputed from x."""
+
+    def __init__(
+        self, statement: Statement, system: System, x: Array, multipliers: Array | None = None
+    ) -> None:
+        self.statement, self.x = statement, x
+        self.system, self.z = statement.lift(system, x)
+        count = self.system.num_outputs
+        self.values = self.system.residual(self.z)[:count]
+        self.jacobian = self.system.jacobian(self.z)
+        self.lifted = LiftedMatrix.of(self.jacobian, (count, x.size))
+        self.multipliers = np.zeros(count - 1) if multipliers is None else multipliers
+
+    def with_multipliers(self, multipliers: Array) -> Candidate:
+        if np.array_equal(multipliers, self.multipliers):
+            return self
+        other = copy(self)
+        other.multipliers = multipliers
+        for name in ("weights", "slope", "hessian"):
+            vars(other).pop(name, None)
+        return other
+
+    @property
+    def objective(self) -> float:
+        return float(self.values[0])
+
+    @property
+    def constraints(self) -> Array:
+        return self.values[1:]
+
+    @property
+    def violations(self) -> Array:
+        return self.statement.limits.violation(self.constraints)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.values).all() and np.isfinite(self.slope).all())
+
+    @cached_property
+    def gradient(self) -> Array:
+        return self.lifted.transposed_times(np.eye(1, self.values.size)[0])
+
+    @cached_property
+    def weights(self) -> Array:
+        """Of every row in the Lagrangian: the objective, the constraints and the lifted rows."""
+        return self.lifted.with_multipliers(np.append(1.0, self.multipliers))
+
+    @cached_property
+    def slope(self) -> Array:
+        """The Lagrangian's gradient in x. At a solution, only the bounds oppose it."""
+        return self.lifted.transposed_times(np.append(1.0, self.multipliers))
+
+    @cached_property
+    def hessian(self) -> csr_array:
+        """The Lagrangian's Hessian in z. An entry that is not finite counts as zero."""
+        return _finite(self.system.hessian(self.z, self.weights))
+
+    @cached_property
+    def magnitudes(self) -> csr_array:
+        """The absolute values of the lifted Jacobian."""
+        return _finite(with_data(self.jacobian, abs(self.jacobian.data)))
+
+    def extended(self, lengths: Array) -> Array:
+        """Lengths in x, followed by how far moves of those lengths carry the lifted values."""
+        return np.append(lengths, responses(self.lifted, lengths))
+
+    def terms(self, lengths: Array) -> Array:
+        """How much the objective and each constraint can change if x moves by these lengths."""
+        return (self.magnitudes @ self.extended(lengths))[: self.values.size]
+
+
+def responses(jacobian: LiftedMatrix, lengths: Array) -> Array:
+    """About how far each lifted value moves if x moves by `lengths`, in no special direction."""
+    if not jacobian.pattern.num_lifted:
+        return np.zeros(0)
+    moves = np.random.default_rng(0).uniform(-2, 2, (lengths.size, _PROBES)) * lengths[:, None]
+    return np.nan_to_num(abs(jacobian.with_response(moves)[lengths.size :]).max(axis=1), posinf=0)
+
+
+def _finite(matrix: csr_array) -> csr_array:
+    matrix.data[~np.isfinite(matrix.data)] = 0.0
+    return matrix
