@@ -72,7 +72,9 @@ class ActiveSet:
         held[:size] = np.where(self.free, 0.0, self._bounds - point.x)
         forces, gaps = -(point.hessian @ held), -(point.jacobian @ held)
         forces[:size] -= point.slope
-        gaps[1 : point.values.size] += self.gaps
+        own = gaps[1 : point.values.size]
+        own += self.gaps
+        own[abs(own) <= point.rounding[1:]] = 0.0  # where J is nearly singular, noise goes far
         move, change = self._solve(self._factors, forces, gaps)
         move += held
         multipliers = point.multipliers + change[1 : point.values.size]

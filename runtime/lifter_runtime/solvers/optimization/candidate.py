@@ -12,6 +12,7 @@ from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.solvers.optimization.statement import Statement
 
+ROUNDING = 30 * np.finfo(float).eps  # the relative error of a short computation
 _PROBES = 3  # random moves of x, the largest response to which gives a lifted value's unit
 
 
@@ -77,6 +78,19 @@ class Candidate:
     def magnitudes(self) -> csr_array:
         """The absolute values of the lifted Jacobian."""
         return _finite(with_data(self.jacobian, abs(self.jacobian.data)))
+
+    @cached_property
+    def rounding(self) -> Array:
+        """The error that rounding can leave in the objective and in each constraint."""
+        sizes, count = abs(self.z), self.values.size
+        # A sum that cancels is only as accurate as its terms.
+        sizes[self.x.size :] = (self.magnitudes @ sizes)[count:]
+        return ROUNDING * (abs(self.values) + (self.magnitudes @ sizes)[:count])
+
+    @property
+    def noise(self) -> float:
+        """The same for the Lagrangian."""
+        return float(np.append(1.0, abs(self.multipliers)) @ self.rounding)
 
     def extended(self, lengths: Array) -> Array:
         """Lengths in x, followed by how far moves of those lengths carry the lifted values."""

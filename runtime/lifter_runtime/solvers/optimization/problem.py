@@ -14,6 +14,11 @@ from lifter_runtime.solvers.optimization.run import Restart, RunOutcome, Tally
 from lifter_runtime.solvers.optimization.statement import Range
 from lifter_runtime.solvers.optimization.units import Units
 
+# A run that has doubled the iterations so far, and taken this many, is paused when it is feasible.
+# Its units may have gone stale, or it may be crawling towards a saddle.
+_FIRST_PAUSE = 100
+_FEASIBLE = 1e-4  # in the constraints' units
+
 
 class LiftedProblem:
     """Minimise G[0] subject to limits on G[1:], whose lifted rows must be zero.
@@ -36,6 +41,7 @@ class LiftedProblem:
         self._gradient_entries = int(self.jacobian.indptr[1])
         self._rows, self._hessian_rows = entry_rows(self.jacobian), entry_rows(self._hessian)
         self._lower = np.flatnonzero(self._hessian_rows >= self._hessian.indices)
+        self._pause, self.is_paused = progress.nit + max(_FIRST_PAUSE, progress.nit), False
         self._latest: dict[str, tuple[Array, Any]] = {}
 
     @property
@@ -89,7 +95,10 @@ class LiftedProblem:
     def finish_iteration(self, z: Array | None = None) -> bool:
         """Whether to go on. Without z, the iterate is where the slopes were last asked for."""
         z = self.iterate if z is None else z
-        return self.progress.step(self.x(z), lambda: self.objective(z) * self.row_units[0])
+        if self.progress.nit >= self._pause:
+            self.is_paused |= (self.limits.violation(self.constraints(z)) <= _FEASIBLE).all()
+        goes_on = self.progress.step(self.x(z), lambda: self.objective(z) * self.row_units[0])
+        return goes_on and not self.is_paused
 
     def candidate(self, outcome: RunOutcome) -> Candidate:
         """Where a run ended, in the user's variables."""

@@ -69,6 +69,7 @@ class RunOutcome:
     multipliers: Array  # of the constraints, in the Lagrangian f + multipliers @ c
     status: SearchStatus
     detail: str  # in the solver's own words
+    is_paused: bool = False
 
 
 class Restart(Exception):

@@ -68,13 +68,16 @@ class Search:
         return found
 
     def _descend(self, form: type[LiftedProblem], point: Candidate, settings: Settings) -> Finding:
-        units, best = self._units, None
+        units, best, has_diverged = self._units, None, False
         for _ in range(_MOST_RUNS):
             point, outcome = self._through_branches(form, point, units, settings)
-            found = self._examine(point, outcome, units)
+            diverges = outcome.status is SearchStatus.UNBOUNDED and self.judge.is_feasible(point)
+            if diverges and has_diverged:  # once may be the fault of the units
+                return Finding(point, outcome.status, outcome.detail)
+            found, has_diverged = self._examine(point, outcome, units), diverges
             if found.status is not None:
                 return found
-            if best is not None and not self._improves(found.point, best.point):
+            if best is not None and not outcome.is_paused and not self._improves(found.point, best.point):
                 break
             best = found._replace(detail=outcome.detail)
             point = found.point.with_multipliers(np.zeros_like(point.multipliers))
@@ -89,8 +92,6 @@ class Search:
         if self._progress.stopped:
             return Finding(point, SearchStatus.STOPPED)
         if outcome.status is SearchStatus.LIMIT:
-            return Finding(point, outcome.status, outcome.detail)
-        if outcome.status is SearchStatus.UNBOUNDED and self.judge.is_feasible(point):
             return Finding(point, outcome.status, outcome.detail)
         if not point.is_finite:
             is_unbounded = point.objective == -np.inf
@@ -119,7 +120,7 @@ class Search:
                 z = restart.z if form is LiftedProblem else point.z
                 progress.nit = max(progress.nit, before + 1)
             else:
-                return problem.candidate(outcome), outcome
+                return problem.candidate(outcome), replace(outcome, is_paused=problem.is_paused)
         return point, RunOutcome(z, point.multipliers, SearchStatus.LIMIT, "")
 
 

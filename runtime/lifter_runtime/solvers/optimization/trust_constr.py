@@ -4,14 +4,15 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds, NonlinearConstraint, OptimizeResult, minimize
-from scipy.sparse import csr_array
+from scipy.optimize import LinearConstraint, NonlinearConstraint, OptimizeResult, minimize
+from scipy.sparse import csr_array, eye_array
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.run import WARM_BARRIER, RunOutcome, SearchStatus, Settings
 
 _DIVERGED = 1e20
+_BOUND_WEIGHT = 1024.0
 _ROUNDING = 100 * np.finfo(float).eps
 _WARM = dict.fromkeys(("initial_barrier_parameter", "initial_barrier_tolerance"), WARM_BARRIER)
 
@@ -31,8 +32,12 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
         jac=lambda z: _finite(problem.slopes(z))[1:],
         hess=lambda z, multipliers: _finite(problem.hessian(z, 0.0, multipliers)).copy(),
     )
-    is_bounded = np.isfinite(bounds.lower).any() or np.isfinite(bounds.upper).any()
-    is_open = bounds.lower < bounds.upper  # an equality can't be kept feasible throughout
+    # Bounds that are kept feasible stall it if its steps trade them against other constraints.
+    # So they are rows of great weight. Fixed values are equalities, which can't be kept so.
+    bounded = np.flatnonzero(np.isfinite(bounds.lower) | np.isfinite(bounds.upper))
+    lower, upper = _BOUND_WEIGHT * bounds.lower[bounded], _BOUND_WEIGHT * bounds.upper[bounded]
+    rows = _BOUND_WEIGHT * eye_array(problem.start.size, format="csr")[bounded]
+    box = LinearConstraint(rows, lower, upper, keep_feasible=lower < upper)
     monitor = _Monitor(problem, settings.tol)
     options = {
         "gtol": 0.0,  # its own test ignores the barrier parameter, and so ends too early
@@ -52,8 +57,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
                 method="trust-constr",
                 jac=problem.gradient,
                 hess=lambda z: _finite(problem.hessian(z, 1.0, np.zeros(count))).copy(),
-                bounds=Bounds(bounds.lower, bounds.upper, is_open) if is_bounded else None,
-                constraints=[constraint] if count else [],
+                constraints=[constraint] * bool(count) + [box] * bool(bounded.size),
                 callback=monitor,
                 options=options,
             )
@@ -67,7 +71,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
 
 
 class _Monitor:
-    """Ends the run when it has converged or diverged."""
+    """Ends the run when it has converged, diverged or stalled."""
 
     def __init__(self, problem: LiftedProblem, tol: float) -> None:
         self._problem, self._tol = problem, tol
@@ -81,6 +85,8 @@ class _Monitor:
         floor = _ROUNDING * abs(state.grad).max()
         if max(dual_error - floor, state.constr_violation) <= self._tol:
             self.status = SearchStatus.CONVERGED
+        elif state.tr_radius < self._tol:
+            self.status = SearchStatus.STALLED
         elif state.fun < -_DIVERGED or abs(state.x).max() > _DIVERGED:
             self.status = SearchStatus.UNBOUNDED
         if self.status is not None:

@@ -35,7 +35,8 @@ class Units:
         curvature = (lengths * (abs(point.hessian) @ lengths))[: unknowns.size].max()
         objective = _first(max(slope, _CURVATURE_SHARE * curvature), abs(point.objective), 1.0)
         terms = (point.magnitudes @ lengths)[1 : point.values.size]
-        return cls(unknowns, float(objective) / _SLOPE, _first(terms, _distances(point), 1.0))
+        constraints = _first(np.maximum(terms, _distances(point)), 1.0)
+        return cls(unknowns, float(objective) / _SLOPE, constraints)
 
 
 def unknown_units(point: Candidate, sizes: Array, earlier: Array | None = None) -> Array:
@@ -84,18 +85,19 @@ def _by_rows(point: Candidate, known: Array) -> Array:
     terms = matrix.data * lengths[matrix.indices]
     sizes = np.bincount(rows, terms, matrix.shape[0])
     sizes = sizes / np.bincount(rows, terms > 0, matrix.shape[0])
-    sizes[0], sizes[1:count] = 0.0, _first(sizes[1:count], _distances(point), 0.0)
+    sizes[0], sizes[1:count] = 0.0, _first(np.fmax(sizes[1:count], point.violations), _distances(point), 0.0)
     logarithms = np.log(sizes[rows] / matrix.data)
-    usable = np.isfinite(logarithms)
+    is_known = lengths[matrix.indices] > 0
+    usable = abs(logarithms) < np.where(is_known, np.inf, np.log(_PLAUSIBLE))
     columns = matrix.indices[usable]
     total = np.bincount(columns, logarithms[usable], lengths.size)
     return np.exp(total / np.bincount(columns, minlength=lengths.size))[: known.size]
 
 
 def _distances(point: Candidate) -> Array:
-    """From each constraint to the farther of its finite limits."""
+    """From each constraint to its nearer limit."""
     limits, values = point.statement.limits, point.constraints
-    return np.maximum(_finite(abs(values - limits.lower)), _finite(abs(limits.upper - values)))
+    return _finite(np.minimum(abs(values - limits.lower), abs(limits.upper - values)))
 
 
 def _first(*choices: Array | float) -> Array:

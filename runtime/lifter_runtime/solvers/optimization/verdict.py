@@ -12,11 +12,10 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.active_set import ActiveSet, NewtonStep
-from lifter_runtime.solvers.optimization.candidate import Candidate
+from lifter_runtime.solvers.optimization.candidate import ROUNDING, Candidate
 from lifter_runtime.solvers.optimization.run import SearchStatus, Tally
 from lifter_runtime.solvers.optimization.units import Units
 
-_ROUNDING = 30 * np.finfo(float).eps
 # Nothing converges to zero in a relative sense. An unknown's size counts as at least this share of
 # its unit at the start: in the test of a step, and in that of a constraint.
 _STEP_FLOOR, _FEASIBILITY_FLOOR = 1e-8, 1e-4
@@ -27,6 +26,7 @@ _FLAT = 1e-4  # a curvature is doubted below this share of the objective's unit
 _RATIO, _TRIALS = 4.0, 30  # between the lengths tried along a direction, and their number
 _FLAT_TRIALS = 8
 _CORRECTIONS = 8
+_RETREATS, _RETREAT_RATIO = 200, 0.75
 
 
 class Finding(NamedTuple):
@@ -45,7 +45,7 @@ class Judge:
     def allowed_violations(self, point: Candidate) -> Array:
         """What moving x by `tol` of its size could mend, or rounding could cause."""
         sizes = abs(point.x) + _FEASIBILITY_FLOOR * self._first_units.unknowns
-        return self._tol * point.terms(sizes)[1:] + _rounding(point)[1:]
+        return self._tol * point.terms(sizes)[1:] + point.rounding[1:]
 
     def is_feasible(self, point: Candidate) -> bool:
         violations = point.violations
@@ -53,7 +53,7 @@ class Judge:
 
     def is_lower(self, point: Candidate, other: Candidate) -> bool:
         """Whether the objective is lower by more than the tolerance accounts for."""
-        change = self._step_tol * abs(other.gradient) @ abs(other.x) + _noise(other)
+        change = self._step_tol * abs(other.gradient) @ abs(other.x) + other.noise
         return point.objective < other.objective - change
 
     def bound_multipliers(self, point: Candidate) -> Array:
@@ -65,8 +65,8 @@ class Judge:
         """The finding with the values of a plain call, which must bear out a success."""
         traced, point = found.point, copy(found.point)
         point.values = self._statement.call.plain(point.x.reshape(self._statement.shape)).copy()
-        scale = abs(traced.objective) + abs(self._start.objective - traced.objective)
-        agrees = abs(point.objective - traced.objective) <= self._step_tol * scale + _noise(traced)
+        allowed = self._step_tol * self._scale(traced) + traced.noise
+        agrees = abs(point.objective - traced.objective) <= allowed
         if found.status is SearchStatus.CONVERGED and not (agrees and self.is_feasible(point)):
             return Finding(point, SearchStatus.DIFFERENT)
         return found._replace(point=point)
@@ -89,7 +89,7 @@ class Judge:
             if is_short and (was_short or not step.releases):
                 last = moved if moved and self.is_feasible(moved) else active.point
                 fall = point.objective - last.objective
-                if self.is_feasible(last) and fall <= _SURPRISE * step.gain + _noise(last):
+                if self.is_feasible(last) and fall <= _SURPRISE * step.gain + last.noise:
                     return self._second_order(last, active, step, units)
             if moved is None:
                 if found := self._along_ray(active, step, units):
@@ -118,18 +118,17 @@ class Judge:
         allowed = self._step_tol * (abs(x) + _STEP_FLOOR * self._first_units.unknowns)
         # Beside a singular bound, as that of x log x, steps are short however far the minimum is.
         behind = self._statement.bounds.room(x, -step.x)
-        return ~(abs(step.x) <= np.minimum(allowed, behind + _ROUNDING * abs(x)))
+        return ~(abs(step.x) <= np.minimum(allowed, behind + ROUNDING * abs(x)))
 
     def _is_short(self, active: ActiveSet, step: NewtonStep) -> bool:
         """Whether the step is negligible, or has nothing but rounding errors to cause it."""
         point, is_long = active.point, self._long(active, step)
-        scale = abs(point.objective) + abs(self._start.objective - point.objective)
-        if not is_long.any() and step.gain <= self._step_tol * scale + _noise(point):
+        if not is_long.any() and step.gain <= self._step_tol * self._scale(point) + point.noise:
             return True
-        if not (abs(active.gaps) <= _rounding(point)[1:]).all():
+        if not (abs(active.gaps) <= point.rounding[1:]).all():
             return False
         forces = abs(point.weights) @ point.magnitudes + abs(point.hessian) @ abs(point.z)
-        is_noise = abs(point.slope) <= _ROUNDING * forces[: point.x.size]
+        is_noise = abs(point.slope) <= ROUNDING * forces[: point.x.size]
         return bool(np.where(active.free, is_noise, ~is_long).all())
 
     def _along_ray(self, active: ActiveSet, step: NewtonStep, units: Units) -> Finding | None:
@@ -137,7 +136,7 @@ class Judge:
         point, is_long = active.point, self._long(active, step)
         if not (self.is_feasible(point) and np.isfinite(step.x).all()):
             return None
-        bounds, noise = self._statement.bounds, _noise(point)
+        bounds, noise = self._statement.bounds, point.noise
         move = np.where(is_long | ~active.free, step.x, 0.0)
         if point.gradient @ move > 0:  # the curvature is negative
             move = np.where(active.free, -move, move)
@@ -160,7 +159,8 @@ class Judge:
             return Finding(point, SearchStatus.UNBOUNDED, f"along {farthest}")
         if len(falls) == _TRIALS and is_long.any():
             if point.objective - lowest <= self._step_tol * (self._start.objective - lowest) + noise:
-                return Finding(point, SearchStatus.PLATEAU, f"along {farthest}")
+                plateau = Finding(point, SearchStatus.PLATEAU, f"along {farthest}")
+                return self._retreat(point, is_long) or plateau
         if lowest < point.objective - noise:
             return Finding(Candidate(self._statement, point.system, x, point.multipliers), None)
         if step.gain <= noise and not step.releases:  # as low as the objective's digits can show
@@ -171,8 +171,13 @@ class Judge:
         self, point: Candidate, active: ActiveSet, step: NewtonStep, units: Units
     ) -> Finding:
         """At a stationary point, try the directions in which curvature doesn't prove a minimum."""
+        if self._is_bottomless(point, step):
+            return Finding(point, SearchStatus.UNBOUNDED, "at a limit")
         if not active.free.any():
             return Finding(point, SearchStatus.CONVERGED)
+        forces = abs(point.weights) @ point.magnitudes + abs(active.point.hessian).sum(axis=0)
+        if found := self._retreat(point, active.free & (forces[: point.x.size] == 0)):
+            return found
         directions = []
         if (concave := active.most_concave()) and concave[1] < 0:
             directions.append((concave[0], _TRIALS))
@@ -182,7 +187,7 @@ class Judge:
             onward = step.x * active.free
             onward /= abs(onward / active.lengths).max() or 1.0
             directions += [(each, _FLAT_TRIALS) for each in (flattest, onward) if each.any()]
-        margin, is_level = _SURPRISE * step.gain + _noise(point), True
+        margin, is_level = _SURPRISE * step.gain + point.noise, True
         for direction, trials in directions:
             for move in (direction, -direction):
                 x, change = self._search(point, active, move, trials, margin)
@@ -194,6 +199,49 @@ class Judge:
         if directions and is_level and reads_x and active.free.all() and not active.rows.any():
             return Finding(point, SearchStatus.PLATEAU, "in every direction tried")
         return Finding(point, SearchStatus.CONVERGED)
+
+    def _is_bottomless(self, point: Candidate, step: NewtonStep) -> bool:
+        """Whether only rounding ends the fall, as beside the zero of a logarithm."""
+        least = self._step_tol * self._scale(point)
+        if step.gain + point.noise <= least:
+            return False
+        back = 100 * ROUNDING * (self._start.x - point.x)
+        near, far = (self._statement.tried(point.system, point.x + k * back)[0] for k in (1, 16))
+        return bool(near - point.objective > max(least, far - near))
+
+    def _scale(self, point: Candidate) -> float:
+        """The objective's size, and how far it has fallen."""
+        return abs(point.objective) + abs(self._start.objective - point.objective)
+
+    def _retreat(self, point: Candidate, idle: Array) -> Finding | None:
+        """Take unknowns that have lost their effect back towards the start.
+
+        That may find a lower point. If the objective is level where it still has a slope, it only
+        seemed flat by underflow, as exp(-x) does and max(x, 0) doesn't.
+        """
+        statement, start = self._statement, self._start
+        away = np.where(idle, point.x - start.x, 0.0)
+        margin = self._tol * abs(start.objective - point.objective) + point.noise
+        allowed, level = self.allowed_violations(point), None
+        lowest, best = point.objective - point.noise, None
+        for _ in range(_RETREATS):
+            if (abs(away) <= self._first_units.unknowns / 10).all():
+                break
+            away *= _RETREAT_RATIO
+            x = np.where(idle, start.x + away, point.x)
+            values = statement.tried(point.system, x)
+            if (statement.limits.violation(values[1:]) <= allowed).all():
+                if values[0] < lowest:
+                    lowest, best = values[0], x
+                if values[0] <= point.objective + margin:
+                    level = x
+        if best is not None:
+            return Finding(Candidate(statement, point.system, best, point.multipliers), None)
+        if level is not None:
+            slopes = abs(Candidate(statement, point.system, level).gradient * idle * level)
+            if slopes.any():
+                return Finding(point, SearchStatus.PLATEAU, f"along {statement.names(slopes)}")
+        return None
 
     def _search(
         self, point: Candidate, active: ActiveSet, move: Array, trials: int, margin: float
@@ -237,16 +285,3 @@ class Judge:
                 break
             move, previous = active.correction(values), error
         return x, np.nan
-
-
-def _rounding(point: Candidate) -> Array:
-    """The error that rounding can leave in the objective and in each constraint."""
-    sizes = abs(point.z)
-    # A sum that cancels is only as accurate as its terms.
-    sizes[point.x.size :] = (point.magnitudes @ sizes)[point.values.size :]
-    return _ROUNDING * (abs(point.values) + (point.magnitudes @ sizes)[: point.values.size])
-
-
-def _noise(point: Candidate) -> float:
-    """The same for the Lagrangian."""
-    return float(np.append(1.0, abs(point.multipliers)) @ _rounding(point))
