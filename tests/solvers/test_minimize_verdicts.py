@@ -41,7 +41,7 @@ def convex_problem(rng, kind):
     solution, mixing = rng.normal(size=n), rng.normal(size=(n + 2, n))
     lower, upper, force = np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n)
     if kind != "free":
-        lower[:3], upper[2:4] = solution[:3] - [0, 1, 2], solution[2:4] + [1, 0]
+        lower[:3], upper[2:4] = solution[:3] - [0, 1, 2], np.add(solution[2:4], [1, 0])
         force[[0, 3]] = rng.uniform(0.5, 2, 2) * [1, -1]
     normals = rng.normal(size=(m, n))
     force -= np.array([rng.normal(), rng.uniform(0.5, 2), 0])[:m] @ normals

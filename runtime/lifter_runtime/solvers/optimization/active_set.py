@@ -22,10 +22,8 @@ from lifter_runtime.solvers.optimization.inertia import negative_eigenvalues
 from lifter_runtime.solvers.optimization.statement import Range
 from lifter_runtime.solvers.optimization.units import Units
 
-# These are added to the diagonal of the equilibrated matrix, so that a minimum that is not isolated
-# and constraints that are not independent leave it regular. The second grows with the gaps, as in
-# stabilised SQP (Wright, 1998).
-_DAMPING = 1e-12
+# Taken from the diagonal of the equilibrated matrix, so dependent constraints leave it regular.
+# It grows with the gaps, as in stabilised SQP (Wright, 1998).
 _LEAST_SLACK, _SLACK_PER_GAP, _MOST_SLACK = 1e-13, 1e-3, 1e-8
 _INERTIA_SHIFT = 1e-8  # √ε on both blocks keeps the signs of pivots that are not chosen for size
 _SWEEPS = 6  # of equilibration
@@ -40,7 +38,10 @@ class NewtonStep(NamedTuple):
 
 
 class ActiveSet:
-    def __init__(self, point: Candidate, units: Units) -> None:
+    """`damping` is added to H once it is equilibrated, for a minimum that is not isolated."""
+
+    def __init__(self, point: Candidate, units: Units, damping: float) -> None:
+        self._damping = damping
         statement, size = point.statement, point.x.size
         self.lengths = np.maximum(units.unknowns, abs(point.x))
         multipliers = point.multipliers * point.gradient.any()
@@ -174,7 +175,7 @@ class ActiveSet:
 
     @cached_property
     def _factors(self) -> CheckedFactors:
-        return self._factor(_DAMPING)
+        return self._factor(self._damping)
 
     def _factor(self, shift: float) -> CheckedFactors:
         gap = np.nan_to_num(abs(self.gaps) / self.point.terms(self.lengths)[1:]).max(initial=0.0)

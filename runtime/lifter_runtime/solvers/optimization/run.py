@@ -12,7 +12,6 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.signatures import signature
 
-
 # The barrier's first weight in a warm run, and how far that may push x off a bound.
 WARM_BARRIER = 1e-6
 

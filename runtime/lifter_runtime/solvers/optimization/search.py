@@ -68,25 +68,35 @@ class Search:
         return found
 
     def _descend(self, form: type[LiftedProblem], point: Candidate, settings: Settings) -> Finding:
-        units, best, has_diverged = self._units, None, False
+        first, units, best, has_diverged = point, self._units, None, False
         for _ in range(_MOST_RUNS):
             point, outcome = self._through_branches(form, point, units, settings)
             diverges = outcome.status is SearchStatus.UNBOUNDED and self.judge.is_feasible(point)
+            diverges &= point.objective < self._start.objective
             if diverges and has_diverged:  # once may be the fault of the units
                 return Finding(point, outcome.status, outcome.detail)
             found, has_diverged = self._examine(point, outcome, units), diverges
             if found.status is not None:
                 return found
-            if best is not None and not outcome.is_paused and not self._improves(found.point, best.point):
+            if (
+                best is not None
+                and not outcome.is_paused
+                and not self._improves(found.point, best.point)
+            ):
                 break
             best = found._replace(detail=outcome.detail)
             point = found.point.with_multipliers(np.zeros_like(point.multipliers))
             units = Units.at(point, unknown_units(point, abs(point.x), units.unknowns))
-            settings = replace(settings, is_warm=self.judge.is_feasible(point))
+            is_warm = self.judge.is_feasible(point) and not outcome.is_paused
+            settings = replace(settings, is_warm=is_warm)
             form = ReducedProblem
         assert best is not None
+        if self._improves(first, best.point):
+            best = best._replace(point=first)
         is_feasible = self.judge.is_feasible(best.point)
-        return best._replace(status=SearchStatus.STALLED if is_feasible else SearchStatus.INFEASIBLE)
+        return best._replace(
+            status=SearchStatus.STALLED if is_feasible else SearchStatus.INFEASIBLE
+        )
 
     def _examine(self, point: Candidate, outcome: RunOutcome, units: Units) -> Finding:
         if self._progress.stopped:

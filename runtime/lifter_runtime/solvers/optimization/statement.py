@@ -31,6 +31,11 @@ class Range:
     lower: Array
     upper: Array
 
+    @property
+    def has_inequalities(self) -> bool:
+        is_limited = np.isfinite(self.lower) | np.isfinite(self.upper)
+        return bool((is_limited & (self.lower < self.upper)).any())
+
     def violation(self, values: Array) -> Array:
         with np.errstate(invalid="ignore"):
             return np.maximum(np.maximum(self.lower - values, values - self.upper), 0.0)
@@ -96,6 +101,10 @@ class Statement:
             np.concatenate([[], *[each.lower for each in ranges]]),
             np.concatenate([[], *[each.upper for each in ranges]]),
         )
+
+    @property
+    def has_inequalities(self) -> bool:
+        return self.bounds.has_inequalities or self.limits.has_inequalities
 
     def well_inside(self, units: Array) -> Array:
         """x0, moved off its bounds by an amount in these units."""

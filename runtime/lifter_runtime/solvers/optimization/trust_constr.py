@@ -45,7 +45,8 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
         "barrier_tol": settings.tol / 10,
         "maxiter": settings.maxiter + 1,  # it counts the start
         "verbose": 2 * settings.verbose,
-        **(_WARM if settings.is_warm else {}),
+        # It starts the slacks of inequalities far from x, and then needs its barrier.
+        **(_WARM if settings.is_warm and not limits.has_inequalities else {}),
         **settings.options,
     }
     try:

@@ -69,7 +69,7 @@ def unknown_units(point: Candidate, sizes: Array, earlier: Array | None = None) 
     bounds = point.statement.bounds
     width = bounds.upper - bounds.lower
     last_resort = _first(width, abs(bounds.lower), abs(bounds.upper), 1.0)
-    most = np.fmax(np.where(is_zero, np.inf, _GROWTH * sizes), newton)
+    most = np.fmax(np.where(is_zero, np.inf, _GROWTH * sizes), _finite(newton))
     if earlier is not None:
         last_resort, most = earlier, np.fmax(most, earlier)
     lengths = _first(by_curvature, by_rows, by_objective, sizes if earlier is None else 0.0)
@@ -85,7 +85,10 @@ def _by_rows(point: Candidate, known: Array) -> Array:
     terms = matrix.data * lengths[matrix.indices]
     sizes = np.bincount(rows, terms, matrix.shape[0])
     sizes = sizes / np.bincount(rows, terms > 0, matrix.shape[0])
-    sizes[0], sizes[1:count] = 0.0, _first(np.fmax(sizes[1:count], point.violations), _distances(point), 0.0)
+    sizes[0], sizes[1:count] = (
+        0.0,
+        _first(np.fmax(sizes[1:count], point.violations), _distances(point), 0.0),
+    )
     logarithms = np.log(sizes[rows] / matrix.data)
     is_known = lengths[matrix.indices] > 0
     usable = abs(logarithms) < np.where(is_known, np.inf, np.log(_PLAUSIBLE))

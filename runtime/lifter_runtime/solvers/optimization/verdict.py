@@ -6,6 +6,7 @@ direction of negative or vanishing curvature leads to a lower feasible point.
 """
 
 from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,12 @@ from lifter_runtime.solvers.optimization.units import Units
 # its unit at the start: in the test of a step, and in that of a constraint.
 _STEP_FLOOR, _FEASIBILITY_FLOOR = 1e-8, 1e-4
 _MOST_STEPS = 100  # at a degenerate minimum, as of x⁴, each gains only a constant factor
-_CONTRACTION, _PATIENCE = 0.95, 4  # give up after so many steps that are no shorter than this
+_CONTRACTION = 0.95
+# Each step that fails to contract brings the next damping, and the last ends the attempt. In a
+# level valley, rounding errors divided by the damping keep x moving.
+_DAMPINGS = (1e-12, 3e-11, 1e-9, 3e-8)
+# If that fails, count only limits as active whose multipliers are this much more convincing.
+_STRICTER = 1e3
 _SURPRISE = 10  # a fall of this many times the predicted one is not explained by Newton's model
 _FLAT = 1e-4  # a curvature is doubted below this share of the objective's unit
 _RATIO, _TRIALS = 4.0, 30  # between the lengths tried along a direction, and their number
@@ -72,18 +78,25 @@ class Judge:
         return found._replace(point=point)
 
     def finish(self, first: Candidate, units: Units) -> Finding:
+        """The verdict on the end of a run, at the point that Newton's method leads to from it."""
+        found = self._iterate(first, units)
+        if found.status is None and found.point is first and self._statement.has_inequalities:
+            return self._iterate(first, replace(units, objective=_STRICTER * units.objective))
+        return found
+
+    def _iterate(self, first: Candidate, units: Units) -> Finding:
         """Take Newton's steps for as long as they shrink."""
-        point, shortest, patience, was_short = first, np.inf, _PATIENCE, False
+        point, shortest, setbacks, was_short = first, np.inf, 0, False
         for _ in range(_MOST_STEPS):
             try:
-                active = ActiveSet(point, units)
+                active = ActiveSet(point, units, _DAMPINGS[setbacks])
                 step = active.step()
             except np.linalg.LinAlgError:
                 break
             length = abs(step.x / active.lengths).max()
-            patience -= not length < _CONTRACTION * shortest
+            setbacks += not length < _CONTRACTION * shortest
             shortest = min(shortest, length)
-            is_lost = not (patience and length <= 1)
+            is_lost = setbacks == len(_DAMPINGS) or not length <= 1
             moved = None if is_lost else self._moved(active.point, step.x, step.multipliers)
             is_short = self._is_short(active, step)
             if is_short and (was_short or not step.releases):
@@ -132,7 +145,7 @@ class Judge:
         return bool(np.where(active.free, is_noise, ~is_long).all())
 
     def _along_ray(self, active: ActiveSet, step: NewtonStep, units: Units) -> Finding | None:
-        """Newton's steps don't shrink. Look ever farther along the last, until the objective rises."""
+        """Newton's steps don't shrink. Look farther along the last, till the objective rises."""
         point, is_long = active.point, self._long(active, step)
         if not (self.is_feasible(point) and np.isfinite(step.x).all()):
             return None
@@ -157,14 +170,14 @@ class Judge:
         farthest = self._statement.names(abs(move) / active.lengths)
         if lowest == -np.inf or (len(falls) == _TRIALS and falls[-1] > max(falls[1] / 2, noise)):
             return Finding(point, SearchStatus.UNBOUNDED, f"along {farthest}")
-        if len(falls) == _TRIALS and is_long.any():
-            if point.objective - lowest <= self._step_tol * (self._start.objective - lowest) + noise:
-                plateau = Finding(point, SearchStatus.PLATEAU, f"along {farthest}")
-                return self._retreat(point, is_long) or plateau
+        is_spent = point.objective - lowest <= self._step_tol * self._scale(point) + noise
+        if len(falls) == _TRIALS and is_long.any() and is_spent:
+            plateau = Finding(point, SearchStatus.PLATEAU, f"along {farthest}")
+            return self._retreat(point, is_long) or plateau
         if lowest < point.objective - noise:
             return Finding(Candidate(self._statement, point.system, x, point.multipliers), None)
         if step.gain <= noise and not step.releases:  # as low as the objective's digits can show
-            return self._second_order(point, active, step, units)
+            return self._retreat(point, is_long) or self._second_order(point, active, step, units)
         return None
 
     def _second_order(
