@@ -317,7 +317,7 @@ FAILURES = {
     "infeasible": (lambda x: x[0], equal(lambda x: np.sum(x**2) + 1), "feasible|limit"),
     "unbounded": (lambda x: x[0], equal(lambda x: x[0] - x[1]), "unbounded"),
     "a fading slope": (lambda x: x[1] ** 2 - np.log(x[0]), (), "unbounded"),
-    "undefined": (lambda x: np.sqrt(-np.sum(x)), (), "not finite"),
+    "undefined": (lambda x: np.sqrt(-np.sum(x)), (), "np.sqrt(-np.sum(x))"),
     "a kink": (lambda x: np.sum(abs(x - np.pi)) + 0.1 * x[0], (), "kink|limit"),
 }
 

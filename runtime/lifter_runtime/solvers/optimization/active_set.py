@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.direct.bordered import CheckedFactors
 from lifter_runtime.linalg.lifted import direct_solver
-from lifter_runtime.linalg.patterns import compact_indices, entry_rows, with_data
+from lifter_runtime.linalg.patterns import compact_indices, entry_rows, index_type, with_data
 from lifter_runtime.solvers.optimization.candidate import Candidate
 from lifter_runtime.solvers.optimization.inertia import negative_eigenvalues
 from lifter_runtime.solvers.optimization.statement import Range
@@ -41,7 +41,7 @@ class ActiveSet:
     """`damping` is added to H once it is equilibrated, for a minimum that is not isolated."""
 
     def __init__(self, point: Candidate, units: Units, damping: float) -> None:
-        self._damping = damping
+        self._damping, self._row_units = damping, units.constraints
         statement, size = point.statement, point.x.size
         self.lengths = np.maximum(units.unknowns, abs(point.x))
         multipliers = point.multipliers * point.gradient.any()
@@ -100,15 +100,17 @@ class ActiveSet:
         None is negative when the matrix has one negative eigenvalue for each row of J (Gould,
         1985). Otherwise, a shift that just makes it so brings the lowest curvature nearest zero.
         """
-        shift, rows = _INERTIA_SHIFT, self._scales.size - self._num_primal
-        if not self._num_free:
+
+        def is_convex(shift: float) -> bool:
+            count = negative_eigenvalues(self._shifted(shift, _INERTIA_SHIFT))
+            return count == self._scales.size - self._num_primal
+
+        too_small, shift = _INERTIA_SHIFT, 1 / _INERTIA_SHIFT
+        if is_convex(too_small):
             return None
-        while negative_eigenvalues(self._shifted(shift, _INERTIA_SHIFT)) != rows:
-            shift *= 4
-            if shift > 1 / _INERTIA_SHIFT:
-                break
-        if shift == _INERTIA_SHIFT:
-            return None
+        while shift > 4 * too_small:
+            middle = (shift * too_small) ** 0.5
+            too_small, shift = (too_small, middle) if is_convex(middle) else (middle, shift)
         lengths = np.ones(self.free.size)
         lengths[self.free] = self._scales[: self._num_free]
         return self._inverse_iteration(self._factor(shift), lengths, _INVERSE_ITERATIONS)
@@ -120,7 +122,7 @@ class ActiveSet:
         move, forces = np.random.default_rng(0).uniform(-1, 1, size) * lengths, np.zeros(width)
         for _ in range(count):
             forces[:size] = move[:size] / lengths / lengths
-            move = self._solve(factors, forces, np.zeros(height))[0]
+            move = self._solve(factors, forces, np.zeros(height), refine=False)[0]
             move /= abs(move[:size] / self.lengths).max() or 1.0
         return move[:size], float(move @ (self.point.hessian @ move))
 
@@ -131,7 +133,7 @@ class ActiveSet:
         rows = np.concatenate([entry_rows(hessian), below, jacobian.indices, every])
         columns = np.concatenate([hessian.indices, jacobian.indices, below, every])
         data = np.concatenate([hessian.data, jacobian.data, jacobian.data, np.zeros(kept.size)])
-        used, places = kept[rows] & kept[columns], np.cumsum(kept) - 1
+        used, places = kept[rows] & kept[columns], np.cumsum(kept, dtype=index_type(data.size)) - 1
         entries = data[used], (places[rows[used]], places[columns[used]])
         matrix = compact_indices(csr_array(entries, shape=(places[-1] + 1,) * 2))
         return matrix, np.flatnonzero(entry_rows(matrix) == matrix.indices)
@@ -178,15 +180,17 @@ class ActiveSet:
         return self._factor(self._damping)
 
     def _factor(self, shift: float) -> CheckedFactors:
-        gap = np.nan_to_num(abs(self.gaps) / self.point.terms(self.lengths)[1:]).max(initial=0.0)
+        gap = abs(self.gaps / self._row_units).max(initial=0.0)
         matrix = self._shifted(shift, np.clip(_SLACK_PER_GAP * gap, _LEAST_SLACK, _MOST_SLACK))
         return direct_solver(matrix).factor(matrix.data)
 
-    def _solve(self, factors: CheckedFactors, forces: Array, gaps: Array) -> tuple[Array, Array]:
+    def _solve(
+        self, factors: CheckedFactors, forces: Array, gaps: Array, refine: bool = True
+    ) -> tuple[Array, Array]:
         """The changes in z and in the weights of all rows, with zeros for those left out."""
         solution = np.zeros(self._kept.size)
         right = np.append(forces, gaps)[self._kept] * self._scales
-        solution[self._kept] = factors.solve(right) * self._scales
+        solution[self._kept] = factors.solve(right, refine=refine) * self._scales
         return solution[: forces.size], solution[forces.size :]
 
 

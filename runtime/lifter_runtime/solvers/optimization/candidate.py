@@ -1,7 +1,7 @@
 """A point in the user's own variables, with the values and derivatives there."""
 
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -105,8 +105,14 @@ def responses(jacobian: LiftedMatrix, lengths: Array) -> Array:
     """About how far each lifted value moves if x moves by `lengths`, in no special direction."""
     if not jacobian.pattern.num_lifted:
         return np.zeros(0)
-    moves = np.random.default_rng(0).uniform(-2, 2, (lengths.size, _PROBES)) * lengths[:, None]
-    return np.nan_to_num(abs(jacobian.with_response(moves)[lengths.size :]).max(axis=1), posinf=0)
+    moves = jacobian.with_response(_probes(lengths.size) * lengths[:, None])[lengths.size :]
+    largest = abs(moves).max(axis=1)
+    return np.where(np.isfinite(largest), largest, 0.0)
+
+
+@lru_cache(maxsize=1)
+def _probes(size: int) -> Array:
+    return np.random.default_rng(0).uniform(-2, 2, (size, _PROBES))
 
 
 def _finite(matrix: csr_array) -> csr_array:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.diagnosis.nans import first_nan
 from lifter_runtime.solvers.optimization.run import MESSAGES, SearchStatus, Settings, Tally
 from lifter_runtime.solvers.optimization.search import Search
 from lifter_runtime.solvers.optimization.statement import Statement
@@ -63,6 +64,8 @@ def minimize(
         measures = f"constraint violation {violation:.1e}, optimality {optimality:.1e}"
         message += f" ({detail}; {measures})" if detail else f" ({measures})"
     x, lifted = point.system.split(point.z)
+    if status is SearchStatus.NOT_FINITE and (cause := first_nan(statement.call, x)):
+        message += f". {cause.removesuffix('.')}"
     return Result(
         x=x,
         fun=point.objective,

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.api.system import System
+from lifter_runtime.diagnosis.naming import entry
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.planning.cutting import Mode
@@ -120,8 +121,7 @@ class Statement:
 
     def names(self, sizes: Array) -> str:
         """The unknown that has the largest of these sizes, by its index in x's own shape."""
-        index = np.unravel_index(np.argmax(sizes), self.shape)
-        return f"x[{', '.join(map(str, index))}]" if index else "x"
+        return entry("x", int(np.argmax(sizes)), self.shape)
 
     def lift(self, system: System, x: Array) -> tuple[System, Array]:
         """A system and its z at x: the given system, unless the unknowns are others there."""
