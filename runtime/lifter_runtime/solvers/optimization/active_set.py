@@ -67,6 +67,10 @@ class ActiveSet:
         """From each active constraint to its limit, and zero for the others."""
         return np.where(self.rows, self.targets - values[1:], 0.0)
 
+    def normalized(self, move: Array) -> Array:
+        """Scaled so that the unknown that moves most, for its size, moves by that size."""
+        return move / (abs(move[: self.lengths.size] / self.lengths).max() or 1.0)
+
     def step(self) -> NewtonStep:
         point, size = self.point, self.free.size
         held = np.zeros(point.z.size)
@@ -123,7 +127,7 @@ class ActiveSet:
         for _ in range(count):
             forces[:size] = move[:size] / lengths / lengths
             move = self._solve(factors, forces, np.zeros(height), refine=False)[0]
-            move /= abs(move[:size] / self.lengths).max() or 1.0
+            move = self.normalized(move)
         return move[:size], float(move @ (self.point.hessian @ move))
 
     def _assemble(self) -> tuple[csr_array, Array]:

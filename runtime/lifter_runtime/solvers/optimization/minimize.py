@@ -54,8 +54,8 @@ def minimize(
     progress = Tally(callback, statement.shape, settings.maxiter)
     with np.errstate(all="ignore"):  # a solver's trial points may overflow
         search = Search(statement, solver.run, settings, progress)
-        point, status, detail = search.judge.confirmed(search.best())
-        bound_multipliers = search.judge.bound_multipliers(point)
+        point, status, detail = search.answer()
+        bound_multipliers = search.criteria.bound_multipliers(point)
         optimality = float(abs(point.slope + bound_multipliers).max())
         violation = float(point.violations.max(initial=0.0))
     assert status is not None

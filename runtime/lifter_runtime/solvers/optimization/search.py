@@ -8,6 +8,8 @@ import numpy as np
 from lifter_runtime.api.system import System
 from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.solvers.optimization.candidate import Candidate
+from lifter_runtime.solvers.optimization.criteria import Criteria
+from lifter_runtime.solvers.optimization.probing import Finding
 from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.reduced import ReducedProblem
 from lifter_runtime.solvers.optimization.run import (
@@ -19,7 +21,7 @@ from lifter_runtime.solvers.optimization.run import (
 )
 from lifter_runtime.solvers.optimization.statement import Statement
 from lifter_runtime.solvers.optimization.units import Units, unknown_units
-from lifter_runtime.solvers.optimization.verdict import Finding, Judge
+from lifter_runtime.solvers.optimization.verdict import Judge
 
 _TOLERANCES = ("tol", "gtol", "primal_tolerance", "dual_tolerance")  # among the solvers' options
 _MOST_RUNS = 20  # each of which must improve on the last
@@ -39,11 +41,15 @@ class Search:
         self._settings, self._progress = settings, progress
         self._origin, self._start, self._units = _beginning(statement)
         tol = max(settings.tol, *[settings.options.get(name, 0) for name in _TOLERANCES])
-        self.judge = Judge(self._start, self._units, tol, progress)
+        self.criteria = Criteria(self._start, self._units, tol)
+        self._judge = Judge(self.criteria, progress)
 
-    def best(self) -> Finding:
+    def answer(self) -> Finding:
+        return self._judge.confirmed(self._best())
+
+    def _best(self) -> Finding:
         """The answer from the form that suits the problem, or if that fails, from the other."""
-        start, system, judge = self._start, self._start.system, self.judge
+        start, system, criteria = self._start, self._start.system, self.criteria
         if not start.is_finite:
             return Finding(start, SearchStatus.NOT_FINITE, "at the start")
         forms: list[type[LiftedProblem]] = [ReducedProblem, LiftedProblem]
@@ -57,7 +63,9 @@ class Search:
 
         def beats(given: Candidate) -> bool:
             is_minimum = found.status is SearchStatus.CONVERGED
-            return is_minimum and judge.is_lower(given, found.point) and judge.is_feasible(given)
+            return (
+                is_minimum and criteria.is_lower(given, found.point) and criteria.is_feasible(given)
+            )
 
         # A barrier can push x out of the valley that it started in.
         for given in (self._origin, start):
@@ -68,32 +76,34 @@ class Search:
         return found
 
     def _descend(self, form: type[LiftedProblem], point: Candidate, settings: Settings) -> Finding:
+        criteria = self.criteria
         first, units, best, has_diverged = point, self._units, None, False
         for _ in range(_MOST_RUNS):
             point, outcome = self._through_branches(form, point, units, settings)
-            diverges = outcome.status is SearchStatus.UNBOUNDED and self.judge.is_feasible(point)
+            diverges = outcome.status is SearchStatus.UNBOUNDED and self.criteria.is_feasible(point)
             diverges &= point.objective < self._start.objective
             if diverges and has_diverged:  # once may be the fault of the units
                 return Finding(point, outcome.status, outcome.detail)
             found, has_diverged = self._examine(point, outcome, units), diverges
             if found.status is not None:
                 return found
-            if (
-                best is not None
-                and not outcome.is_paused
-                and not self._improves(found.point, best.point)
-            ):
+            if best and not outcome.is_paused and not self._improves(found.point, best.point):
+                # Fresh units gained nothing, so a wider gap is as good as the solver can do.
+                for each in (best.point, point):
+                    settled = self._judge.by_gap(each, units, units.unknowns, criteria.loose_tol)
+                    if settled and settled.status is not None:
+                        return settled
                 break
             best = found._replace(detail=outcome.detail)
             point = found.point.with_multipliers(np.zeros_like(point.multipliers))
             units = Units.at(point, unknown_units(point, abs(point.x), units.unknowns))
-            is_warm = self.judge.is_feasible(point) and not outcome.is_paused
+            is_warm = self.criteria.is_feasible(point) and not outcome.is_paused
             settings = replace(settings, is_warm=is_warm)
             form = ReducedProblem
         assert best is not None
         if self._improves(first, best.point):
             best = best._replace(point=first)
-        is_feasible = self.judge.is_feasible(best.point)
+        is_feasible = self.criteria.is_feasible(best.point)
         return best._replace(
             status=SearchStatus.STALLED if is_feasible else SearchStatus.INFEASIBLE
         )
@@ -107,13 +117,13 @@ class Search:
             is_unbounded = point.objective == -np.inf
             status = SearchStatus.UNBOUNDED if is_unbounded else SearchStatus.NOT_FINITE
             return Finding(point, status, outcome.detail)
-        return self.judge.finish(point, units)
+        return self._judge.finish(point, units)
 
     def _improves(self, point: Candidate, best: Candidate) -> bool:
-        if self.judge.is_feasible(best):
-            return self.judge.is_feasible(point) and self.judge.is_lower(point, best)
+        if self.criteria.is_feasible(best):
+            return self.criteria.is_feasible(point) and self.criteria.is_lower(point, best)
         now, before = ((each.violations / self._units.constraints).max() for each in (point, best))
-        return self.judge.is_feasible(point) or now < before / 2
+        return self.criteria.is_feasible(point) or now < before / 2
 
     def _through_branches(
         self, form: type[LiftedProblem], point: Candidate, units: Units, settings: Settings
