@@ -145,6 +145,12 @@ NOT_YET_MINIMA = {
         {"constraints": at_least_zero(circle)},
         1,
     ),
+    "complementarity": (
+        lambda x: np.sum((x - 1) ** 2),
+        [1, 1],
+        {"constraints": equal(lambda x: x[0] * x[1]), "bounds": Bounds(0, np.inf)},
+        1,
+    ),
     "lifted": (lambda x: (np.sum(x**2) - 1) ** 2 + np.sum(x[1:] ** 2), np.zeros(300), {}, 0),
     "one of many": (
         lambda x: np.sum(np.diff(x[1:]) ** 2) + x[1] ** 2 + (x[0] ** 2 - 1) ** 2,
@@ -169,6 +175,7 @@ AWKWARD_MINIMA = {
     "unused unknown": (lambda x: (x[0] - 1) ** 2, [3, 4], {}, 0),
     "hinge": (lambda x: np.sum(np.maximum(x, 0) ** 2), [3, -4], {}, 0),
     "offset": (lambda x: 1e12 + optimize.rosen(x), [-1.2, 1], {}, 1e12),
+    "very steep": (lambda x: np.exp(x[0]) - x[0], [600], {}, 1),
     "at the start": (optimize.rosen, [1, 1], {}, 0),
     "infinite slope": (lambda x: np.sum(np.sqrt(x)), [1, 2], POSITIVE, 0),
     "no objective": (lambda x: 0.0, [1, 2], {"constraints": equal(circle)}, 0),
@@ -196,6 +203,12 @@ NO_MINIMA = {
     "faint slope": (lambda x: 1e-12 * x[0], [1], {}, "unbounded"),
     "cubic": (lambda x: x[0] ** 3, [1], {}, "unbounded"),
     "saddle": (lambda x: x[0] * x[1], [0, 0], {}, "unbounded"),
+    "parabola": (
+        lambda x: -x[0],
+        [1, 1],
+        {"constraints": equal(lambda x: x[1] - x[0] ** 2)},
+        "unbounded",
+    ),
     "decay": (lambda x: (x[0] - 1) ** 2 + np.exp(-x[1]), [0, 1], {}, r"plateau.*x\[1\]"),
     "reciprocal": (lambda x: 1 + 1 / x[0], [1], POSITIVE, "plateau"),
     "underflow": (lambda x: -np.exp(-((x[0] - 1e6) ** 2)), [1], {}, "plateau"),
@@ -214,6 +227,16 @@ def test_no_minimum_is_a_failure_with_its_cause(method, name):
     objective, x0, more, cause = NO_MINIMA[name]
     result = lifter.minimize(objective, x0, method=method, **more)
     assert not result.success and re.search(cause, result.message), result.message
+
+
+def test_a_best_fit_whose_active_limits_are_hard_to_tell(method):
+    powers, target = np.vander(T / 4, 6), np.exp(T / 4)
+    rows = np.block([[powers, np.ones((50, 1))], [-powers, np.ones((50, 1))]])
+    limits = np.concatenate([target, -target])
+    within = optimize.LinearConstraint(rows, limits)
+    result = lifter.minimize(lambda p: p[-1], np.zeros(7), constraints=within, method=method)
+    best = optimize.linprog(np.eye(7)[-1], -rows, -1e6 * limits, bounds=(None, None)).fun / 1e6
+    assert result.success and result.fun == pytest.approx(best, abs=1e-8)
 
 
 def test_a_success_is_no_worse_than_a_feasible_start(method):

@@ -110,14 +110,15 @@ class ActiveSet:
             return count == self._scales.size - self._num_primal
 
         too_small, shift = _INERTIA_SHIFT, 1 / _INERTIA_SHIFT
-        if is_convex(too_small):
+        if not self._num_free or is_convex(too_small):
             return None
         while shift > 4 * too_small:
             middle = (shift * too_small) ** 0.5
             too_small, shift = (too_small, middle) if is_convex(middle) else (middle, shift)
         lengths = np.ones(self.free.size)
         lengths[self.free] = self._scales[: self._num_free]
-        return self._inverse_iteration(self._factor(shift), lengths, _INVERSE_ITERATIONS)
+        factors = self._factor(1.1 * shift)  # the shift itself may cancel a curvature exactly
+        return self._inverse_iteration(factors, lengths, _INVERSE_ITERATIONS)
 
     def _inverse_iteration(
         self, factors: CheckedFactors, lengths: Array, count: int

@@ -40,6 +40,11 @@ class Candidate:
         return other
 
     @property
+    def unconstrained(self) -> Candidate:
+        """With zero multipliers, so that the Lagrangian is the objective."""
+        return self.with_multipliers(np.zeros_like(self.multipliers))
+
+    @property
     def objective(self) -> float:
         return float(self.values[0])
 

@@ -18,6 +18,7 @@ SURPRISE = 10  # a fall of this many times the predicted one is not explained by
 _FLAT = 1e-4  # a curvature is doubted below this share of the objective's unit
 _RATIO = 4.0  # between the lengths tried along a line
 _TRIALS, _FLAT_TRIALS = 30, 8  # their number: where a fall is expected, and where it is not
+_AXES = 4  # the steepest, which are tried alone
 _CORRECTIONS = 8  # of a trial point, towards the active constraints
 _RETREATS, _RETREAT_RATIO = 200, 0.75  # small enough steps to land in a function's tail
 
@@ -48,14 +49,14 @@ class Prober:
         for length in _RATIO ** np.arange(_TRIALS):
             x = bounds.stepped(x, point.x + length * move - x)
             objective, violations = self._tried(x)
-            noise = point.noise * (
-                abs(lowest / point.objective) if point.objective > lowest > 0 else 1
-            )
+            # Far below a steep start, rounding has shrunk with the objective.
+            noise = point.noise * (lowest / point.objective if point.objective > lowest > 0 else 1)
             if not (objective <= lowest + noise and (violations <= length * self._allowed).all()):
                 break
             falls.append(lowest - objective)
             lowest = objective
-            if lowest < point.objective - point.noise and (violations <= self._allowed).all():
+            is_lower = lowest < point.objective - point.noise - self._doubt(violations)
+            if is_lower and (violations <= self._allowed).all():
                 best = x
             if lowest == -np.inf:
                 break
@@ -75,8 +76,6 @@ class Prober:
         point, active = self._point, self._active
         if self._is_bottomless():
             return Finding(point, SearchStatus.UNBOUNDED, "at a limit")
-        if not active.free.any():
-            return None
         forces = abs(point.weights) @ point.magnitudes + abs(active.point.hessian).sum(axis=0)
         if found := self.retreat(active.free & (forces[: point.x.size] == 0)):
             return found
@@ -141,12 +140,14 @@ class Prober:
             # An inflection, as of x³, is approached along the direction that leads down from it.
             for direction in filter(np.any, (flattest, active.normalized(step.x * active.free))):
                 yield from ((sign * direction, _FLAT_TRIALS) for sign in (1, -1))
-        # Multipliers that keep growing belong to constraints such as x y = 0, which may hold along
-        # a bound although their slopes forbid it.
-        if (abs(step.multipliers) > 2 * abs(active.point.multipliers)).any():
-            downhill = active.normalized(-self._point.gradient * active.lengths**2 * active.free)
-            held = np.sign(step.x) * active.lengths
-            yield np.where(active.free, downhill, held), _FLAT_TRIALS
+        # A constraint that has lost its slope, as x y = 0 has at the origin, may hold along an axis.
+        point, lengths = self._point, active.lengths
+        slopes = point.terms(lengths)[1:]
+        if (active.rows & (slopes < _FLAT * self._criteria.units.constraints)).any():
+            for axis in np.argsort(-abs(point.gradient) * lengths)[:_AXES]:
+                move = np.where(active.free, 0.0, -np.sign(active.point.slope) * lengths)
+                move[axis] = -np.sign(point.gradient[axis]) * lengths[axis]
+                yield move, _FLAT_TRIALS
 
     def _search(self, move: Array, trials: int) -> tuple[Array, float]:
         """Lengthen a move until the objective changes, or shorten it until the objective falls."""
@@ -171,14 +172,12 @@ class Prober:
         margin = SURPRISE * self._step.gain + point.noise
         x, previous = point.x, np.inf
         for _ in range(_CORRECTIONS):
-            x = statement.bounds.stepped(x, move)
+            x = statement.bounds.kept(x + move)
             values = statement.tried(point.system, x)
             gaps, violations = self._active.gaps_of(values), statement.limits.violation(values[1:])
             if (violations <= allowed).all():
-                # What a violation within the tolerance gains is no gain.
-                doubt = 2 * abs(point.multipliers) @ (violations - point.violations).clip(0)
                 change = values[0] - point.objective
-                if abs(change) <= margin + doubt:
+                if abs(change) <= margin + self._doubt(violations):
                     return x, 0.0
                 if not change > 0 or (abs(gaps) <= allowed).all():
                     return x, change
@@ -187,6 +186,11 @@ class Prober:
                 break
             move, previous = self._active.correction(values), error
         return x, np.nan
+
+    def _doubt(self, violations: Array) -> float:
+        """How far the objective may fall merely by using up the tolerance on the constraints."""
+        point = self._point
+        return 2 * float(abs(point.multipliers) @ (violations - point.violations).clip(0))
 
     def _tried(self, x: Array) -> tuple[float, Array]:
         values = self._statement.tried(self._point.system, x)

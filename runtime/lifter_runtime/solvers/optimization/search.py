@@ -25,6 +25,7 @@ from lifter_runtime.solvers.optimization.verdict import Judge
 
 _TOLERANCES = ("tol", "gtol", "primal_tolerance", "dual_tolerance")  # among the solvers' options
 _MOST_RUNS = 20  # each of which must improve on the last
+_FAR = 1e20  # in the units at the start
 _RECURRENCE = 12  # lifted values that read each other this often are the states of a recurrence
 _FINAL = (SearchStatus.CONVERGED, SearchStatus.LIMIT, SearchStatus.STOPPED)
 
@@ -75,38 +76,35 @@ class Search:
                 return Finding(given, SearchStatus.STALLED, "every minimum found is above x0")
         return found
 
-    def _descend(self, form: type[LiftedProblem], point: Candidate, settings: Settings) -> Finding:
-        criteria = self.criteria
-        first, units, best, has_diverged = point, self._units, None, False
-        for _ in range(_MOST_RUNS):
-            point, outcome = self._through_branches(form, point, units, settings)
-            diverges = outcome.status is SearchStatus.UNBOUNDED and self.criteria.is_feasible(point)
-            diverges &= point.objective < self._start.objective
-            if diverges and has_diverged:  # once may be the fault of the units
-                return Finding(point, outcome.status, outcome.detail)
-            found, has_diverged = self._examine(point, outcome, units), diverges
-            if found.status is not None:
+    def _descend(self, form: type[LiftedProblem], first: Candidate, settings: Settings) -> Finding:
+        """Run the solver, and again in fresh units for as long as that leads somewhere better."""
+        is_feasible = self.criteria.is_feasible
+        best, units, has_diverged = first, self._units, False
+        for count in range(_MOST_RUNS):
+            end, outcome = self._through_branches(form, best, units, settings)
+            point, status, _ = found = self._examine(end, outcome, units)
+            if status is not None:
                 return found
-            if best and not outcome.is_paused and not self._improves(found.point, best.point):
-                # Fresh units gained nothing, so a wider gap is as good as the solver can do.
-                for each in (best.point, point):
-                    settled = self._judge.by_gap(each, units, units.unknowns, criteria.loose_tol)
-                    if settled and settled.status is not None:
-                        return settled
+            diverges = self._diverges(point, outcome)
+            if diverges and has_diverged:  # once may be the fault of the units
+                return Finding(point, SearchStatus.UNBOUNDED, outcome.detail)
+            if count and not outcome.is_paused and not self._improves(point, best):
                 break
-            best = found._replace(detail=outcome.detail)
-            point = found.point.with_multipliers(np.zeros_like(point.multipliers))
-            units = Units.at(point, unknown_units(point, abs(point.x), units.unknowns))
-            is_warm = self.criteria.is_feasible(point) and not outcome.is_paused
-            settings = replace(settings, is_warm=is_warm)
-            form = ReducedProblem
-        assert best is not None
-        if self._improves(first, best.point):
-            best = best._replace(point=first)
-        is_feasible = self.criteria.is_feasible(best.point)
-        return best._replace(
-            status=SearchStatus.STALLED if is_feasible else SearchStatus.INFEASIBLE
-        )
+            best, has_diverged, form = point, diverges, ReducedProblem
+            units = Units.at(best, unknown_units(best, abs(best.x), units.unknowns))
+            settings = replace(settings, is_warm=is_feasible(best) and not outcome.is_paused)
+        for point in (best, end):
+            settled = self._judge.by_gap(point, units, is_last=True)
+            if settled and settled.status is not None:
+                return settled
+        best = first if self._improves(first, best) else best
+        status = SearchStatus.STALLED if is_feasible(best) else SearchStatus.INFEASIBLE
+        return Finding(best, status, outcome.detail)
+
+    def _diverges(self, point: Candidate, outcome: RunOutcome) -> bool:
+        is_far = (abs(point.x) > _FAR * self._units.unknowns).any()
+        is_lower = point.objective < self._start.objective and self.criteria.is_feasible(point)
+        return is_lower and bool(is_far or outcome.status is SearchStatus.UNBOUNDED)
 
     def _examine(self, point: Candidate, outcome: RunOutcome, units: Units) -> Finding:
         if self._progress.stopped:

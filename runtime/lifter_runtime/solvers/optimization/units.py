@@ -30,6 +30,7 @@ class Units:
     @classmethod
     def at(cls, point: Candidate, unknowns: Array) -> Units:
         """A function's unit is how much it changes when the unknowns move by theirs."""
+        point = point.unconstrained
         slope = _finite(abs(point.gradient) * unknowns).max()
         lengths = point.extended(unknowns)
         curvature = (lengths * (abs(point.hessian) @ lengths))[: unknowns.size].max()
@@ -44,6 +45,7 @@ def unknown_units(point: Candidate, sizes: Array, earlier: Array | None = None) 
 
     `sizes` is |x|, with zero for an unknown that starts at zero. `earlier` are the last units.
     """
+    point = point.unconstrained
     slope, curvature = abs(point.gradient), abs(point.hessian.diagonal()[: sizes.size])
     newton = slope / curvature
     is_zero = sizes == 0

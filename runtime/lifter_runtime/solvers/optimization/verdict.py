@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.optimization.active_set import ActiveSet, NewtonStep
 from lifter_runtime.solvers.optimization.candidate import Candidate
 from lifter_runtime.solvers.optimization.criteria import Criteria, duality_gap
@@ -41,15 +40,19 @@ class Judge:
             found = self._iterate(first, replace(units, objective=_STRICTER * units.objective))
         if found.status is not None:
             return found
-        return self.by_gap(found.point, units, np.zeros(first.x.size), self._criteria.tol) or found
+        return self.by_gap(found.point, units, is_last=False) or found
 
-    def by_gap(self, point: Candidate, units: Units, floor: Array, tol: float) -> Finding | None:
-        """The verdict, if the gap is below `tol` of the objective's change over x's own size."""
-        gap = duality_gap(point, np.maximum(abs(point.x), units.unknowns))
-        change = abs(point.gradient) @ np.maximum(abs(point.x), floor)
-        if not (gap <= tol * change and self._criteria.is_feasible(point)):
+    def by_gap(self, point: Candidate, units: Units, is_last: bool) -> Finding | None:
+        """The verdict, if the gap is negligible beside the objective's change over x's own size.
+
+        The test is looser when another run, in fresh units, has gained nothing.
+        """
+        criteria, lengths = self._criteria, np.maximum(abs(point.x), units.unknowns)
+        sizes = criteria.loose_tol * lengths if is_last else criteria.tol * abs(point.x)
+        gap = duality_gap(point, lengths)
+        if not (gap <= abs(point.gradient) @ sizes and criteria.is_feasible(point)):
             return None
-        step = NewtonStep(np.zeros(point.x.size), np.zeros_like(point.multipliers), gap, False)
+        step = NewtonStep(np.zeros(point.x.size), point.multipliers, gap, False)
         return self._second_order(point, ActiveSet(point, units, _DAMPINGS[-1]), step, units)
 
     def confirmed(self, found: Finding) -> Finding:
