@@ -45,6 +45,8 @@ class Prober:
         move = np.where(is_long | ~free, self._step.x, 0.0)
         if point.gradient @ move > 0:  # the curvature is negative
             move = np.where(free, -move, move)
+        if (abs(move) > self._active.lengths).any():  # it is nearly zero
+            move = self._active.normalized(move) / _RATIO**2
         x, lowest, falls, best = point.x, point.objective, [], None
         for length in _RATIO ** np.arange(_TRIALS):
             x = bounds.stepped(x, point.x + length * move - x)

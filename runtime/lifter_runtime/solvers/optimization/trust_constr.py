@@ -13,6 +13,8 @@ from lifter_runtime.solvers.optimization.run import WARM_BARRIER, RunOutcome, Se
 
 _DIVERGED = 1e20
 _BOUND_WEIGHT = 1024.0
+_HANDOVER = 1e-4
+_SMALLEST_RADIUS = 1e-8
 _ROUNDING = 100 * np.finfo(float).eps
 _WARM = dict.fromkeys(("initial_barrier_parameter", "initial_barrier_tolerance"), WARM_BARRIER)
 
@@ -38,7 +40,9 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
     lower, upper = _BOUND_WEIGHT * bounds.lower[bounded], _BOUND_WEIGHT * bounds.upper[bounded]
     rows = _BOUND_WEIGHT * eye_array(problem.start.size, format="csr")[bounded]
     box = LinearConstraint(rows, lower, upper, keep_feasible=lower < upper)
-    monitor = _Monitor(problem, settings.tol)
+    # Its last digits are slow to come, and Newton's method can usually take over before them.
+    is_first = problem.progress.nit == 0
+    monitor = _Monitor(problem, max(settings.tol, _HANDOVER * is_first))
     options = {
         "gtol": 0.0,  # its own test ignores the barrier parameter, and so ends too early
         "xtol": 1e-6 * settings.tol,
@@ -86,7 +90,7 @@ class _Monitor:
         floor = _ROUNDING * abs(state.grad).max()
         if max(dual_error - floor, state.constr_violation) <= self._tol:
             self.status = SearchStatus.CONVERGED
-        elif state.tr_radius < self._tol:
+        elif state.tr_radius < _SMALLEST_RADIUS:
             self.status = SearchStatus.STALLED
         elif state.fun < -_DIVERGED or abs(state.x).max() > _DIVERGED:
             self.status = SearchStatus.UNBOUNDED

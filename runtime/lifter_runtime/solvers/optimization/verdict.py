@@ -69,6 +69,9 @@ class Judge:
         """Take Newton's steps for as long as they shrink."""
         criteria, is_feasible = self._criteria, self._criteria.is_feasible
         point, shortest, setbacks, was_short = first, np.inf, 0, False
+        ceiling = np.inf  # Newton's method is as glad to climb to a stationary point
+        if is_feasible(first):
+            ceiling = first.objective + criteria.loose_tol**0.5 * criteria.scale(first) + first.noise
         for _ in range(_MOST_STEPS):
             try:
                 active = ActiveSet(point, units, _DAMPINGS[setbacks])
@@ -80,6 +83,8 @@ class Judge:
             shortest = min(shortest, length)
             is_lost = setbacks == len(_DAMPINGS) or not length <= 1
             moved = None if is_lost else self._moved(point, step)
+            if moved and moved.objective > ceiling:
+                moved = None
             is_short = criteria.is_short(active, step)
             if is_short and (was_short or not step.releases):
                 last = moved if moved and is_feasible(moved) else active.point
