@@ -17,7 +17,7 @@ from lifter_runtime.solvers.optimization.units import Units
 # A run that has doubled the iterations so far, and taken this many, is paused when it is feasible.
 # Its units may have gone stale, or it may be crawling towards a saddle.
 _FIRST_PAUSE = 100
-_FEASIBLE = 1e-4  # in the constraints' units
+_FEASIBLE = 1e-4  # in the constraints' units, which grow with z
 
 
 class LiftedProblem:
@@ -96,7 +96,8 @@ class LiftedProblem:
         """Whether to go on. Without z, the iterate is where the slopes were last asked for."""
         z = self.iterate if z is None else z
         if self.progress.nit >= self._pause:
-            self.is_paused |= (self.limits.violation(self.constraints(z)) <= _FEASIBLE).all()
+            violations = self.limits.violation(self.constraints(z))
+            self.is_paused |= (violations <= _FEASIBLE * abs(z).max(initial=1.0)).all()
         goes_on = self.progress.step(self.x(z), lambda: self.objective(z) * self.row_units[0])
         return goes_on and not self.is_paused
 

@@ -71,7 +71,9 @@ class Judge:
         point, shortest, setbacks, was_short = first, np.inf, 0, False
         ceiling = np.inf  # Newton's method is as glad to climb to a stationary point
         if is_feasible(first):
-            ceiling = first.objective + criteria.loose_tol**0.5 * criteria.scale(first) + first.noise
+            ceiling = (
+                first.objective + criteria.loose_tol**0.5 * criteria.scale(first) + first.noise
+            )
         for _ in range(_MOST_STEPS):
             try:
                 active = ActiveSet(point, units, _DAMPINGS[setbacks])
