@@ -30,7 +30,7 @@ _SWEEPS = 6  # of equilibration
 _INVERSE_ITERATIONS = 12
 
 
-class NewtonStep(NamedTuple):
+class KKTStep(NamedTuple):
     x: Array  # the change in x
     multipliers: Array  # the new ones
     gain: float  # a bound on the change in the objective, to first order
@@ -71,7 +71,7 @@ class ActiveSet:
         """Scaled so that the unknown that moves most, for its size, moves by that size."""
         return move / (abs(move[: self.lengths.size] / self.lengths).max() or 1.0)
 
-    def step(self) -> NewtonStep:
+    def step(self) -> KKTStep:
         point, size = self.point, self.free.size
         held = np.zeros(point.z.size)
         held[:size] = np.where(self.free, 0.0, self._bounds - point.x)
@@ -86,7 +86,7 @@ class ActiveSet:
         slope = point.slope + (point.hessian @ move + point.jacobian.T @ change)[:size]
         gain = abs(point.slope) @ abs(move[:size]) + abs(multipliers) @ abs(self.gaps)
         pulls = (multipliers * self._sides < 0).any() or (slope * self._bound_sides > 0).any()
-        return NewtonStep(move[:size], multipliers, float(gain), bool(pulls))
+        return KKTStep(move[:size], multipliers, float(gain), bool(pulls))
 
     def correction(self, values: Array) -> Array:
         """A move that brings the active constraints from these values back to their limits."""

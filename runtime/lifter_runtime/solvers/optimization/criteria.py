@@ -3,7 +3,7 @@
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.solvers.optimization.active_set import ActiveSet, NewtonStep
+from lifter_runtime.solvers.optimization.active_set import ActiveSet, KKTStep
 from lifter_runtime.solvers.optimization.candidate import ROUNDING, Candidate
 from lifter_runtime.solvers.optimization.units import Units
 
@@ -43,14 +43,14 @@ class Criteria:
         sizes = np.maximum(abs(point.x), self.units.unknowns)
         return np.where(room <= self.loose_tol * sizes, -point.slope, 0.0)
 
-    def long_moves(self, point: Candidate, step: NewtonStep) -> Array:
+    def long_moves(self, point: Candidate, step: KKTStep) -> Array:
         """Which unknowns the step moves by more than the tolerance."""
         allowed = self.loose_tol * (abs(point.x) + _STEP_FLOOR * self.units.unknowns)
         # Beside a singular bound, as that of x log x, steps are short however far the minimum is.
         behind = point.statement.bounds.room(point.x, -step.x)
         return ~(abs(step.x) <= np.minimum(allowed, behind + ROUNDING * abs(point.x)))
 
-    def is_short(self, active: ActiveSet, step: NewtonStep) -> bool:
+    def is_short(self, active: ActiveSet, step: KKTStep) -> bool:
         """Whether the step is negligible, or has nothing but rounding errors to cause it."""
         point = active.point
         is_long = self.long_moves(point, step)

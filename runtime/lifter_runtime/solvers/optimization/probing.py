@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.solvers.optimization.active_set import ActiveSet, NewtonStep
+from lifter_runtime.solvers.optimization.active_set import ActiveSet, KKTStep
 from lifter_runtime.solvers.optimization.candidate import ROUNDING, Candidate
 from lifter_runtime.solvers.optimization.criteria import Criteria
 from lifter_runtime.solvers.optimization.run import SearchStatus
@@ -33,7 +33,7 @@ class Prober:
     """Searches from `point`, where `step` was Newton's last."""
 
     def __init__(
-        self, criteria: Criteria, point: Candidate, active: ActiveSet, step: NewtonStep
+        self, criteria: Criteria, point: Candidate, active: ActiveSet, step: KKTStep
     ) -> None:
         self._criteria, self._point, self._active, self._step = criteria, point, active, step
         self._statement, self._allowed = point.statement, criteria.allowed_violations(point)
@@ -142,7 +142,7 @@ class Prober:
             # An inflection, as of x³, is approached along the direction that leads down from it.
             for direction in filter(np.any, (flattest, active.normalized(step.x * active.free))):
                 yield from ((sign * direction, _FLAT_TRIALS) for sign in (1, -1))
-        # A constraint that has lost its slope, as x y = 0 has at the origin, may hold along an axis.
+        # A constraint that has lost its slope, as x y = 0 at the origin, may hold along an axis.
         point, lengths = self._point, active.lengths
         slopes = point.terms(lengths)[1:]
         if (active.rows & (slopes < _FLAT * self._criteria.units.constraints)).any():

@@ -25,7 +25,8 @@ from lifter_runtime.solvers.optimization.verdict import Judge
 
 _TOLERANCES = ("tol", "gtol", "primal_tolerance", "dual_tolerance")  # among the solvers' options
 _MOST_RUNS = 20  # each of which must improve on the last
-_FAR = 1e20  # in the units at the start
+# x diverges when it is this far out in its first units, and this close to feasible for its size.
+_FAR, _CLOSE = 1e20, 1e-2
 _RECURRENCE = 12  # lifted values that read each other this often are the states of a recurrence
 _FINAL = (SearchStatus.CONVERGED, SearchStatus.LIMIT, SearchStatus.STOPPED)
 
@@ -103,7 +104,8 @@ class Search:
 
     def _diverges(self, point: Candidate, outcome: RunOutcome) -> bool:
         is_far = (abs(point.x) > _FAR * self._units.unknowns).any()
-        is_lower = point.objective < self._start.objective and self.criteria.is_feasible(point)
+        is_close = (point.violations <= _CLOSE * point.terms(abs(point.x))[1:]).all()
+        is_lower = point.objective < self._start.objective and bool(is_close)
         return is_lower and bool(is_far or outcome.status is SearchStatus.UNBOUNDED)
 
     def _examine(self, point: Candidate, outcome: RunOutcome, units: Units) -> Finding:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lifter_runtime.solvers.optimization.active_set import ActiveSet, NewtonStep
+from lifter_runtime.solvers.optimization.active_set import ActiveSet, KKTStep
 from lifter_runtime.solvers.optimization.candidate import Candidate
 from lifter_runtime.solvers.optimization.criteria import Criteria, duality_gap
 from lifter_runtime.solvers.optimization.probing import SURPRISE, Finding, Prober
@@ -52,7 +52,7 @@ class Judge:
         gap = duality_gap(point, lengths)
         if not (gap <= abs(point.gradient) @ sizes and criteria.is_feasible(point)):
             return None
-        step = NewtonStep(np.zeros(point.x.size), point.multipliers, gap, False)
+        step = KKTStep(np.zeros(point.x.size), point.multipliers, gap, False)
         return self._second_order(point, ActiveSet(point, units, _DAMPINGS[-1]), step, units)
 
     def confirmed(self, found: Finding) -> Finding:
@@ -92,6 +92,8 @@ class Judge:
                 last = moved if moved and is_feasible(moved) else active.point
                 is_expected = point.objective - last.objective <= SURPRISE * step.gain + last.noise
                 if is_expected and (last is moved or is_feasible(last)):
+                    if last is moved and length > criteria.tol and self._progress.has_room:
+                        self._progress.step(last.x, last.objective)
                     return self._second_order(last, active, step, units)
             if moved is None:
                 if found := self._without_contraction(active, step, units):
@@ -105,7 +107,7 @@ class Judge:
         is_better = point.objective < first.objective or not is_feasible(first)
         return Finding(point if is_better and is_feasible(point) else first, None)
 
-    def _moved(self, point: Candidate, step: NewtonStep) -> Candidate | None:
+    def _moved(self, point: Candidate, step: KKTStep) -> Candidate | None:
         statement = point.statement
         x = statement.bounds.stepped(point.x, step.x)
         if not np.isfinite(statement.tried(point.system, x)).all():
@@ -116,7 +118,7 @@ class Judge:
         return moved if moved.is_finite else None
 
     def _without_contraction(
-        self, active: ActiveSet, step: NewtonStep, units: Units
+        self, active: ActiveSet, step: KKTStep, units: Units
     ) -> Finding | None:
         point = active.point
         if not (self._criteria.is_feasible(point) and np.isfinite(step.x).all()):
@@ -131,7 +133,7 @@ class Judge:
         return found or self._second_order(point, active, step, units)
 
     def _second_order(
-        self, point: Candidate, active: ActiveSet, step: NewtonStep, units: Units
+        self, point: Candidate, active: ActiveSet, step: KKTStep, units: Units
     ) -> Finding:
         try:
             found = Prober(self._criteria, point, active, step).around(units.objective)
