@@ -11,13 +11,13 @@ from lifter_runtime.errors import (
     SizeChanged,
     TraceError,
 )
-from lifter_runtime.rules.elementwise import elementwise
-from lifter_runtime.rules.opaque import opaque
 
-# These need parts of SciPy that are slow to import, so each waits for its first use.
+# Each of these waits for its first use, as most need parts of SciPy that are slow to import.
 lazy from lifter.explanation.report import explain
 lazy from lifter_runtime.api.factors import factors
 lazy from lifter_runtime.api.linearization import linearize
+lazy from lifter_runtime.rules.elementwise import elementwise
+lazy from lifter_runtime.rules.opaque import opaque
 lazy from lifter_runtime.solvers.fitting.least_squares import least_squares
 lazy from lifter_runtime.solvers.optimization.minimize import minimize
 lazy from lifter_runtime.solvers.roots.solve import solve

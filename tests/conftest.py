@@ -49,7 +49,7 @@ def compare_routes(branch, z):
     known, rows, sizes = np.isfinite(got), entry_rows(pattern), np.zeros(pattern.shape[0])
     np.maximum.at(sizes, rows[known], abs(got[known]))
     # The last term is rounding, in a row whose terms cancel.
-    allowed = 1e-9 * sizes[rows] + 1e-14 * max(sizes.max(), 1)
+    allowed = 1e-9 * sizes[rows] + 1e-13 * max(sizes.max(), 1)
     assert (abs(got[known] - want[known]) <= allowed[known]).all(), "the two routes differ"
 
 

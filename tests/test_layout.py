@@ -8,14 +8,15 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
+import pytest
 
 ROOT = Path(__file__).parent.parent
-TREES = {
-    path: ast.parse(path.read_text(encoding="utf-8"))
-    for folder in ("lifter", "runtime")
-    for path in (ROOT / folder).rglob("*.py")
-}
-NODES = [(path, node) for path, tree in TREES.items() for node in ast.walk(tree)]
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    paths = [path for folder in ("lifter", "runtime") for path in (ROOT / folder).rglob("*.py")]
+    return [(path, node) for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
 
 
 def is_private(name):
@@ -34,14 +35,14 @@ def test_no_modules_import_each_other():
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
 
 
-def test_each_class_name_has_one_meaning():
-    names = Counter(node.name.lstrip("_") for _, node in NODES if isinstance(node, ast.ClassDef))
+def test_each_class_name_has_one_meaning(nodes):
+    names = Counter(node.name.lstrip("_") for _, node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_no_private_name_is_used_from_another_module():
+def test_no_private_name_is_used_from_another_module(nodes):
     owners = {}
-    for path, node in NODES:
+    for path, node in nodes:
         if isinstance(node, ast.ClassDef):
             for member in node.body:
                 target = getattr(member, "target", None)
@@ -49,7 +50,7 @@ def test_no_private_name_is_used_from_another_module():
                 owners.setdefault(name, set()).add(path)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             owners.setdefault(node.attr, set()).add(path)
-    used = [(path, node.attr) for path, node in NODES if isinstance(node, ast.Attribute)]
+    used = [(path, node.attr) for path, node in nodes if isinstance(node, ast.Attribute)]
     borrowed = {(p.name, n) for p, n in used if is_private(n) and p not in owners.get(n, {p})}
-    borrowed |= {(p.name, n.name) for p, n in NODES if type(n) is ast.alias and is_private(n.name)}
+    borrowed |= {(p.name, n.name) for p, n in nodes if type(n) is ast.alias and is_private(n.name)}
     assert sorted(borrowed) == []

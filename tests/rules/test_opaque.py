@@ -343,3 +343,10 @@ def test_a_pickled_system_follows_a_new_branch(jacobian):
     for point, scale in [(2 * x, 2.0), (-x, -3.0)]:
         assert np.allclose(loaded.residual(point), f(point))
         assert np.allclose(loaded.jacobian(point).toarray(), cubes_jacobian(point, scale))
+
+
+def test_an_elementwise_function_that_masks_is_refused_where_it_does():
+    log = lifter.elementwise(np.ma.log, np.reciprocal)
+    system = lifter.freeze(lambda x: np.sum(log(x)), [1.0, 2.0])
+    with pytest.raises(lifter.TraceError, match="masks"):
+        system.residual([1.0, -2.0])

@@ -86,6 +86,7 @@ class _Signature:
     def _on_columns(self, function: Function, columns: list[Array]) -> Array:
         def at(i: int) -> float:
             value = self.call(function, [column[i] for column in columns])
+            _require_unmasked(function, value)
             if np.size(value) != 1 or np.iscomplexobj(value):
                 raise TraceError(
                     f"{name_of(function)} must give one real number for each element. If it reads "
@@ -96,12 +97,22 @@ class _Signature:
         size, first = columns[0].size, at(0)
         if size > 1:
             try:
-                result = np.asarray(self.call(function, [c.copy() for c in columns]), float)
+                given = self.call(function, [c.copy() for c in columns])
+                _require_unmasked(function, given)
+                result = np.asarray(given, float)
                 if result.shape == (size,) or (result.ndim == 0 and first == result == at(-1)):
                     return np.broadcast_to(result, size)
             except TypeError, ValueError:
                 pass  # it takes one number at a time
         return np.array([first, *map(at, range(1, size))])
+
+
+def _require_unmasked(function: Function, values: Any) -> None:
+    if np.any(getattr(values, "mask", False) if isinstance(values, np.ndarray) else False):
+        raise TraceError(
+            f"{name_of(function)} masks some of its results, which elementwise can't follow. "
+            "Return NaN there, and apply np.ma.masked_invalid outside it."
+        )
 
 
 def _traced_slope(function: Function, place: int) -> Function:
