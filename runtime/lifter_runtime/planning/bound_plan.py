@@ -1,0 +1,171 @@
+"""A plan with one trace's numbers: its values, and its derivatives by each operation's own rule."""
+
+The unknowns are, in order: x, the named lifts, the carried scalars, the visible cuts and the hidden
+cuts. Each method here that starts with `with_` appends some of them, computed from those before.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime import costs
+from lifter_runtime.derivatives.zeros import settled_matrix
+from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
+from lifter_runtime.graph.record import Trace
+from lifter_runtime.kernels.limits import joined
+from lifter_runtime.kernels.program import Program
+from lifter_runtime.kernels.series import PowerSeries
+from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
+from lifter_runtime.linalg.patterns import entry_rows, with_values
+from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
+from lifter_runtime.planning.matrix import SparseMatrix
+from lifter_runtime.planning.plan import Plan
+from lifter_runtime.structure.listing import Listing
+from lifter_runtime.structure.replay import replay, replay_outputs
+
+
+class BoundPlan:
+    def __init__(self, plan: Plan, recorded: Trace, compile: bool | None) -> None:
+        self.plan, self.numbers, self.compile = plan, recorded.numbers, compile
+        structure = recorded.structure
+        self.is_volatile = recorded.volatile
+        # A path holds at the point where it was traced, whatever its guards can vouch for.
+        self.traced_at = recorded.point.copy() if recorded.volatile or structure.catches else None
+        self.is_guarded = self.traced_at is not None or structure.guards.size > 0
+        self.constants: dict[Program, list[Array]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"constants": {}}
+
+    def run(
+        self,
+        program: Program,
+        z: Array,
+        others: Inputs | None = None,
+        out: Array | None = None,
+        fired: list[bool] | None = None,
+    ) -> Array:
+        inputs: Inputs = {POINT: z} if others is None else {POINT: z, **others}
+        constants = self.constants.get(program) or self.bound(program)
+        return program.run(
+            constants, inputs, np.empty(program.size) if out is None else out, self.compile, fired
+        )
+
+    def bound(self, program: Program) -> list[Array]:
+        if program not in self.constants:
+            self.constants[program] = program.bind(self.numbers)
+        return self.constants[program]
+
+    def named(self, x: Array) -> Array:
+        """x followed by the values of the lifted names."""
+        listing = self.plan.listing
+        sweeps = sum(len(layout.shapes) for layout in listing.structure.layouts)
+        if sweeps > costs.MAX_SWEEPS or (sweeps and self.plan.carried.size):
+            memory = replay(listing, self.numbers, x)
+            return np.concatenate([x, *[index.take(memory) for index in listing.unknowns]])
+        z = np.zeros(listing.num_named)
+        z[: x.size] = x
+        for _ in range(sweeps):
+            z[x.size :] = self.run(self.plan.named_values, z)
+        return z
+
+    def with_carried(self, z: Array) -> Array:
+        """x and the named unknowns of z, followed by the carried scalars that they lead to."""
+        plan = self.plan
+        named = z[: plan.listing.num_named]
+        if not plan.carried.size:
+            return named
+        memory = replay(plan.listing, self.numbers, named)
+        return np.concatenate([named, memory[plan.carried + plan.listing.first_scalar]])
+
+    def with_automatic(self, named: Array) -> Array:
+        """z, given x and the named unknowns."""
+        plan = self.plan
+        z = self.with_carried(named) if plan.shows_carried else named
+        return np.concatenate([z, self.run(plan.visible_values, z)]) if plan.visible_cuts else z
+
+    def holds(self, z: Array) -> bool:
+        """Whether the function takes this path at z. Automatic lifts have no say in that."""
+        point = self.traced_at
+        if point is not None and np.array_equal(point, z[: point.size]):
+            return True
+        if self.is_volatile:
+            return False
+        program = self.plan.mismatches
+        return program is None or not self.run(program, self.with_carried(z))[0]
+
+    def outputs_at(self, x: Array) -> tuple[Array, Array]:
+        """F at x, and a mask of the guards that fail there. The last is the path's volatility."""
+        plan = self.plan
+        if plan.carried.size:
+            outputs, failed = replay_outputs(plan.listing, self.numbers, x)
+        else:
+            z, program = self.named(x) if plan.structure.layouts else x, plan.outputs_and_failures
+            values = program.run(
+                program.bind(self.numbers), {POINT: z}, np.empty(program.size), False
+            )
+            outputs, failed = values[: plan.num_outputs], values[plan.num_outputs :] != 0
+        return outputs, np.append(failed, self.is_volatile)
+
+    @property
+    def listing(self) -> Listing:
+        return self.plan.listing
+
+    @property
+    def passed(self) -> dict[Any, Any]:
+        return self.plan.passed
+
+    def readable(self, z: Array) -> Array:
+        return z if z.size >= self.plan.num_traced else self.with_carried(z)
+
+    def with_hidden(self, z: Array, hidden: Program | None = None) -> Array:
+        """z followed by the values of the hidden cuts: the Jacobian's, unless others are given."""
+        z, hidden = self.readable(z), hidden or self.plan.hidden_values
+        return np.concatenate([z, self.run(hidden, z)]) if hidden.size else z
+
+    def residual(self, z: Array) -> Array:
+        return self.run(self.plan.residual, self.readable(z))
+
+    def examine[T](self, z: Array, how: Callable[[Program, list[Array], Array], T]) -> T:
+        program = self.plan.residual
+        return how(program, self.bound(program), self.readable(z))
+
+    def local_jacobian(self, z: Array, fired: list[bool], out: Array | None = None) -> Array:
+        """The values that the operations' own rules give."""
+        plan = self.plan
+        matrix = plan.jacobian
+        out = np.empty(matrix.pattern.nnz) if out is None else out
+        if plan.num_all > plan.num_unknowns:
+            matrix.fill(partial(self.run, fired=fired), self.with_hidden(z), None, out)
+        elif matrix.colored is None:  # the usual case, kept short
+            self.run(matrix.program, z, None, out, fired)
+        else:
+            matrix.fill(partial(self.run, fired=fired), z, None, out)
+        return out
+
+    def local_lifted(self, z: Array, fired: list[bool]) -> LiftedMatrix:
+        matrix, run = self.plan.whole_jacobian, partial(self.run, fired=fired)
+        values = matrix.whole_values(run, self.with_hidden(z), None, np.empty(matrix.whole.nnz))
+        return self.as_lifted(matrix, values)
+
+    def as_lifted(self, matrix: SparseMatrix, values: Array) -> LiftedMatrix:
+        shape = self.plan.num_rows, self.plan.num_unknowns
+        return LiftedMatrix(LiftedPattern(matrix.whole, shape), values)
+
+    def local_hessian(self, z: Array, weights: Array, fired: list[bool], out: Array) -> Array:
+        curvature, run = self.plan.curvature, partial(self.run, fired=fired)
+        everything = self.with_hidden(z, curvature.hidden)
+        if (matrix := curvature.jacobian) is not None:
+            values = matrix.whole_values(run, everything, None, np.empty(matrix.whole.nnz))
+            everything = np.concatenate([everything, self.multipliers(matrix, values, weights)])
+        curvature.hessian.fill(run, everything, {WEIGHTS: weights}, out)
+        return out
+
+    def multipliers(self, matrix: SparseMatrix, values: Array, weights: Array) -> Array:
+        """Those of the hidden cuts, which make the Lagrangian stationary in the cuts."""
+        return self.as_lifted(matrix, values).with_multipliers(weights)[weights.size :]
+
