@@ -1,4 +1,4 @@
-"""A plan with one trace's numbers: its values, and its derivatives by each operation's own rule."""
+"""A plan with one trace's numbers: its values, and its derivatives by each operation's rule.
 
 The unknowns are, in order: x, the named lifts, the carried scalars, the visible cuts and the hidden
 cuts. Each method here that starts with `with_` appends some of them, computed from those before.
@@ -9,19 +9,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from lifter_runtime import costs
-from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
-from lifter_runtime.kernels.limits import joined
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.kernels.series import PowerSeries
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
-from lifter_runtime.linalg.patterns import entry_rows, with_values
-from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.structure.listing import Listing
@@ -168,4 +162,3 @@ class BoundPlan:
     def multipliers(self, matrix: SparseMatrix, values: Array, weights: Array) -> Array:
         """Those of the hidden cuts, which make the Lagrangian stationary in the cuts."""
         return self.as_lifted(matrix, values).with_multipliers(weights)[weights.size :]
-

@@ -1,32 +1,22 @@
 """One path through a function, with derivatives that are true also where it passes a kink."""
 
-The unknowns are, in order: x, the named lifts, the carried scalars, the visible cuts and the hidden
-cuts. Each method here that starts with `with_` appends some of them, computed from those before.
-"""
-
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime import costs
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
+from lifter_runtime.graph.kinds import Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.limits import joined
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.kernels.series import PowerSeries
-from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
+from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import entry_rows, with_values
 from lifter_runtime.planning.bound_plan import BoundPlan
 from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
-from lifter_runtime.planning.matrix import SparseMatrix
-from lifter_runtime.planning.plan import Plan
-from lifter_runtime.structure.listing import Listing
-from lifter_runtime.structure.replay import replay, replay_outputs
 
 Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a kink fired
 
@@ -184,7 +174,6 @@ class Branch(BoundPlan):
             read[self.plan.jacobian.pattern[jumps].indices] = True
             found &= ~(read[entry_rows(matrix.pattern)] & read[matrix.pattern.indices])
         out[found] = limits[found]
-
 
 
 class LimitBranch(Branch):
