@@ -98,6 +98,23 @@ def test_a_start_at_zero_takes_its_unit_from_the_derivatives(method, unit, lower
     assert_allclose(solved(result), unit * np.log([3, 5]), rtol=1e-8)
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_a_start_at_zero_takes_its_unit_from_the_constraints(method, unit):
+    def arrival(x):  # it reads x only through lifted values
+        return np.sum(np.sin(np.cumsum(x / unit) / 40)) - 1
+
+    plain = lifter.minimize(
+        lambda x: x @ x, np.zeros(40), constraints=equal(lambda x: arrival(x * unit)), method=method
+    )
+    scaled = lifter.minimize(
+        lambda x: x @ x, np.zeros(40), constraints=equal(arrival), method=method
+    )
+    assert_allclose(solved(scaled), unit * solved(plain), rtol=1e-7)
+    on_circle = equal(lambda x: circle(x / unit))
+    result = lifter.minimize(np.sum, [0, 0], constraints=on_circle, method=method)
+    assert_allclose(solved(result), -unit / 2**0.5, rtol=1e-7)
+
+
 @pytest.mark.parametrize("start", [1e-9, 1e9])
 def test_a_start_of_the_wrong_size(method, start):
     def objective(x):
@@ -140,11 +157,23 @@ NOT_YET_MINIMA = {
     "tiny maximum": (lambda x: (x[0] ** 2 * 1e24 - 1) ** 2, [0], {}, 0),
     "inflection": (lambda x: x[0] ** 3 + x[0] ** 4, [1], {}, -27 / 256),
     "flat maximum": (lambda x: x[0] ** 2 + x[1] ** 6 - 1.5 * x[1] ** 4, [1, 0], {}, -0.5),
+    "one flat axis": (
+        lambda x: np.sum(x[1:] ** 4) + x[0] ** 6 - 1.5 * x[0] ** 4,
+        [0] * 5,
+        {},
+        -0.5,
+    ),
     "on a circle": (lambda x: x[1], [0, 1], {"constraints": equal(circle)}, -1),
     "outside a circle": (
         lambda x: x[0] ** 2 + 4 * x[1] ** 2,
         [0, 2],
         {"constraints": at_least_zero(circle)},
+        1,
+    ),
+    "repeated row": (
+        lambda x: np.arange(1, 221) @ x**2,
+        np.eye(220)[5],
+        {"constraints": [equal(circle)] * 2},
         1,
     ),
     "lifted": (lambda x: (np.sum(x**2) - 1) ** 2 + np.sum(x[1:] ** 2), np.zeros(220), {}, 0),

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.direct.bordered import CheckedFactors
+from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import direct_solver
 from lifter_runtime.linalg.patterns import compact_indices, entry_rows, index_type, with_data
 from lifter_runtime.solvers.optimization.candidate import Candidate
@@ -187,7 +188,11 @@ class ActiveSet:
     def _factor(self, shift: float) -> CheckedFactors:
         gap = abs(self.gaps / self._row_units).max(initial=0.0)
         matrix = self._shifted(shift, np.clip(_SLACK_PER_GAP * gap, _LEAST_SLACK, _MOST_SLACK))
-        return direct_solver(matrix).factor(matrix.data)
+        solver = direct_solver(matrix)
+        try:
+            return solver.factor(matrix.data)
+        except SingularMatrix:  # dependent rows, whose slack was lost beside a tiny pivot
+            return solver.factor(self._shifted(max(shift, _MOST_SLACK), 100 * _MOST_SLACK).data)
 
     def _solve(
         self, factors: CheckedFactors, forces: Array, gaps: Array, refine: bool = True

@@ -18,7 +18,7 @@ SURPRISE = 10  # a fall of this many times the predicted one is not explained by
 _FLAT = 1e-4  # a curvature is doubted below this share of the objective's unit
 _RATIO = 4.0  # between the lengths tried along a line
 _TRIALS, _FLAT_TRIALS = 30, 8  # their number: where a fall is expected, and where it is not
-_AXES = 4  # the steepest, which are tried alone
+_AXES = 12  # the most unknowns that are tried one at a time
 _CORRECTIONS = 8  # of a trial point, towards the active constraints
 _RETREATS, _RETREAT_RATIO = 200, 0.75  # small enough steps to land in a function's tail
 
@@ -134,16 +134,23 @@ class Prober:
 
     def _doubtful_moves(self, objective_unit: float) -> Iterator[tuple[Array, int]]:
         """Each with the number of lengths to try."""
-        active, step = self._active, self._step
+        point, active, step, lengths = self._point, self._active, self._step, self._active.lengths
         if (concave := active.most_concave()) and concave[1] < 0:
             yield from ((sign * concave[0], _TRIALS) for sign in (1, -1))
         flattest, curvature = active.flattest()
-        if curvature < _FLAT * max(objective_unit, self._criteria.units.objective):
+        flat = _FLAT * max(objective_unit, self._criteria.units.objective)
+        if curvature < flat:
             # An inflection, as of x³, is approached along the direction that leads down from it.
             for direction in filter(np.any, (flattest, active.normalized(step.x * active.free))):
                 yield from ((sign * direction, _FLAT_TRIALS) for sign in (1, -1))
+            # Among many flat unknowns, one that leads down is lost in a mixture of them all.
+            curvatures = abs(active.point.hessian.diagonal()[: lengths.size]) * lengths**2
+            for axis in np.flatnonzero(active.free & (curvatures < flat))[:_AXES]:
+                move = np.where(np.arange(lengths.size) == axis, lengths, 0.0)
+                yield from (
+                    (sign * move, _FLAT_TRIALS) for sign in (1, -1) if not active.rows.any()
+                )
         # A constraint that has lost its slope, as x y = 0 at the origin, may hold along an axis.
-        point, lengths = self._point, active.lengths
         slopes = point.terms(lengths)[1:]
         if (active.rows & (slopes < _FLAT * self._criteria.units.constraints)).any():
             for axis in np.argsort(-abs(point.gradient) * lengths)[:_AXES]:
@@ -154,6 +161,8 @@ class Prober:
     def _search(self, move: Array, trials: int) -> tuple[Array, float]:
         """Lengthen a move until the objective changes, or shorten it until the objective falls."""
         x, change = self._trial(move)
+        if change == 0:  # perhaps by chance, with a dip on the way
+            x, change = self._trial(move / 2)
         ratio = _RATIO if change == 0 else 1 / _RATIO
         for _ in range(trials):
             if change < 0 or (change != 0 and ratio > 1):

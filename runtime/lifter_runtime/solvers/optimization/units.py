@@ -55,11 +55,12 @@ def unknown_units(point: Candidate, sizes: Array, earlier: Array | None = None) 
         return np.where(is_singular, 0.0, _finite(lengths))
 
     known = _first(sizes, plausible(newton), 0.0)
+    to_mend = np.zeros(sizes.size) if known.any() else plausible(_by_violations(point))
+    known = _first(known, to_mend, 0.0)
     changes = _finite(known * (slope + curvature * known))
     changes = changes[changes > 0]
     typical = np.quantile(changes, 0.5, method="higher") if changes.size else abs(point.objective)
-    # The root of slope * length + curvature * length² = typical.
-    by_objective = plausible(2 * typical / (slope + np.sqrt(slope**2 + 4 * curvature * typical)))
+    by_objective = plausible(_reach(slope, curvature, typical))
     by_curvature = np.where(curvature > 0, by_objective, 0.0)
     known = _first(sizes, by_curvature, 0.0)
     for _ in range(_SWEEPS):
@@ -74,9 +75,25 @@ def unknown_units(point: Candidate, sizes: Array, earlier: Array | None = None) 
     most = np.fmax(np.where(is_zero, np.inf, _GROWTH * sizes), _finite(newton))
     if earlier is not None:
         last_resort, most = earlier, np.fmax(most, earlier)
-    lengths = _first(by_curvature, by_rows, by_objective, sizes if earlier is None else 0.0)
+    lengths = _first(
+        by_curvature, by_rows, to_mend, by_objective, sizes if earlier is None else 0.0
+    )
     lengths = np.minimum(_first(lengths, last_resort), most)
     return _first(np.maximum(np.minimum(lengths, width), sizes), last_resort)
+
+
+def _reach(slope: Array, curvature: Array, change: float) -> Array:
+    """The length at which slope * length + curvature * length² = change."""
+    return 2 * change / (slope + np.sqrt(slope**2 + 4 * curvature * change))
+
+
+def _by_violations(point: Candidate) -> Array:
+    """The move that changes the violated constraints by about as much as they are violated."""
+    limits, values = point.statement.limits, point.constraints
+    weights = np.append(0.0, _finite(1 / (values - np.clip(values, limits.lower, limits.upper))))
+    hessian = point.system.hessian(point.z, point.lifted.with_multipliers(weights))
+    slope = point.lifted.transposed_times(weights)
+    return _reach(abs(slope), abs(hessian.diagonal()[: slope.size]), 1.0)
 
 
 def _by_rows(point: Candidate, known: Array) -> Array:
