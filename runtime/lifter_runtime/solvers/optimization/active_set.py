@@ -190,7 +190,10 @@ class ActiveSet:
         matrix = self._shifted(shift, np.clip(_SLACK_PER_GAP * gap, _LEAST_SLACK, _MOST_SLACK))
         solver = direct_solver(matrix)
         try:
-            return solver.factor(matrix.data)
+            factors = solver.factor(matrix.data)
+            if self.rows.sum() > 1:
+                factors.solve(np.ones(matrix.shape[0]))  # only a solve shows how accurate they are
+            return factors
         except SingularMatrix:  # dependent rows, whose slack was lost beside a tiny pivot
             return solver.factor(self._shifted(max(shift, _MOST_SLACK), 100 * _MOST_SLACK).data)
 

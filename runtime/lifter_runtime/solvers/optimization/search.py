@@ -24,6 +24,8 @@ from lifter_runtime.solvers.optimization.units import Units, unknown_units
 from lifter_runtime.solvers.optimization.verdict import Judge
 
 _TOLERANCES = ("tol", "gtol", "primal_tolerance", "dual_tolerance")  # among the solvers' options
+# With few inequalities it is soon clear which are active, and Newton's method can take over early.
+_FEW_INEQUALITIES, _HANDOVER = 8, 1e-5
 _MOST_RUNS = 20  # each of which must improve on the last
 # x diverges when it is this far out in its first units, and this close to feasible for its size.
 _FAR, _CLOSE = 1e20, 1e-2
@@ -82,7 +84,9 @@ class Search:
         is_feasible = self.criteria.is_feasible
         best, units, has_diverged = first, self._units, False
         for count in range(_MOST_RUNS):
-            end, outcome = self._through_branches(form, best, units, settings)
+            hands_over = not count and self._statement.num_inequalities <= _FEW_INEQUALITIES
+            tol = max(settings.tol, _HANDOVER * hands_over)
+            end, outcome = self._through_branches(form, best, units, replace(settings, tol=tol))
             point, status, _ = found = self._examine(end, outcome, units)
             if status is not None:
                 return found

@@ -32,10 +32,10 @@ class Range:
     lower: Array
     upper: Array
 
-    @property
-    def has_inequalities(self) -> bool:
+    @cached_property
+    def num_inequalities(self) -> int:
         is_limited = np.isfinite(self.lower) | np.isfinite(self.upper)
-        return bool((is_limited & (self.lower < self.upper)).any())
+        return int(np.count_nonzero(is_limited & (self.lower < self.upper)))
 
     def violation(self, values: Array) -> Array:
         with np.errstate(invalid="ignore"):
@@ -104,8 +104,8 @@ class Statement:
         )
 
     @property
-    def has_inequalities(self) -> bool:
-        return self.bounds.has_inequalities or self.limits.has_inequalities
+    def num_inequalities(self) -> int:
+        return self.bounds.num_inequalities + self.limits.num_inequalities
 
     def well_inside(self, units: Array) -> Array:
         """x0, moved off its bounds by an amount in these units."""

@@ -50,7 +50,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
         "maxiter": settings.maxiter + 1,  # it counts the start
         "verbose": 2 * settings.verbose,
         # It starts the slacks of inequalities far from x, and then needs its barrier.
-        **(_WARM if settings.is_warm and not limits.has_inequalities else {}),
+        **(_WARM if settings.is_warm and not limits.num_inequalities else {}),
         **settings.options,
     }
     try:

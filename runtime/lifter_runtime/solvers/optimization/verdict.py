@@ -34,7 +34,7 @@ class Judge:
     def finish(self, first: Candidate, units: Units) -> Finding:
         """The verdict on the end of a run, at the point that Newton's method leads to from it."""
         found = self._iterate(first, units)
-        if found.status is not None or not first.statement.has_inequalities:
+        if found.status is not None or not first.statement.num_inequalities:
             return found
         if found.point is first:
             found = self._iterate(first, replace(units, objective=_STRICTER * units.objective))
