@@ -7,6 +7,7 @@ This is the KKT matrix. A limit is active if its multiplier outweighs its distan
 primal-dual active set method (Hintermüller, Ito and Kunisch, 2002).
 """
 
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,8 +24,10 @@ from lifter_runtime.solvers.optimization.inertia import negative_eigenvalues
 from lifter_runtime.solvers.optimization.statement import Range
 from lifter_runtime.solvers.optimization.units import Units
 
-# Taken from the diagonal of the equilibrated matrix, so dependent constraints leave it regular.
-# It grows with the gaps, as in stabilised SQP (Wright, 1998).
+# A slack on the diagonal of the equilibrated matrix keeps it regular if constraints are dependent.
+# It grows with the gaps, as in stabilised SQP (Wright, 1998). But it also softens ill-conditioned
+# constraints, so a negligible one is tried first, and kept if the multipliers barely change.
+_NO_SLACK, _STEADY = 1e-24, 0.1
 _LEAST_SLACK, _SLACK_PER_GAP, _MOST_SLACK = 1e-13, 1e-3, 1e-8
 _INERTIA_SHIFT = 1e-8  # √ε on both blocks keeps the signs of pivots that are not chosen for size
 _SWEEPS = 6  # of equilibration
@@ -81,7 +84,7 @@ class ActiveSet:
         own = gaps[1 : point.values.size]
         own += self.gaps
         own[abs(own) <= point.rounding[1:]] = 0.0  # where J is nearly singular, noise goes far
-        move, change = self._solve(self._factors, forces, gaps)
+        move, change = self._newton(forces, gaps)
         move += held
         multipliers = point.multipliers + change[1 : point.values.size]
         slope = point.slope + (point.hessian @ move + point.jacobian.T @ change)[:size]
@@ -118,7 +121,7 @@ class ActiveSet:
             too_small, shift = (too_small, middle) if is_convex(middle) else (middle, shift)
         lengths = np.ones(self.free.size)
         lengths[self.free] = self._scales[: self._num_free]
-        factors = self._factor(1.1 * shift)  # the shift itself may cancel a curvature exactly
+        factors = self._stabilised(1.1 * shift)  # the shift itself may cancel a curvature
         return self._inverse_iteration(factors, lengths, _INVERSE_ITERATIONS)
 
     def _inverse_iteration(
@@ -181,21 +184,35 @@ class ActiveSet:
         data[self._diagonal[self._num_primal :]] -= slack
         return with_data(self._matrix, data)
 
+    def _newton(self, forces: Array, gaps: Array) -> tuple[Array, Array]:
+        if 1 < self.rows.sum() <= self._num_free:
+            with suppress(SingularMatrix):
+                factors = self._factor(self._damping, _NO_SLACK)
+                move, change = self._solve(factors, forces, gaps)
+                given = np.stack([change[1 : self.rows.size + 1], self.point.multipliers])
+                changed, before = abs(given * self._row_units).max(axis=1)
+                if changed <= _STEADY * before:
+                    self._factors = factors
+                    return move, change
+        return self._solve(self._factors, forces, gaps)
+
     @cached_property
     def _factors(self) -> CheckedFactors:
-        return self._factor(self._damping)
+        return self._stabilised(self._damping)
 
-    def _factor(self, shift: float) -> CheckedFactors:
+    def _stabilised(self, shift: float) -> CheckedFactors:
         gap = abs(self.gaps / self._row_units).max(initial=0.0)
-        matrix = self._shifted(shift, np.clip(_SLACK_PER_GAP * gap, _LEAST_SLACK, _MOST_SLACK))
-        solver = direct_solver(matrix)
         try:
-            factors = solver.factor(matrix.data)
-            if self.rows.sum() > 1:
-                factors.solve(np.ones(matrix.shape[0]))  # only a solve shows how accurate they are
-            return factors
-        except SingularMatrix:  # dependent rows, whose slack was lost beside a tiny pivot
-            return solver.factor(self._shifted(max(shift, _MOST_SLACK), 100 * _MOST_SLACK).data)
+            return self._factor(shift, np.clip(_SLACK_PER_GAP * gap, _LEAST_SLACK, _MOST_SLACK))
+        except SingularMatrix:  # the slack was lost beside a tiny pivot
+            return self._factor(max(shift, _MOST_SLACK), 100 * _MOST_SLACK)
+
+    def _factor(self, shift: float, slack: float) -> CheckedFactors:
+        matrix = self._shifted(shift, slack)
+        factors = direct_solver(matrix).factor(matrix.data)
+        if self.rows.sum() > 1:  # only a solve shows whether dependent rows have spoilt them
+            factors.solve(np.cos(np.arange(matrix.shape[0])))
+        return factors
 
     def _solve(
         self, factors: CheckedFactors, forces: Array, gaps: Array, refine: bool = True
