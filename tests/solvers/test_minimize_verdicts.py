@@ -256,6 +256,18 @@ def test_no_minimum_is_a_failure_with_its_cause(method, name):
     assert not result.success and re.search(cause, result.message), result.message
 
 
+def test_shares_that_span_many_decades(method):
+    cost = np.linspace(-30, 30, 40)
+    result = lifter.minimize(
+        lambda x: np.sum(x * np.log(x) + cost * x),
+        np.full(40, 1 / 40),
+        bounds=Bounds(0, 1),
+        constraints=equal(lambda x: np.sum(x) - 1),
+        method=method,
+    )
+    assert result.success and result.fun == pytest.approx(-np.logaddexp.reduce(-cost), rel=1e-6)
+
+
 def test_the_origin_is_no_minimum_under_complementarity(method):
     result = lifter.minimize(
         lambda x: np.sum((x - 1) ** 2),

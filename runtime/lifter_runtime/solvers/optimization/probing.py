@@ -208,4 +208,5 @@ class Prober:
         return float(values[0]), self._statement.limits.violation(values[1:])
 
     def _lower(self, x: Array) -> Finding:
-        return Finding(Candidate(self._statement, self._point.system, x), None)
+        point = self._point
+        return Finding(Candidate(self._statement, point.system, x, point.multipliers), None)

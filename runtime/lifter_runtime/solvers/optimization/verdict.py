@@ -40,7 +40,11 @@ class Judge:
             found = self._iterate(first, replace(units, objective=_STRICTER * units.objective))
         if found.status is not None:
             return found
-        return self.by_gap(found.point, units, is_last=False) or found
+        settled = self.by_gap(found.point, units, is_last=False)
+        # Newton's steps can overshoot towards a singular bound, where slopes overstate the gap.
+        if not (settled or found.point is first or self._criteria.is_lower(found.point, first)):
+            settled = self.by_gap(first, units, is_last=False)
+        return settled or found
 
     def by_gap(self, point: Candidate, units: Units, is_last: bool) -> Finding | None:
         """The verdict, if the gap is negligible beside the objective's change over x's own size.
