@@ -320,3 +320,13 @@ def test_a_callback_that_returns_true_stops_it(method):
 def test_crossed_bounds_are_refused_before_any_call():
     with pytest.raises(ValueError, match=r"between 2\.0 and 1\.0"):
         lifter.minimize(pytest.fail, [0], bounds=[(2, 1)])
+
+
+def test_a_saddle_that_falls_only_along_a_curve():
+    def peano(p):
+        x, y = p
+        return (y - x**2) * (y - 2 * x**2) + x**6
+
+    result = lifter.minimize(peano, [0.0, 0.0])
+    # Along y = 1.5 x² it is x⁶ - x⁴ / 4, which is least at x² = 1 / 6.
+    assert result.success and result.fun == pytest.approx(-1 / 432)

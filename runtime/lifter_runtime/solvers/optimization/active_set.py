@@ -98,6 +98,17 @@ class ActiveSet:
         gaps[1 : values.size] = self.gaps_of(values)
         return self._solve(self._factors, np.zeros(self.point.z.size), gaps)[0][: self.free.size]
 
+    def across(self, valley: Array, slope: Array) -> Array:
+        """Newton's move for this slope, at right angles to a direction that has no curvature."""
+        (height, width), normal = self.point.jacobian.shape, valley / self.lengths**2
+        down, along = (
+            self._solve(self._factors, np.pad(f, (0, width - f.size)), np.zeros(height))[0][
+                : f.size
+            ]
+            for f in (-slope, normal)
+        )
+        return down - along * (normal @ down) / (normal @ along)
+
     def flattest(self) -> tuple[Array, float]:
         """A direction along the active limits whose curvature is near zero, and that curvature."""
         return self._inverse_iteration(self._factors, self.lengths, 1)

@@ -16,6 +16,7 @@ from lifter_runtime.solvers.optimization.run import SearchStatus
 
 SURPRISE = 10  # a fall of this many times the predicted one is not explained by Newton's model
 _FLAT = 1e-4  # a curvature is doubted below this share of the objective's unit
+_LEVEL = 1e-10  # and taken for none below this share
 _RATIO = 4.0  # between the lengths tried along a line
 _TRIALS, _FLAT_TRIALS = 30, 8  # their number: where a fall is expected, and where it is not
 _AXES = 12  # the most unknowns that are tried one at a time
@@ -87,6 +88,8 @@ class Prober:
             if change < 0:
                 return self._lower(x)
             changes.append(change)
+        if found := self._along_valley(objective_unit):
+            return found
         is_alone = active.free.all() and not active.rows.any()
         if changes and not any(changes) and is_alone and point.jacobian.indptr[1]:
             return Finding(point, SearchStatus.PLATEAU, "in every direction tried")
@@ -120,6 +123,21 @@ class Prober:
             if slopes.any():
                 along = f"along {self._statement.names(slopes)}"
                 return Finding(point, SearchStatus.PLATEAU, along)
+        return None
+
+    def _along_valley(self, objective_unit: float) -> Finding | None:
+        """Peano's (y - x²)(y - 2x²) rises along every line from zero, and falls on a curve."""
+        point, active, statement = self._point, self._active, self._statement
+        valley, curvature = active.flattest()
+        if not (abs(curvature) <= _LEVEL * objective_unit and valley.any()):
+            return None
+        for move in (sign * valley / _RATIO**k for k in range(4) for sign in (1, -1)):
+            x = statement.bounds.kept(point.x + move)
+            if np.isfinite(self._tried(x)[0]):
+                slope = Candidate(statement, point.system, x, point.multipliers).slope
+                x, change = self._trial(move + active.across(valley, slope))
+                if change < 0:
+                    return self._lower(x)
         return None
 
     def _is_bottomless(self) -> bool:

@@ -29,6 +29,7 @@ _FEW_INEQUALITIES, _HANDOVER = 8, 1e-5
 _MOST_RUNS = 20  # each of which must improve on the last
 # x diverges when it is this far out in its first units, and this close to feasible for its size.
 _FAR, _CLOSE = 1e20, 1e-2
+_GROWN = 1e3  # in one run, for the solver's word on that to count
 _RECURRENCE = 12  # lifted values that read each other this often are the states of a recurrence
 _FINAL = (SearchStatus.CONVERGED, SearchStatus.LIMIT, SearchStatus.STOPPED)
 
@@ -90,7 +91,7 @@ class Search:
             point, status, _ = found = self._examine(end, outcome, units)
             if status is not None:
                 return found
-            diverges = self._diverges(point, outcome)
+            diverges = self._diverges(point, outcome, units)
             if diverges and has_diverged:  # once may be the fault of the units
                 return Finding(point, SearchStatus.UNBOUNDED, outcome.detail)
             if count and not outcome.is_paused and not self._improves(point, best):
@@ -106,11 +107,13 @@ class Search:
         status = SearchStatus.STALLED if is_feasible(best) else SearchStatus.INFEASIBLE
         return Finding(best, status, outcome.detail)
 
-    def _diverges(self, point: Candidate, outcome: RunOutcome) -> bool:
+    def _diverges(self, point: Candidate, outcome: RunOutcome, units: Units) -> bool:
         is_far = (abs(point.x) > _FAR * self._units.unknowns).any()
         is_close = (point.violations <= _CLOSE * point.terms(abs(point.x))[1:]).all()
         is_lower = point.objective < self._start.objective and bool(is_close)
-        return is_lower and bool(is_far or outcome.status is SearchStatus.UNBOUNDED)
+        # A solver also says so when it is merely given poor units.
+        has_grown = (abs(point.x) > _GROWN * np.maximum(units.unknowns, abs(self._start.x))).any()
+        return is_lower and bool(is_far or (has_grown and outcome.status is SearchStatus.UNBOUNDED))
 
     def _examine(self, point: Candidate, outcome: RunOutcome, units: Units) -> Finding:
         if self._progress.stopped:
