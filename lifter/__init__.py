@@ -3,7 +3,6 @@
 from lifter.decorator import lift
 from lifter_runtime.api.functions import gradient, hessian, jacobian
 from lifter_runtime.api.system import System, freeze
-from lifter_runtime.derivatives.coloring import color_columns
 from lifter_runtime.errors import (
     LiftError,
     PatternChanged,
@@ -16,6 +15,7 @@ from lifter_runtime.errors import (
 lazy from lifter.explanation.report import explain
 lazy from lifter_runtime.api.factors import factors
 lazy from lifter_runtime.api.linearization import linearize
+lazy from lifter_runtime.derivatives.coloring import color_columns
 lazy from lifter_runtime.rules.elementwise import elementwise
 lazy from lifter_runtime.rules.opaque import opaque
 lazy from lifter_runtime.solvers.fitting.least_squares import least_squares

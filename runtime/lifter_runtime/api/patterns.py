@@ -9,11 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.outputs import CheckedOut, apart_from
-from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.derivatives.pattern import csr_pattern
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_keys, with_values
 from lifter_runtime.planning.matrix import SparseMatrix
+lazy from lifter_runtime.derivatives.coloring import Coloring
 
 
 class Union:

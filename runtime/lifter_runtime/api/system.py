@@ -13,7 +13,6 @@ from lifter_runtime.api.arguments import Unknown, as_point
 from lifter_runtime.api.outputs import apart_from
 from lifter_runtime.api.patterns import Union
 from lifter_runtime.concurrency import Lock
-from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import LiftLayout
@@ -23,6 +22,7 @@ from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.planning.recording import FrozenCall
 from lifter_runtime.tracing.trace import Call
+lazy from lifter_runtime.derivatives.coloring import Coloring
 
 _FLOAT = np.dtype(float)
 

@@ -16,11 +16,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.concurrency import Lock
-from lifter_runtime.linalg.damped import DampedLeastSquares
-from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
-from lifter_runtime.linalg.elimination import Elimination
 from lifter_runtime.linalg.factoring import Factorizer
-from lifter_runtime.linalg.partition import Partition
 from lifter_runtime.linalg.patterns import (
     as_pattern,
     compact_indices,
@@ -35,8 +31,12 @@ from lifter_runtime.linalg.patterns import (
     with_data,
     with_values,
 )
-from lifter_runtime.linalg.reachability import Edges
-from lifter_runtime.linalg.triangular import Substitution
+lazy from lifter_runtime.linalg.damped import DampedLeastSquares
+lazy from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
+lazy from lifter_runtime.linalg.elimination import Elimination
+lazy from lifter_runtime.linalg.partition import Partition
+lazy from lifter_runtime.linalg.reachability import Edges
+lazy from lifter_runtime.linalg.triangular import Substitution
 
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 

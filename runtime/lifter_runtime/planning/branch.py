@@ -10,13 +10,13 @@ from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Inputs
 from lifter_runtime.graph.record import Trace
-from lifter_runtime.kernels.limits import joined
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.kernels.series import PowerSeries
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import entry_rows, with_values
 from lifter_runtime.planning.bound_plan import BoundPlan
-from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
+lazy from lifter_runtime.kernels.limits import joined
+lazy from lifter_runtime.kernels.series import PowerSeries
+lazy from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
 
 Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a kink fired
 

@@ -15,9 +15,9 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Inputs
 from lifter_runtime.graph.nodes import Graph, Node
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.linalg.elimination import Elimination
 from lifter_runtime.linalg.lifted import LiftedPattern
-from lifter_runtime.planning.colored import ColoredJacobian
+lazy from lifter_runtime.linalg.elimination import Elimination
+lazy from lifter_runtime.planning.colored import ColoredJacobian
 
 Run = Callable[..., Array]  # `Branch.run`
 

@@ -8,15 +8,15 @@ So colours win where a program is too long to compile, and in chains of small de
 import numpy as np
 
 from lifter_runtime import costs
-from lifter_runtime.derivatives.bitsets import Traffic, detect_pattern
-from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.derivatives.forward import Forward
 from lifter_runtime.derivatives.matrix import stored_values
-from lifter_runtime.derivatives.vector import LinearizedGraph, is_matrix_product
 from lifter_runtime.graph.kinds import POINT, Product
 from lifter_runtime.graph.nodes import Graph, Node, Rows, ancestry
-from lifter_runtime.planning.colored import ColoredJacobian
 from lifter_runtime.planning.matrix import SparseMatrix
+lazy from lifter_runtime.derivatives.bitsets import Traffic, detect_pattern
+lazy from lifter_runtime.derivatives.coloring import Coloring
+lazy from lifter_runtime.derivatives.vector import LinearizedGraph, is_matrix_product
+lazy from lifter_runtime.planning.colored import ColoredJacobian
 
 
 def by_colors_alone(
