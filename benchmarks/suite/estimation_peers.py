@@ -78,14 +78,13 @@ def sparsediffpy_hessian(data: np.ndarray, multipliers: np.ndarray) -> Callable[
     """The Hessian of the Lagrangian, as a function of z."""
     n = data.size
     sd, zero = sparsediffpy, np.zeros((1, 1))
-    scope = sd.Scope()
-    x, lam, s = scope.Variable(n, 1), scope.Variable(1, 1), scope.Variable(1, 1)
+    x, lam, s = sd.Variable(n, 1), sd.Variable(1, 1), sd.Variable(1, 1)
     e, u = sd.exp(-x), sd.vstack([zero, x, zero])
     rows = [u[:-2] - 2 * x + u[2:] + (lam * s**-2) * e, s - sd.sum(e)]
     problem = sd.Problem(sd.sum((x - data[:, np.newaxis]) ** 2), rows)
 
     def hessian(z: np.ndarray) -> Any:
-        scope.set_values(z)
+        problem.set_values(z)
         return problem.hessian(1.0, multipliers)
 
     return hessian

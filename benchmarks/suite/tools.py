@@ -117,11 +117,12 @@ def drive_sparsediffpy() -> SetUp:
     import sparsediffpy
 
     def set_up(workload: Workload, points: np.ndarray) -> Prepared:
-        scope, xp, z = sparsediffpy.Scope(), namespaces.Sparsediffpy(sparsediffpy), list(points)
-        rows = sparsediffpy.compile(lifted_by_hand(workload, xp, scope.Variable(z[0].size, 1)))
+        xp, z = namespaces.Sparsediffpy(sparsediffpy), list(points)
+        unknowns = sparsediffpy.Variable(z[0].size, 1)
+        rows = sparsediffpy.compile(lifted_by_hand(workload, xp, unknowns))
 
         def evaluate(k: int) -> Any:
-            scope.set_values(z[k])
+            rows.set_values(z[k])
             return rows.jacobian()
 
         return Prepared(evaluate)
