@@ -83,6 +83,10 @@ class LocalModel:
         return self.jacobian.sizes
 
     @cached_property
+    def _lifted_sizes(self) -> csr_array:
+        return row_range(self.sizes, self.rows)
+
+    @cached_property
     def floor(self) -> np.ndarray:
         return self.floor_at(self.point)
 
@@ -93,7 +97,7 @@ class LocalModel:
         if lifted.size:
             # A sum that cancels is only as accurate as its terms.
             lifted[~np.isfinite(lifted)] = 0.0
-            lifted[:] = row_range(self.sizes, self.rows) @ magnitudes
+            lifted[:] = self._lifted_sizes @ magnitudes
         magnitudes *= 10 * EPSILON
         magnitudes += TINY
         return (self.sizes @ magnitudes)[: self.rows]

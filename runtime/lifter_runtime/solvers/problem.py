@@ -95,10 +95,10 @@ class Problem:
         return bool(vanished.any()) and point.system.examine(point.z, underflows)
 
     def contradiction(self, point: Point, plain: Array, local: LocalModel) -> Point | None:
-        """The function frozen anew, if it is no longer the one that `point` was found for."""
+        """The function frozen anew, if it has changed. `local` is from beside the point."""
         if np.array_equal(plain, point.F):
             return None
-        allowed = 2 * local.floor_at(point) + 1e-9 * np.abs(point.F)
+        allowed = 2 * local.floor + 1e-9 * np.abs(point.F)
         if (np.abs(plain - point.F) <= allowed).all():
             return None
         # Freezing checks the trace against plain calls, and knows float32 from a difference.

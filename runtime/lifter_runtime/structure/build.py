@@ -167,7 +167,8 @@ class _Builder:
         """Split a list of values by source: where each part goes in it, and the part."""
         if sources.size == 0:
             return []
-        present = np.flatnonzero(np.bincount(sources))
+        first = sources.min()  # counting from zero would make a long program quadratic
+        present = first + np.flatnonzero(np.bincount(sources - first))
         if present.size <= 4:
             places = [np.flatnonzero(sources == source) for source in present]
         else:

@@ -34,7 +34,10 @@ def damp(problem: Problem, step: NewtonStep, lifted: bool) -> tuple[Point, float
 def _residual_falls(step: NewtonStep, trial: Point, needed: float) -> bool:
     """Each row counts by its share of its own terms, and only beyond its rounding error."""
     local = step.local
-    before, after = (norm(step.rows[: local.rows] * local.excess(p)) for p in (local.point, trial))
+    weights = step.rows[: local.rows]
+    if norm(weights * trial.F) <= needed / 2 * norm(weights * local.point.F):
+        return True
+    before, after = (norm(weights * local.excess(point)) for point in (local.point, trial))
     return after <= needed * before and (before > 0 or step.is_shrinking)
 
 

@@ -43,9 +43,8 @@ class RootSearch:
             if ending.outcome.status is not Status.CONVERGED:
                 return self._failure(ending.outcome)
             local = ending.step.local if ending.step else problem.linearize(progress.point)
-            is_suspect = self._may_have_run_away(start, local)
-            singularity = self._singularity(ending, local, is_suspect)
-            if singularity and is_suspect and not ending.is_multiple:
+            singularity = self._singularity(ending, local, start)
+            if singularity and not ending.is_multiple and self._may_have_run_away(start, local):
                 progress.point = start
                 ending = self._newton(takes_newton_steps=False).run()
                 if ending.outcome.status is not Status.CONVERGED:
@@ -104,9 +103,9 @@ class RootSearch:
         hides = (local.floor > _HIDDEN * np.abs(start.F)) & (start.F != 0)
         return bool(hides.any() and (hides & (local.floor > _GROWN * local.floor_at(start))).any())
 
-    def _singularity(self, ending: Ending, local: LocalModel, is_suspect: bool) -> str | None:
+    def _singularity(self, ending: Ending, local: LocalModel, start: Point) -> str | None:
         linear, point = self._linear, self._progress.point
-        if local.fault or not (linear.is_direct or is_suspect):
+        if local.fault or not (linear.is_direct or self._may_have_run_away(start, local)):
             return None
         if ending.is_multiple:
             found = self._problem.singularity(self._problem.linearize(point))

@@ -18,7 +18,7 @@ from lifter_runtime.solvers.roots.step import NewtonStep
 # What a step may leave of a row. A jump leaves all of it, and a multiple root a quarter or more.
 _LEFT, _MOST_LEFT = 1e-3, 0.05
 _LEFT_OF_VANISHING = 1e-12  # an unknown far below its start, as in a tail, must be linear by then
-_PROBE, _DWARFED = 1e-7, 100
+_PROBE, _NEAR, _DWARFED = 1e-7, 1e-3, 100  # two relative distances, and a ratio of changes
 _MULTIPLE = 0.4  # the ratio of steps is 1/2 at a double root, and more at any higher one
 
 
@@ -38,7 +38,8 @@ class RootTest:
             return None
         shares = np.where(vanishing, _LEFT_OF_VANISHING, np.clip(self._tol, _LEFT, _MOST_LEFT))
         left = step.local.reach_of(shares * np.abs(end.x - here.x))
-        return end if self._shows_zero(end, step.local, left) else None
+        earlier = step.local.point if step.size <= _NEAR else None
+        return end if self._shows_zero(end, step.local, left, earlier) else None
 
     def at_limit_of(self, step: NewtonStep) -> Point | None:
         """The multiple root at which steps would end that shrink only by a steady ratio."""
@@ -72,7 +73,10 @@ class RootTest:
         zero = 10 * EPSILON * (self._reach if self._is_direct else self._reach.max())
         return None if (moving & ~(np.abs(dx) <= zero)).any() else moving
 
-    def _shows_zero(self, point: Point, local: LocalModel, allowed: Array | float) -> bool:
+    def _shows_zero(
+        self, point: Point, local: LocalModel, allowed: Array | float, earlier: Point | None = None
+    ) -> bool:
+        """`earlier` is an iterate from close by, which may save a probe."""
         residuals = np.abs(point.F)
         if not self._is_direct:  # multigrid leaves errors of the size of the largest unknown's
             errors = np.full(local.columns, _LEFT * EPSILON * largest(point.x))
@@ -83,6 +87,10 @@ class RootTest:
         if (unproven & ~(residuals <= allowed + local.floor_at(point))).any():
             return False
         # Rounding would also explain any residual at a pole, or at a huge x.
+        if earlier is not None and earlier.consistent:
+            unproven &= np.abs(earlier.F - point.F) < _DWARFED * residuals
+            if not unproven.any():
+                return True
         random = np.random.default_rng(0)
         for _ in range(2):
             signs = random.random(point.x.size) - 0.5
