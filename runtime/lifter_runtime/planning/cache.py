@@ -1,7 +1,9 @@
 """The reuse of plans between calls. In time stepping and continuation only numbers change."""
 
+import gc
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -36,7 +38,8 @@ class PlanCache:
                         return plan
                 samples = np.vstack([plan.samples[-3:], samples])
                 break
-        plan = Plan(trace, mode, locate, samples)
+        with _without_collection():
+            plan = Plan(trace, mode, locate, samples)
         with self._lock:
             self.builds += 1
             self._plans[self.builds] = mode, plan
@@ -57,6 +60,18 @@ class PlanCache:
             + 2 * plan.listing.num_scalars
             for _, plan in self._plans.values()
         )
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A long program makes many nodes that all stay, and each collection would visit them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache
