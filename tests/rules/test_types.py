@@ -221,11 +221,14 @@ OPTIONS = {
     "descending": lambda x: np.sort(x, descending=True) * np.sort(counts(x), descending=True),
     "descending, with NaN": lambda x: np.sort(undefined_below_zero(x), descending=True)[:3],
     "positions, descending": lambda x: x[np.argsort(x, descending=True)],
-    "partition, descending": lambda x: np.partition(x, 2, descending=True),
     "casting": lambda x: np.clip(x, 0, 2, casting="unsafe") + np.matmul(x, x, subok=False),
     "device": lambda x: np.linspace(x[0], x[1], 3, device="cpu"),
     "axes of a sparse sum": lambda x: x * positive_part(x).sum(axis=(0, 1)),
 }
+
+
+if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
+    OPTIONS["partition, descending"] = lambda x: np.partition(x, 2, descending=True)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
