@@ -96,11 +96,7 @@ class Comparison:
         moved += x
         if share < 0:  # no unknown changes its sign on the way back
             moved = np.where((moved * x <= 0) & (x != 0), x * (1 + share * STEP), moved)
-        if self.call.bounds is not None:
-            lower, upper = self.call.bounds
-            moved = np.where((moved < lower) | (moved > upper), 2 * x - moved, moved)
-            moved = np.clip(moved, lower, upper)
-        return moved
+        return self.call.inside_bounds(x, moved)
 
     def shaped(self, point: Array) -> Array:
         order: Any = "C" if self.x.flags.c_contiguous else "F"

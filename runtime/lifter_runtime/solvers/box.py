@@ -47,10 +47,6 @@ class Box(NamedTuple):
         edge = self.clip(target)
         return np.where(edge == target, target, edge + (1 - share) * (x - edge))
 
-    def reflect(self, x: Array, target: Array) -> Array:
-        """The target, but each entry that it puts outside moves the other way."""
-        return self.clip(np.where(self.clip(target) == target, target, 2 * x - target))
-
     def holds(self, x: Array, gradient: Array) -> Array:
         """Which entries are on a bound that stops them from going downhill."""
         is_low, is_high = x <= self.lower, x >= self.upper

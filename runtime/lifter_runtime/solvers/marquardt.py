@@ -63,6 +63,10 @@ class Squares:
     def gradient(self) -> Array:
         return self.jacobian.transposed_times(self.r)
 
+    def gradient_by(self, other: LocalModel) -> Array:
+        """The gradient for these same residuals, but another point's Jacobian."""
+        return other.jacobian.transposed_times(self.weighted(self.r))
+
     @cached_property
     def column_norms(self) -> Array:
         return self.jacobian.column_norms()
@@ -77,6 +81,11 @@ def with_lifted(jacobian: LiftedMatrix, units: Array) -> Array:
         np.abs(jacobian.with_response(units)[units.size :]),
     )
     return np.concatenate([units, np.where((lifted > 0) & (lifted < np.inf), lifted, 1.0)])
+
+
+def damped_inverse(jacobian: LiftedMatrix, units: Array, mu: float) -> Callable[[Array], Array]:
+    """What multiplies by (JᵀJ + μ / units²)⁻¹. This or it may raise `SingularMatrix`."""
+    return jacobian.pattern.damped.factor(jacobian.whole, with_lifted(jacobian, units), mu)[1]
 
 
 class _Proposal(NamedTuple):

@@ -67,8 +67,7 @@ class Problem:
 
     def beside(self, point: Point, move: Array) -> Point | None:
         """A probe of the same system. An entry that would leave its bounds moves the other way."""
-        x = self.box.reflect(point.x, point.x + move) if self.box else point.x + move
-        return self.at(x, point, refreeze=False)
+        return self.at(self._call.inside_bounds(point.x, point.x + move), point, refreeze=False)
 
     def linearize(self, point: Point, reuse: bool = True) -> LocalModel:
         """With `reuse`, it overwrites the matrix of the last model that was made so."""

@@ -59,6 +59,14 @@ class Call:
             scope.reset(token)
         return result.ravel()
 
+    def inside_bounds(self, x: Array, target: Array) -> Array:
+        """The target, but each entry that it puts outside moves the other way from x."""
+        if self.bounds is None:
+            return target
+        lower, upper = self.bounds
+        is_outside = (target < lower) | (target > upper)
+        return np.clip(np.where(is_outside, 2 * x - target, target), lower, upper)
+
     def snapshot(self) -> Call:
         """The same call on copies of all that it reaches."""
         (kwargs, function, *args), memo = snapshot((dict(self.kwargs), self.function, *self.args))

@@ -9,7 +9,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.memory import machine_bytes
-from lifter_runtime.solvers.marquardt import with_lifted
+from lifter_runtime.solvers.marquardt import damped_inverse
 from lifter_runtime.solvers.points import EPSILON, reciprocal
 from lifter_runtime.solvers.progress import Result
 
@@ -73,7 +73,7 @@ def _by_solves(jacobian: LiftedMatrix, chosen: Array) -> list[Array]:
 
 
 def _inverse(jacobian: LiftedMatrix, units: Array, mu: float, chosen: Array) -> Array:
-    _, inverse = jacobian.pattern.damped.factor(jacobian.whole, with_lifted(jacobian, units), mu)
+    inverse = damped_inverse(jacobian, units, mu)
     result, unknowns = np.empty((chosen.size,) * 2), np.arange(units.size)
     for row, k in zip(result, chosen, strict=True):
         row[:] = inverse(1.0 * (unknowns == k))[chosen]

@@ -9,7 +9,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
-from lifter_runtime.solvers.marquardt import Squares, with_lifted
+from lifter_runtime.solvers.marquardt import Squares, damped_inverse
 from lifter_runtime.solvers.points import Point, norm
 from lifter_runtime.solvers.problem import Problem
 
@@ -63,9 +63,7 @@ def _concave_direction(problem: Problem, squares: Squares, units: Array) -> Arra
     So it is minimised over the Krylov space of that matrix, by the Rayleigh-Ritz method.
     """
     jacobian, free = squares.jacobian, units > 0
-    _, inverse = jacobian.pattern.damped.factor(
-        jacobian.whole, with_lifted(jacobian, units), _DAMPING
-    )
+    inverse = damped_inverse(jacobian, units, _DAMPING)
     v = np.random.default_rng(0).normal(size=units.size) * free
     basis, images, growth = np.empty((0, v.size)), [], 1.0
     for _ in range(min(np.count_nonzero(free), _MOST_DIRECTIONS)):
@@ -89,10 +87,10 @@ def _concave_direction(problem: Problem, squares: Squares, units: Array) -> Arra
 
 def _bending(problem: Problem, squares: Squares, step: Array) -> Array | None:
     """S times the step: what the curvature of F and of the loss adds to JᵀJ."""
-    local, pull = squares.local, squares.weighted(squares.r)
+    local = squares.local
     for share in (_DIFFERENCE, -_DIFFERENCE):
         if point := problem.at(local.point.x + share * squares.size * step, local.point):
-            change = problem.linearize(point, reuse=False).jacobian.transposed_times(pull)
+            change = squares.gradient_by(problem.linearize(point, reuse=False))
             bent = (change - squares.gradient) / share
             bent += local.jacobian.transposed_times(squares.unmodelled * local.jacobian.times(step))
             return bent if np.isfinite(bent).all() else None

@@ -5,7 +5,7 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.solvers.marquardt import Squares, with_lifted
+from lifter_runtime.solvers.marquardt import Squares, damped_inverse
 from lifter_runtime.solvers.points import EPSILON, Point, norm, reciprocal
 from lifter_runtime.solvers.problem import Problem
 
@@ -31,8 +31,7 @@ def sloping(problem: Problem, squares: Squares, sizes: Array, tol: float) -> Arr
     if faint.any() and (
         point := problem.beside(here, -_NEARBY * sizes * np.sign(gradient) * faint)
     ):
-        pull = squares.weighted(squares.r)
-        beyond = problem.linearize(point, reuse=False).jacobian.transposed_times(pull)
+        beyond = squares.gradient_by(problem.linearize(point, reuse=False))
         found &= ~(faint & (np.sign(beyond) == -np.sign(gradient)))
     return found
 
@@ -59,9 +58,7 @@ def _collinearity(jacobian: LiftedMatrix, which: Array) -> float:
     norms = jacobian.column_norms()
     units, probe = reciprocal(norms), which * np.random.default_rng(0).uniform(1, 2, which.size)
     try:
-        _, inverse = jacobian.pattern.damped.factor(
-            jacobian.whole, with_lifted(jacobian, units), EPSILON**2
-        )
+        inverse = damped_inverse(jacobian, units, EPSILON**2)
         return norm(norms * inverse(norms * probe)) / norm(probe)
     except SingularMatrix:
         return np.inf

@@ -16,11 +16,11 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.direct.bordered import CheckedFactors
+from lifter_runtime.linalg.direct.inertia import negative_eigenvalues
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import direct_solver
 from lifter_runtime.linalg.patterns import compact_indices, entry_rows, index_type, with_data
 from lifter_runtime.solvers.optimization.candidate import Candidate
-from lifter_runtime.solvers.optimization.inertia import negative_eigenvalues
 from lifter_runtime.solvers.optimization.statement import Range
 from lifter_runtime.solvers.optimization.units import Units
 

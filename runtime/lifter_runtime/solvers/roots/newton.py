@@ -70,9 +70,9 @@ class Newton:
             if progress.retreat(self._problem):
                 return None
             return Ending(Outcome(Status.NOT_FINITE, self._problem.why_not_finite(local)))
+        if not self._takes_newton_steps:
+            return self._interruption() or self._fall_back(local, "the matrix is singular")
         try:
-            if not self._takes_newton_steps:
-                raise np.linalg.LinAlgError("the matrix is singular")
             step = NewtonStep(local, self._linear, self._trail)
         except NotConverged as error:
             message = f"The Newton step can't be computed: {error}."
@@ -110,7 +110,7 @@ class Newton:
         point, share = found
         self._progress.advance(point, "Newton" if share == 1 else f"Newton, damped to {share:.3g}")
         self._fallback.forget_weights()
-        is_slow = share == 1 and 0.4 < step.contraction < 1 and step.size > 1e3 * EPSILON
+        is_slow = share == 1 and step.is_slow and step.size > 1e3 * EPSILON
         self._slow_steps = self._slow_steps + 1 if is_slow else 0
         return self._close(step, point) if share == 1 else None
 

@@ -9,6 +9,7 @@ from lifter_runtime.solvers.linear import LinearSolver, Weights
 from lifter_runtime.solvers.points import LocalModel, Point, largest, norm
 
 _SHRINKING = 0.9  # the ratio of steps at a root of multiplicity ten
+_MULTIPLE = 0.4  # the ratio of steps is 1/2 at a double root, and more at any higher one
 _UNEVEN = 1e8  # the range of weights past which a matrix is equilibrated
 
 
@@ -36,6 +37,7 @@ class NewtonStep:
         before = norm(self.relative(last.dx)) if last else np.inf
         self.contraction = norm(relative) / before if before else np.inf
         self.is_shrinking = self.contraction < _SHRINKING
+        self.is_slow = _MULTIPLE < self.contraction < 1
 
     def relative(self, step: Array) -> Array:
         """A step in x or in z, as a share of each unknown's size."""

@@ -19,7 +19,6 @@ from lifter_runtime.solvers.roots.step import NewtonStep
 _LEFT, _MOST_LEFT = 1e-3, 0.05
 _LEFT_OF_VANISHING = 1e-12  # an unknown far below its start, as in a tail, must be linear by then
 _PROBE, _NEAR, _DWARFED = 1e-7, 1e-3, 100  # two relative distances, and a ratio of changes
-_MULTIPLE = 0.4  # the ratio of steps is 1/2 at a double root, and more at any higher one
 
 
 class RootTest:
@@ -44,7 +43,7 @@ class RootTest:
     def at_limit_of(self, step: NewtonStep) -> Point | None:
         """The multiple root at which steps would end that shrink only by a steady ratio."""
         here = step.local.point
-        if not (_MULTIPLE < step.contraction < 1):
+        if not step.is_slow:
             return None
         if (vanishing := self._unsettled(step, here, step.dx)) is None:
             return None
