@@ -63,12 +63,6 @@ def test_triangular_solve_stores_only_what_is_reached():
     assert solve_triangular(L, B).nnz == n + 3
 
 
-def test_a_cycle_is_refused():
-    L = sp.csr_array([[1.0, 0.5], [0.5, 1.0]])
-    with pytest.raises(ValueError, match="cycle"):
-        solve_triangular(L, sp.eye_array(2))
-
-
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("density", [0.0, 0.004, 0.05, 1.0])
 @pytest.mark.parametrize(

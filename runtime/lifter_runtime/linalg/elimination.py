@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
+from lifter_runtime.linalg.block_triangular import BlockTriangular
+from lifter_runtime.linalg.diagonal_blocks import Inverse, SmallBlocks
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.linalg.partition import Partition
 from lifter_runtime.linalg.patterns import (
@@ -17,7 +19,6 @@ from lifter_runtime.linalg.patterns import (
     transposed,
     with_data,
 )
-from lifter_runtime.linalg.triangular import Substitution
 
 _DENSE_GAIN = 8  # dense arithmetic wins while it does at most this many times the work
 _TINY = 4096  # elements of a dense array that cost less than making one sparse matrix
@@ -28,16 +29,17 @@ class Elimination:
     """The Schur complement of D, for all matrices with one pattern.
 
     `pattern` is that of [[A, B], [C, D]] in CSR form, with sorted indices. A has shape
-    (rows, columns), and D is unit triangular up to a symmetric permutation.
+    (rows, columns), and `lifts` solves with D.
     The attribute `pattern` is the structural pattern of A - B D⁻¹ C.
     """
 
-    def __init__(self, pattern: csr_array, rows: int, columns: int) -> None:
+    def __init__(self, pattern: csr_array, rows: int, columns: int, lifts: BlockTriangular) -> None:
         parts = Partition.split(numbered(pattern), rows, columns)
         entries = parts.estimate_entries()
         require_memory(entries)
         self._product = _ThroughLifts(parts, entries)
-        product = ones_like(self._product.pattern(), np.int8)
+        self._lifts = lifts
+        product = ones_like(self._product.pattern(parts, lifts.labels is None), np.int8)
         self._A_sources = parts.A.data
         self._product_places: np.ndarray | None = None  # None if the product has every entry
         if product.nnz == rows * columns:
@@ -53,11 +55,12 @@ class Elimination:
     def values(self, data: np.ndarray, out: np.ndarray) -> None:
         """Write the complement's values into `out`, given the values of the whole matrix.
 
-        An exact zero times an infinity counts as zero.
+        An exact zero times an infinity counts as zero. Raises `SingularBlock` if D is singular.
         """
         with np.errstate(all="ignore"):
-            if not (self._product.is_dense and self._write_dense(data, out)):
-                product = self._product.sparse(data)
+            inverse = self._lifts.factor(data)
+            if not (self._product.is_dense and self._write_dense(data, inverse, out)):
+                product = self._product.sparse(data, inverse)
                 out[:] = 0.0
                 out[self._places(product)] = product.data
             if self._A_places.size == out.size:
@@ -65,11 +68,11 @@ class Elimination:
             else:
                 out[self._A_places] += data[self._A_sources]
 
-    def _write_dense(self, data: np.ndarray, out: np.ndarray) -> bool:
+    def _write_dense(self, data: np.ndarray, inverse: Inverse, out: np.ndarray) -> bool:
         if self._product_places is None:
-            return self._product.dense(data, out)
+            return self._product.dense(data, inverse, out)
         values = np.empty(self._product.entries)
-        finite = self._product.dense(data, values)
+        finite = self._product.dense(data, inverse, values)
         out[:] = 0.0
         out[self._product_places] = values
         return finite
@@ -97,8 +100,6 @@ class _ThroughLifts:
         height, inner, width = self._rows.size, parts.C.shape[0], self._columns.size
         self._from_left, solved = _cheaper_side(parts, height, width)
         require_memory(max(entries, solved))
-        self._links = transposed(parts.links) if self._from_left else parts.links
-        self._substitution = Substitution(self._links)
         dense_size = max(height * width, inner * (height if self._from_left else width))
         self.is_dense = 0 < dense_size <= max(_TINY, _DENSE_GAIN * max(entries, solved))
         if self.is_dense:
@@ -107,23 +108,27 @@ class _ThroughLifts:
         self._mask: np.ndarray | None = None  # the entries of a dense product, unless all
         self.entries = 0
 
-    def pattern(self) -> csr_array:
-        """The structural pattern, sorted. With these signs every path adds a positive term."""
-        parts = (self._B, self._C, self._links)
-        signs = np.full(1 + max(block.data.max(initial=0) for block in parts), -1.0)
-        signs[self._C.data] = 1.0
-        pattern = self._dense_pattern(signs) if self.is_dense else None
+    def pattern(self, parts: Partition, is_triangular: bool) -> csr_array:
+        """The structural pattern, sorted."""
+        pattern = self._dense_pattern(parts.links) if self.is_dense and is_triangular else None
         if pattern is None:
-            pattern = self.sparse(signs)
+            parts = Partition(csr_array(parts.A.shape), parts.B, parts.C, parts.links)
+            side = parts if self._from_left else parts.T
+            pattern = side.sample(np.arange(side.A.shape[0]))
+            pattern = pattern if self._from_left else transposed(pattern)
             pattern.sort_indices()
             if self.is_dense:
                 self._set_mask(ones_like(pattern, bool)[self._rows][:, self._columns].toarray())
         self.entries = pattern.nnz
         return pattern
 
-    def _dense_pattern(self, signs: np.ndarray) -> csr_array | None:
+    def _dense_pattern(self, links: csr_array) -> csr_array | None:
+        """With these signs every path adds a positive term."""
+        signs = np.full(1 + max(block.data.max(initial=0) for block in (self._B, self._C)), -1.0)
+        signs[self._C.data] = 1.0
+        D = eye_array(links.shape[0], format="csr") - ones_like(links)
         with np.errstate(all="ignore"):
-            factors = self._dense_factors(signs)
+            factors = self._dense_factors(signs, SmallBlocks(numbered(D), None).factor(D.data))
         if factors is None:  # the number of paths overflowed
             return None
         mask = (factors[0] @ factors[1]) != 0
@@ -139,17 +144,16 @@ class _ThroughLifts:
     def _set_mask(self, mask: np.ndarray) -> None:
         self._mask = None if mask.all() else mask
 
-    def sparse(self, data: np.ndarray) -> csr_array:
+    def sparse(self, data: np.ndarray, inverse: Inverse) -> csr_array:
         """The nonzero entries, unsorted."""
-        B, links = (with_data(block, -data[block.data]) for block in (self._B, self._links))
-        C = with_data(self._C, data[self._C.data])
+        B, C = with_data(self._B, -data[self._B.data]), with_data(self._C, data[self._C.data])
         if self._from_left:
-            return transposed(self._substitution.sparse(links, transposed(B))) @ nonzeros(C)
-        return nonzeros(B) @ self._substitution.sparse(links, C)
+            return transposed(inverse.sparse(transposed(B), True)) @ nonzeros(C)
+        return nonzeros(B) @ inverse.sparse(C, False)
 
-    def dense(self, data: np.ndarray, out: np.ndarray) -> bool:
+    def dense(self, data: np.ndarray, inverse: Inverse, out: np.ndarray) -> bool:
         """Write the entries of `pattern` in order. False if that could multiply 0 by infinity."""
-        factors = self._dense_factors(data)
+        factors = self._dense_factors(data, inverse)
         if factors is None:
             return False
         left, right = factors
@@ -162,17 +166,15 @@ class _ThroughLifts:
             out[:] = (left @ right).ravel()
         return True
 
-    def _dense_factors(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    def _dense_factors(
+        self, data: np.ndarray, inverse: Inverse
+    ) -> tuple[np.ndarray, np.ndarray] | None:
         """Two finite factors of the product, of which the one not solved with may be sparse."""
         left, right = -self._left.gather(data), self._right.gather(data)
-        if self._links.nnz:
-            links = with_data(self._links, -data[self._links.data])
-            if not _is_finite(links):
-                return None
-            if self._from_left:
-                left = self._substitution.dense(links, left.T).T
-            else:
-                right = self._substitution.dense(links, right)
+        if self._from_left:
+            left = inverse.dense(left.T, True).T
+        else:
+            right = inverse.dense(right, False)
         return (left, right) if _is_finite(left) and _is_finite(right) else None
 
 

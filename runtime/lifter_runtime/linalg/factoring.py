@@ -12,6 +12,17 @@ class SingularMatrix(np.linalg.LinAlgError):
         super().__init__(message)
 
 
+class SingularBlock(SingularMatrix):
+    """An inner solve's equations are singular. `unknown` is one of its unknowns, by place in D."""
+
+    def __init__(self, unknown: int) -> None:
+        super().__init__("the equations of an inner solve are singular at its answer")
+        self.unknown = unknown
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return type(self), (self.unknown,)
+
+
 class Factorization(Protocol):
     """One matrix, ready to be solved with any number of times."""
 

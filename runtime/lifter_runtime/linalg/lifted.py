@@ -4,8 +4,8 @@
     | C  D |
 
 A has J's shape. The other columns belong to the lifted unknowns, and the other rows to their
-equations. Each lifted value is computed from earlier ones, so D is unit triangular in some order;
-its entries off the diagonal are the *links*. J is the Schur complement of D.
+equations. D is any nonsingular matrix, and J is its Schur complement. D's entries off the
+diagonal are the *links*. Without inner solves, it is unit triangular in some order.
 """
 
 from collections.abc import Callable
@@ -31,12 +31,13 @@ from lifter_runtime.linalg.patterns import (
     with_data,
     with_values,
 )
+lazy from lifter_runtime.linalg.block_triangular import BlockTriangular
 lazy from lifter_runtime.linalg.damped import DampedLeastSquares
+lazy from lifter_runtime.linalg.diagonal_blocks import Inverse
 lazy from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
 lazy from lifter_runtime.linalg.elimination import Elimination
 lazy from lifter_runtime.linalg.partition import Partition
 lazy from lifter_runtime.linalg.reachability import Edges
-lazy from lifter_runtime.linalg.triangular import Substitution
 
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 
@@ -57,17 +58,21 @@ class LiftedPattern:
         self.num_lifted = whole.shape[1] - shape[1]
 
     @cached_property
-    def links(self) -> csr_array:
-        """D off its diagonal. Each entry holds its position in the whole matrix's data."""
+    def lifts(self) -> BlockTriangular:
+        """What solves with D. Each entry of its `matrix` is a position in the whole one's data."""
         rows, columns = self.shape
         first, bottom = self.whole.indptr[rows], row_range(self.whole, rows)
-        links = off_diagonal(numbered(bottom)[:, columns:])
-        return with_data(links, links.data.astype(np.intp) + first)
+        D = numbered(bottom)[:, columns:]
+        return BlockTriangular(with_data(D, D.data.astype(np.intp) + first), direct_solver)
+
+    @cached_property
+    def links(self) -> csr_array:
+        return off_diagonal(self.lifts.matrix)
 
     @cached_property
     def elimination(self) -> Elimination:
         """What forms J. Its `pattern` is J's."""
-        return Elimination(self.whole, *self.shape)
+        return Elimination(self.whole, *self.shape, self.lifts)
 
     @cached_property
     def solver(self) -> BorderedSolver:
@@ -119,7 +124,9 @@ class LiftedPattern:
         rows, columns = self.shape
         on_a_path = edges.reached(inputs) & edges.reversed().reached(outputs)
         live = on_a_path[columns : columns + self.num_lifted]
-        live[0] = True  # an empty D would be a case of its own
+        if not live.any():  # an empty D would be a case of its own, so one block stays
+            labels = self.lifts.labels
+            live[0 if labels is None else labels == labels[0]] = True
         if live.all():
             return self, slice(None)
         kept = np.flatnonzero(live)
@@ -143,12 +150,14 @@ class LiftedMatrix:
     """J, given the values of a lifted pattern. They must not change while it is in use.
 
     Vectors may be matrices with one in each column. A product skips exact zeros, so that they
-    don't turn an infinity into a NaN.
+    don't turn an infinity into a NaN. It raises `SingularBlock` if D is singular.
     """
 
     def __init__(self, pattern: LiftedPattern, data: np.ndarray) -> None:
         self.pattern, self.data, self.shape = pattern, data, pattern.shape
         self._factors: CheckedFactors | None = None
+        # D is factored on first use, and a transpose shares the factors.
+        self._factor_lifts, self._is_transpose = _once(lambda: pattern.lifts.factor(data)), False
         self._lock = Lock()
 
     @classmethod
@@ -167,7 +176,9 @@ class LiftedMatrix:
 
     @cached_property
     def T(self) -> LiftedMatrix:
-        return LiftedMatrix.of(transposed(self.whole), self.shape[::-1])
+        other = LiftedMatrix.of(transposed(self.whole), self.shape[::-1])
+        other._factor_lifts, other._is_transpose = self._factor_lifts, not self._is_transpose
+        return other
 
     @cached_property
     def is_finite(self) -> bool:
@@ -197,8 +208,7 @@ class LiftedMatrix:
     def sparse_times(self, vectors: csr_array) -> csr_array:
         """J V for a sparse V, with work that follows the entries reached."""
         parts, vectors = self._nonzero_parts, nonzeros(vectors)
-        links, substitution = self._substitution
-        shared = substitution.sparse(links, parts.C @ vectors)
+        shared = self._factor_lifts().sparse(parts.C @ vectors, self._is_transpose)
         product = parts.A @ vectors - parts.B @ nonzeros(shared)
         product.sort_indices()
         return product
@@ -286,30 +296,27 @@ class LiftedMatrix:
     def _nonzero_parts(self) -> Partition:
         return Partition.split(nonzeros(self.whole), *self.shape)
 
-    @cached_property
-    def _substitution(self) -> tuple[csr_array, Substitution]:
-        # Two branches may order the lifted values differently. Their zeros would close a cycle.
-        positions = self.pattern.links
-        links = nonzeros(with_data(positions, -self.data[positions.data]))
-        return links, Substitution(links)
-
-    @cached_property
-    def _transposed_substitution(self) -> tuple[csr_array, Substitution]:
-        links = transposed(self._substitution[0])
-        return links, Substitution(links)
-
     def _multipliers(self, pulled: np.ndarray) -> np.ndarray:
         return self._solve_lifts(-pulled, True)
 
     def _solve_lifts(self, b: np.ndarray, transposed: bool) -> np.ndarray:
         """D⁻¹ b or D⁻ᵀ b."""
-        if not self.pattern.links.nnz:
-            return b
-        links, substitution = self._transposed_substitution if transposed else self._substitution
         columns = b.reshape(len(b), -1)
-        if np.isfinite(links.data).all():
-            return substitution.dense(links, columns).reshape(b.shape)
-        return substitution.sparse(links, csr_array(columns)).toarray().reshape(b.shape)
+        return (
+            self._factor_lifts().dense(columns, transposed != self._is_transpose).reshape(b.shape)
+        )
+
+
+def _once(make: Callable[[], Inverse]) -> Callable[[], Inverse]:
+    """As `functools.cache`, which takes longer to set up than a small product does."""
+    made: list[Inverse] = []
+
+    def get() -> Inverse:
+        if not made:
+            made.append(make())
+        return made[0]
+
+    return get
 
 
 def _has_nan(values: np.ndarray) -> bool:

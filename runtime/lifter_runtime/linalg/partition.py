@@ -13,7 +13,7 @@ from lifter_runtime.linalg.patterns import (
     ones_like,
     transposed,
 )
-from lifter_runtime.linalg.reachability import reached_from_each
+from lifter_runtime.linalg.reachability import cyclic_blocks, merged, reached_from_each
 from lifter_runtime.linalg.triangular import Substitution, shallow_depth
 
 _FEW_ROWS = 16  # the smallest sample
@@ -43,14 +43,28 @@ class Partition:
     def _depth(self) -> int | None:
         return shallow_depth(self.links)
 
+    @cached_property
+    def _merged(self) -> Partition | None:
+        """With each block of D as one unknown, or None if D is triangular.
+
+        A block's inverse is taken to be full, so the complement keeps its pattern.
+        """
+        labels = cyclic_blocks(self.links)
+        if labels is None:
+            return None
+        links = off_diagonal(merged(self.links, labels, labels))
+        return Partition(self.A, merged(self.B, None, labels), merged(self.C, labels, None), links)
+
     def sample(self, which_rows: np.ndarray) -> csr_array:
         """Rows of the complement's pattern, unsorted."""
-        return self._sample(which_rows)[0]
+        return (self._merged or self)._sample(which_rows)[0]
 
     def estimate_entries(self) -> int:
         rows, columns = self.A.shape
         if not (self.B.nnz and self.C.nnz):
             return self.A.nnz
+        if self._merged is not None:
+            return self._merged.estimate_entries()
         if min(rows * (self.C.nnz + self.links.nnz), self._count_paths()) <= _CHEAP:
             return self.sample(np.arange(rows)).nnz
         by_rows, row_weight, _ = self._sample_added()

@@ -5,12 +5,12 @@ from scipy.sparse import csc_array, csr_array, eye_array
 
 from lifter_runtime.linalg.direct.superlu import factor_in_order
 from lifter_runtime.linalg.patterns import (
-    compact_indices,
     entry_rows,
     nonzeros,
     ones_like,
     select_entries,
 )
+from lifter_runtime.linalg.reachability import strong_components
 
 _SHALLOW = 8  # up to this depth, one product per level beats a compiled substitution
 _NON_FINITE_PASSES = 4
@@ -112,15 +112,12 @@ def _substitute_dense(links: csr_array, B: np.ndarray) -> np.ndarray:
 
 def _topological_order(links: csr_array) -> np.ndarray | None:
     """An order in which each row reads only earlier ones, or None if they already do."""
-    from scipy.sparse.csgraph import connected_components
-
     rows = entry_rows(links)
     if (links.indices < rows).all():
         return None
     if (links.indices > rows).all():
         return np.arange(links.shape[0])[::-1]
-    # A depth-first search numbers each strong component after all those that it reaches.
-    _, rank = connected_components(compact_indices(ones_like(links)), connection="strong")
+    _, rank = strong_components(links)
     if not (rank[links.indices] < rank[rows]).all():
         raise ValueError("the matrix is not triangular in any order: its rows form a cycle")
     return np.argsort(rank)
