@@ -166,7 +166,7 @@ class LargeBlocks:
         """`known` has each solver's last matrix, which the next step of a time loop may repeat."""
         matrix = with_data(self._positions, data[self._positions.data])
         if not np.isfinite(matrix.data).all():
-            return _Factored(None, self._labels)
+            return _FactoredBlocks(None, self._labels)
         last, factors = known.get(self._solver, (None, None))
         if last is None or not np.array_equal(last, matrix.data):
             try:
@@ -177,7 +177,7 @@ class LargeBlocks:
             except SingularMatrix:
                 raise SingularBlock(0) from None
             known[self._solver] = matrix.data, factors
-        return _Factored(factors, self._labels)
+        return _FactoredBlocks(factors, self._labels)
 
 
 def _require_regular(matrix: csr_array, factors: CheckedFactors) -> None:
@@ -194,7 +194,7 @@ def _require_regular(matrix: csr_array, factors: CheckedFactors) -> None:
         raise SingularBlock(worst)
 
 
-class _Factored:
+class _FactoredBlocks:
     def __init__(self, factors: CheckedFactors | None, labels: np.ndarray) -> None:
         self._factors, self._labels = factors, labels
 
