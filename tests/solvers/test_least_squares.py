@@ -33,7 +33,7 @@ def test_damped_step_and_products_match_dense(m, n, k):
     J = schur_complement(matrix, m, n)
     reduced = LiftedMatrix.of(matrix, (m, n))
     units = np.append(1 / scales, rng.uniform(0.1, 10, k))
-    step_for, inverse = reduced.pattern.damped.factor(matrix, units, 0.3)
+    step_for, inverse = reduced.pattern.damped.factor(matrix, units, rng.uniform(0.1, 10, k), 0.3)
     normal = J.T @ J + 0.3 * np.diag(scales**2)
     np.testing.assert_allclose(step_for(F), -np.linalg.solve(normal, J.T @ F))
     np.testing.assert_allclose(inverse(scales), np.linalg.solve(normal, scales))

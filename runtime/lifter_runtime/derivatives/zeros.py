@@ -75,4 +75,9 @@ def settled_matrix(matrix: LiftedMatrix) -> LiftedMatrix:
     edges, inputs, outputs = matrix.pattern.as_graph()
     # Each entry is a whole chain of operations, so its own zeros have been decided already.
     wins = np.ones(matrix.data.size, bool)
-    return LiftedMatrix(matrix.pattern, settled(edges, matrix.data, wins, inputs, outputs))
+    data = settled(edges, matrix.data, wins, inputs, outputs)
+    if not matrix.is_explicit:
+        # An inner solve that doesn't count may have any slopes, but zeros would make it singular.
+        own = matrix.pattern.lifts.within_blocks.data
+        data[own[(data[own] == 0) & (matrix.data[own] != 0)]] = 1.0
+    return LiftedMatrix(matrix.pattern, data)

@@ -15,7 +15,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from lifter_runtime.linalg.diagonal_blocks import Inverse, LargeBlocks, SmallBlocks
+from lifter_runtime.linalg.diagonal_blocks import (
+    Inverse,
+    LargeBlocks,
+    SmallBlocks,
+    is_within_blocks,
+)
 from lifter_runtime.linalg.factoring import SingularBlock
 from lifter_runtime.linalg.patterns import (
     entry_rows,
@@ -43,15 +48,24 @@ class BlockTriangular:
 
     def factor(self, data: np.ndarray) -> Inverse:
         """Raises `SingularBlock`. The data must not change while the result is in use."""
-        if self.labels is not None and self._has_unit_diagonal(data):
-            # Two branches may order the intermediates differently, so that zeros close the cycles.
-            present = select_entries(self.matrix, data[self.matrix.data] != 0)
-            if present.nnz < self.matrix.nnz and cyclic_blocks(present) is None:
-                return SmallBlocks(present, None).factor(data)
+        if self.labels is not None and self.is_explicit(data):
+            return SmallBlocks(self._present(data), None).factor(data)
         return self._method.factor(data)
 
-    def _has_unit_diagonal(self, data: np.ndarray) -> bool:
-        return self._diagonal.size == self.matrix.shape[0] and (data[self._diagonal] == 1).all()
+    def is_explicit(self, data: np.ndarray) -> bool:
+        """Whether it is unit triangular, so that each row gives one unknown from earlier ones."""
+        if self._diagonal.size < self.matrix.shape[0] or not (data[self._diagonal] == 1).all():
+            return False
+        # Two branches may order the intermediates differently, so that zeros close the cycles.
+        return self.labels is None or cyclic_blocks(self._present(data)) is None
+
+    @cached_property
+    def within_blocks(self) -> csr_array:
+        """The entries that join each unknown to its own equations."""
+        return select_entries(self.matrix, is_within_blocks(self.matrix, self.labels))
+
+    def _present(self, data: np.ndarray) -> csr_array:
+        return select_entries(self.matrix, data[self.matrix.data] != 0)
 
     @cached_property
     def _diagonal(self) -> np.ndarray:

@@ -19,8 +19,8 @@ class DampedLeastSquares:
         [  Aᵀ  Cᵀ  αI  0 ] [p]   [ 0]
         [  0   0   C   D ] [q]   [ 0]      q: the step in the lifted unknowns
 
-    This is the *augmented system* of least squares (Björck, 1967). It has a full diagonal, and
-    unlike JᵀJ it is sparse and doesn't square J's condition number.
+    This is the *augmented system* of least squares (Björck, 1967). It has a full diagonal if D
+    has, and unlike JᵀJ it is sparse and doesn't square J's condition number.
     """
 
     def __init__(
@@ -45,17 +45,18 @@ class DampedLeastSquares:
         self._sources, self._solver = whole.data, analyse(whole)
 
     def factor(
-        self, matrix: csr_array, units: np.ndarray, mu: float
+        self, matrix: csr_array, units: np.ndarray, row_units: np.ndarray, mu: float
     ) -> tuple[Callable[[np.ndarray], np.ndarray], Callable[[np.ndarray], np.ndarray]]:
         """Two functions: p given F, and (JᵀJ + μ / units²)⁻¹ g given g.
 
         `units` has a size for each unknown, the lifted ones too. An entry of x with none is held.
+        `row_units` are those of the lifted rows.
         This or they may raise `SingularMatrix` if μ is tiny.
         """
         rows, columns, step = self._rows, self._columns, self._step
         values = np.append(matrix.data * units[matrix.indices], [-(mu**0.5), mu**0.5])
         lifted = matrix.indptr[rows:]
-        values[lifted[0] : -2] /= np.repeat(units[columns:], np.diff(lifted))
+        values[lifted[0] : -2] /= np.repeat(row_units, np.diff(lifted))
         factors = self._solver.factor(values[self._sources])
 
         def solve(place: slice, given: np.ndarray) -> np.ndarray:

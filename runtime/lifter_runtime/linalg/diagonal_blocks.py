@@ -39,21 +39,26 @@ class Inverse(Protocol):
         """With work that follows the entries reached."""
 
 
+def is_within_blocks(matrix: csr_array, labels: np.ndarray | None) -> np.ndarray:
+    """For each entry. With no `labels`, each unknown is a block of its own."""
+    rows, columns = entry_rows(matrix), matrix.indices
+    return rows == columns if labels is None else labels[rows] == labels[columns]
+
+
 class SmallBlocks:
     """A matrix E + L, where E has small diagonal blocks and the links L between them form no cycle.
 
-    E⁻¹(E + L) is unit triangular. With no `labels`, each unknown is a block of its own.
+    E⁻¹(E + L) is unit triangular.
     """
 
     def __init__(self, matrix: csr_array, labels: np.ndarray | None) -> None:
-        rows, columns, size = entry_rows(matrix), matrix.indices, matrix.shape[0]
-        inside = rows == columns if labels is None else labels[rows] == labels[columns]
+        inside = is_within_blocks(matrix, labels)
         self._links = select_entries(matrix, ~inside)
         self.has_links = self._links.nnz > 0
         self._sides: dict[bool, tuple[csr_array, Substitution]] = {}
         self._stacks: _Stacks | None = None
         if labels is None:
-            self._diagonal = Gather(matrix.data[inside], rows[inside], size)
+            self._diagonal = Gather(matrix.data[inside], matrix.indices[inside], matrix.shape[0])
         else:
             self._stacks = _Stacks(select_entries(matrix, inside), labels)
 

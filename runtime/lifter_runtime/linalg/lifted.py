@@ -24,7 +24,6 @@ from lifter_runtime.linalg.patterns import (
     entry_rows,
     nonzeros,
     numbered,
-    off_diagonal,
     ones_like,
     row_range,
     transposed,
@@ -64,10 +63,6 @@ class LiftedPattern:
         first, bottom = self.whole.indptr[rows], row_range(self.whole, rows)
         D = numbered(bottom)[:, columns:]
         return BlockTriangular(with_data(D, D.data.astype(np.intp) + first), direct_solver)
-
-    @cached_property
-    def links(self) -> csr_array:
-        return off_diagonal(self.lifts.matrix)
 
     @cached_property
     def elimination(self) -> Elimination:
@@ -227,6 +222,37 @@ class LiftedMatrix:
             return w
         return np.concatenate([w, self._multipliers((self._top_transposed @ w)[self.shape[1] :])])
 
+    @cached_property
+    def is_explicit(self) -> bool:
+        """Whether D is unit triangular, so that each lifted row has the units of its unknown."""
+        return not self.pattern.num_lifted or self.pattern.lifts.is_explicit(self.data)
+
+    def least_moves(self, changes: np.ndarray, transposed: bool = False) -> np.ndarray:
+        """For each lifted unknown, the least move that changes one of its own equations so much.
+
+        With `transposed`, for each lifted row, the least weight that does so to an entry of Dᵀ w.
+        """
+        if self.is_explicit:
+            return changes
+        own, least = self._own_sizes, np.full(changes.size, np.inf)
+        given, found = entry_rows(own), own.indices
+        given, found = (found, given) if transposed else (given, found)
+        np.fmin.at(least, found, changes[given] / own.data)
+        return np.where(least < np.inf, least, 0.0)
+
+    def row_units(self, units: np.ndarray) -> np.ndarray:
+        """For each lifted row, its largest term in its own unknowns, given their units."""
+        if self.is_explicit:
+            return units
+        own, largest = self._own_sizes, np.zeros(units.size)
+        np.fmax.at(largest, entry_rows(own), own.data * units[own.indices])
+        return np.where((largest > 0) & (largest < np.inf), largest, 1.0)
+
+    def through_lifts(self, changes: np.ndarray) -> np.ndarray:
+        """B D⁻¹ r: the error in J's rows if the lifted equations are out by r."""
+        padding = np.zeros((self.shape[1], *changes.shape[1:]))
+        return self._top @ np.concatenate([padding, self._solve_lifts(changes, False)])
+
     def column_norms(self) -> np.ndarray:
         """Of J: exact with few rows or no lifts, and otherwise estimated."""
         rows, width = self.shape
@@ -246,7 +272,10 @@ class LiftedMatrix:
         whole = self.pattern.whole
         data = self.data.copy() if columns is None else self.data * columns[whole.indices]
         data[: whole.indptr[rows.size]] *= np.repeat(rows, np.diff(whole.indptr[: rows.size + 1]))
-        return LiftedMatrix(self.pattern, data)
+        other = LiftedMatrix(self.pattern, data)
+        if columns is None and rows.size <= self.shape[0]:
+            other._factor_lifts, other._is_transpose = self._factor_lifts, self._is_transpose
+        return other
 
     def shifted(self, a: complex, b: complex) -> LiftedMatrix:
         """aI + bJ. The lifted rows stay as they are."""
@@ -275,6 +304,11 @@ class LiftedMatrix:
         matrix = with_values(pattern, np.empty(pattern.nnz))
         self.pattern.elimination.values(self.data, matrix.data)
         return matrix
+
+    @cached_property
+    def _own_sizes(self) -> csr_array:
+        positions = self.pattern.lifts.within_blocks
+        return nonzeros(with_data(positions, np.abs(self.data[positions.data])))
 
     @cached_property
     def _top(self) -> csr_array:

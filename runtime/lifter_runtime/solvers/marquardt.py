@@ -72,20 +72,23 @@ class Squares:
         return self.jacobian.column_norms()
 
 
-def with_lifted(jacobian: LiftedMatrix, units: Array) -> Array:
-    """These units of x, followed by how far the lifted values move with them."""
+def with_lifted(jacobian: LiftedMatrix, units: Array) -> tuple[Array, Array]:
+    """These units of x, followed by how far the lifted values move; and the lifted rows' units."""
     if not (count := jacobian.pattern.num_lifted):
-        return units
+        return units, np.zeros(0)
     lifted = np.fmax(
-        row_range(jacobian.sizes, jacobian.shape[0]) @ np.pad(units, (0, count)),
+        jacobian.least_moves(
+            row_range(jacobian.sizes, jacobian.shape[0]) @ np.pad(units, (0, count))
+        ),
         np.abs(jacobian.with_response(units)[units.size :]),
     )
-    return np.concatenate([units, np.where((lifted > 0) & (lifted < np.inf), lifted, 1.0)])
+    lifted = np.where((lifted > 0) & (lifted < np.inf), lifted, 1.0)
+    return np.concatenate([units, lifted]), jacobian.row_units(lifted)
 
 
 def damped_inverse(jacobian: LiftedMatrix, units: Array, mu: float) -> Callable[[Array], Array]:
     """What multiplies by (JᵀJ + μ / units²)⁻¹. This or it may raise `SingularMatrix`."""
-    return jacobian.pattern.damped.factor(jacobian.whole, with_lifted(jacobian, units), mu)[1]
+    return jacobian.pattern.damped.factor(jacobian.whole, *with_lifted(jacobian, units), mu)[1]
 
 
 class _Proposal(NamedTuple):
@@ -156,7 +159,7 @@ class Marquardt:
         for _ in range(_PASSES):
             try:
                 free = with_lifted(jacobian, units * ~crossing)
-                step_for, _ = solver.factor(jacobian.whole, free, self._mu)
+                step_for, _ = solver.factor(jacobian.whole, *free, self._mu)
                 step = step_for(r)
             except SingularMatrix:
                 return None

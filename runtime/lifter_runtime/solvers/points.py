@@ -15,6 +15,9 @@ from lifter_runtime.solvers.analyses import analysis_for
 
 EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
+_DRAWS = 3  # of random rounding errors, so that they don't cancel by chance
+_MARGIN = 4  # an inner solve's error at the next point may be this much larger
+_MOST_INEXACT = 1e-4  # of a row's terms: an inner solve that is rougher than that excuses nothing
 
 
 def norm(v: np.ndarray) -> float:
@@ -33,6 +36,20 @@ def largest(v: np.ndarray) -> float:
 def reciprocal(sizes: np.ndarray) -> np.ndarray:
     """Weights that measure things by these sizes. What has no size has no weight."""
     return np.divide(1.0, sizes, out=np.zeros(sizes.size), where=sizes > TINY)
+
+
+def inner_error(jacobian: LiftedMatrix, z: np.ndarray, G: np.ndarray) -> np.ndarray:
+    """How far each entry of F is out because its inner solves are not exact.
+
+    Their equations are left with a residual, and with the rounding of their terms. Both go through
+    D⁻¹ with signs, as a bound would be far too high where a solve is ill conditioned.
+    """
+    rows = jacobian.shape[0]
+    terms = jacobian.sizes @ np.abs(z)
+    signs = np.random.default_rng(0).normal(size=(terms.size - rows, _DRAWS))
+    left = np.column_stack([_MARGIN * G[rows:], EPSILON * terms[rows:, None] * signs])
+    error = np.abs(jacobian.through_lifts(left)).max(axis=1)
+    return np.nan_to_num(np.minimum(error, _MOST_INEXACT * terms[:rows]), posinf=0.0)
 
 
 @dataclass(eq=False)
@@ -97,17 +114,22 @@ class LocalModel:
         if lifted.size:
             # A sum that cancels is only as accurate as its terms.
             lifted[~np.isfinite(lifted)] = 0.0
-            lifted[:] = self._lifted_sizes @ magnitudes
+            lifted[:] = self.jacobian.least_moves(self._lifted_sizes @ magnitudes)
         magnitudes *= 10 * EPSILON
         magnitudes += TINY
         return (self.sizes @ magnitudes)[: self.rows]
 
     def noise_at(self, point: Point) -> np.ndarray:
-        """The same for rounding inside the function, which is slow to find."""
+        """The same for rounding inside the function and for its inner solves. It is slow."""
         error = 4 * point.system.examine(point.z, rounding_error)
-        if error.size > self.rows and point.system is self.point.system:
-            error += self.sizes @ np.concatenate([np.zeros(self.columns), error[self.rows :]])
-        return error[: self.rows]
+        own, lifted = error[: self.rows], error[self.rows :]
+        if not lifted.size or point.system is not self.point.system:
+            return own
+        moves = np.concatenate([np.zeros(self.columns), self.jacobian.least_moves(lifted)])
+        own += (self.sizes @ moves)[: self.rows]
+        if not self.jacobian.is_explicit:
+            own += inner_error(self.jacobian, point.z, point.system.residual(point.z))
+        return own
 
     def reach_of(self, moves: np.ndarray) -> np.ndarray:
         """How far each row's terms change in all, if x moves by these amounts."""

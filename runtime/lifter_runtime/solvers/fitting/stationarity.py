@@ -41,6 +41,7 @@ def _terms(squares: Squares, rows: Array) -> Array:
     local, rows = squares.local, squares.weighted(rows)
     lifted = np.abs(local.jacobian.with_multipliers(rows)[local.rows :])
     direct = (np.concatenate([rows, 0 * lifted]) @ local.sizes)[local.columns :]
+    direct = local.jacobian.least_moves(direct, transposed=True)
     return (np.concatenate([rows, np.maximum(lifted, direct)]) @ local.sizes)[: local.columns]
 
 

@@ -11,6 +11,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.solvers.optimization.statement import Statement
+from lifter_runtime.solvers.points import inner_error
 
 ROUNDING = 30 * np.finfo(float).eps  # the relative error of a short computation
 _PROBES = 3  # random moves of x, the largest response to which gives a lifted value's unit
@@ -25,7 +26,8 @@ class Candidate:
         self.statement, self.x = statement, x
         self.system, self.z = statement.lift(system, x)
         count = self.system.num_outputs
-        self.values = self.system.residual(self.z)[:count]
+        self._rows = self.system.residual(self.z)
+        self.values = self._rows[:count]
         self.jacobian = self.system.jacobian(self.z)
         self.lifted = LiftedMatrix.of(self.jacobian, (count, x.size))
         self.multipliers = np.zeros(count - 1) if multipliers is None else multipliers
@@ -86,11 +88,14 @@ class Candidate:
 
     @cached_property
     def rounding(self) -> Array:
-        """The error that rounding can leave in the objective and in each constraint."""
+        """The error that rounding and inner solves can leave in each of the `values`."""
         sizes, count = abs(self.z), self.values.size
         # A sum that cancels is only as accurate as its terms.
-        sizes[self.x.size :] = (self.magnitudes @ sizes)[count:]
-        return ROUNDING * (abs(self.values) + (self.magnitudes @ sizes)[:count])
+        sizes[self.x.size :] = self.lifted.least_moves((self.magnitudes @ sizes)[count:])
+        error = ROUNDING * (abs(self.values) + (self.magnitudes @ sizes)[:count])
+        if not self.lifted.is_explicit:
+            error += inner_error(self.lifted, self.z, self._rows)
+        return error
 
     @property
     def noise(self) -> float:

@@ -32,7 +32,8 @@ class LiftedProblem:
         self.column_units = point.extended(units.unknowns)
         lifted = self.column_units[size:]
         lifted[:] = np.where(lifted > 0, lifted, np.where(z[size:] == 0, 1.0, abs(z[size:])))
-        self.row_units = np.concatenate([[units.objective], units.constraints, lifted])
+        equations = point.lifted.row_units(lifted)
+        self.row_units = np.concatenate([[units.objective], units.constraints, equations])
         self.start = self.iterate = z / self.column_units
         self.bounds = _scaled(self.statement.bounds, units.unknowns).extended(lifted.size, np.inf)
         self.limits = _scaled(self.statement.limits, units.constraints).extended(lifted.size, 0.0)

@@ -41,7 +41,7 @@ class ReducedProblem(LiftedProblem):
         moves = responses(self._unscaled, self.column_units[: self._inputs])
         is_out = (moves > _UNIT_RANGE * units) | (moves < units / _UNIT_RANGE)
         np.copyto(units, moves, where=is_out & (moves > 1e-150) & (moves < 1e150))
-        self.row_units[self._outputs :] = units / _ROW_WEIGHT
+        self.row_units[self._outputs :] = self._unscaled.row_units(units) / _ROW_WEIGHT
 
     def compute_values(self, z: Array) -> Array:
         self.progress.nfev += 1

@@ -167,4 +167,5 @@ def _is_recurrent(system: System) -> bool:
     if system.shape[1] - system.num_inputs < _RECURRENCE:
         return False
     pattern = LiftedPattern(system.sparsity, (system.num_outputs, system.num_inputs))
-    return pattern.links.nnz >= _RECURRENCE
+    lifts = pattern.lifts
+    return lifts.matrix.nnz - lifts.within_blocks.nnz >= _RECURRENCE
