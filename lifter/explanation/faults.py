@@ -23,7 +23,7 @@ def find_faults(trial: Trial, x: Array) -> Faults:
             quoted = (source.quoted(origin.frame),) if origin.frame else ()
             return Faults(f"{origin.sentence}.", quoted, None, False)
         jacobian = unlifted_jacobian(trial.call, x)  # only a lift overflowed
-    shapes = x.shape, trial.plan.structure.output_shape
+    forms = trial.call.input_form(x.shape), trial.call.output_form(value.shape)
     is_examined = jacobian.is_finite and is_quick_to_factor(jacobian.whole)
-    found = singularity(jacobian, *shapes) if is_examined else None
-    return Faults("", (), found or zero_lines(jacobian, *shapes), is_examined)
+    found = singularity(jacobian, *forms) if is_examined else None
+    return Faults("", (), found or zero_lines(jacobian, *forms), is_examined)

@@ -11,7 +11,7 @@ from lifter.explanation.faults import find_faults
 from lifter.explanation.findings import Findings, Summary
 from lifter.explanation.plot import Patterns, draw
 from lifter.explanation.suggestions import NameSearch
-from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.api.arguments import Unknown, Wrt
 from lifter_runtime.derivatives.coloring import Coloring
 from lifter_runtime.lifts import Lifted
 
@@ -27,7 +27,7 @@ def explain(
     args: tuple[Any, ...] = (),
     *,
     kwargs: Mapping[str, Any] | None = None,
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
 ) -> Explanation:
     """A report on the Jacobian of `f` at x: the lines that make it dense, and what to lift.
 
@@ -36,8 +36,9 @@ def explain(
     tried.
     """
     unknown = Unknown(f, wrt)
-    call, x = unknown.with_others(args, kwargs), as_point(x)
-    parameter = None if unknown.position == 0 else unknown.name
+    call, x = unknown.at(x, args, kwargs, allows_complex=True)
+    position, name = unknown.slots[0]
+    parameter = None if position == 0 else name
     search = NameSearch(call, x, parameter)
     best = search.best()
 

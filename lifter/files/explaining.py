@@ -34,7 +34,7 @@ def explain_call(
                 _lift_in_place(module, path, request)
             namespace = {"np": np} | vars(module)
             function, args, kwargs = _evaluate(call, namespace)
-            others, x = Unknown(function, None).split(args, kwargs)
+            others, x = Unknown(function, None).taken_from(args, kwargs)
             report = explain(function, x, others.args, kwargs=others.kwargs)
         if plot is not None:
             picture = io.BytesIO()

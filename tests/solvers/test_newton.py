@@ -179,7 +179,6 @@ def test_callback_forms():
         (lambda x: x[:2], [1, 2, 3], {}, "square.*2 equations for 3 unknowns"),
         (np.log, [1, -1], {}, "F is not finite at x0: entry 1"),
         (np.sin, [1, np.inf], {}, "x0 is not finite: entry 1"),
-        (np.sin, [1j], {}, "real"),
         (np.sin, [1], {"method": "hybr"}, "'newton' or 'lifted'"),
         (np.sin, [1], {"linear_solver": "cg"}, "'direct'"),
         (np.sin, [1], {"tol": -1}, "tol"),

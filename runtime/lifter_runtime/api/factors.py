@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from scipy.sparse import block_array, csr_array
 
-from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.api.arguments import Unknown, Wrt
 from lifter_runtime.checking.check import Care, Check
 from lifter_runtime.derivatives.zeros import settled, zero_partial_wins
 from lifter_runtime.errors import TraceError
@@ -25,6 +25,7 @@ from lifter_runtime.planning.cache import plans
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.replay import replay, replay_outputs
+from lifter_runtime.tracing.nesting import laid_out
 from lifter_runtime.tracing.trace import Call, trace
 from lifter_runtime.tracing.world.marks import Lifting
 
@@ -34,7 +35,7 @@ _CONSTANT = -1
 class Factors(NamedTuple):
     """F(x), and the matrices of J = P L⁻¹ Mᵀ for the program u = Φ(u, x)."""
 
-    value: Array
+    value: Any
     L: csr_array  # I - ∂Φ/∂u, unit lower triangular
     Mt: csr_array  # ∂Φ/∂x
     P: csr_array  # selects the outputs from u
@@ -59,13 +60,13 @@ def factors(
     args: tuple[Any, ...] = (),
     *,
     kwargs: Mapping[str, Any] | None = None,
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
 ) -> Factors:
     """The value of `f` at x, and the sparse factors of its Jacobian J = P L⁻¹ Mᵀ.
 
     There is one node for each scalar operation, in the order they ran. Moving data makes none.
     """
-    call, x = Unknown(f, wrt).with_others(args, kwargs), as_point(x)
+    call, x = Unknown(f, wrt).at(x, args, kwargs)
     if x.size == 0:
         raise ValueError("x is empty")
 
@@ -107,8 +108,9 @@ def factors(
         partials = settled(graph, partials, edges.switches, np.arange(x.size), outputs[rows])
     sources, targets = edges.sources - x.size, edges.targets - x.size
     inner, diagonal = sources >= 0, np.arange(nodes)
+    value = np.array(recorded.value, dtype=float)
     return Factors(
-        np.array(recorded.value, dtype=float),
+        laid_out(value.ravel(), call.output_form(value.shape)),
         _matrix(
             np.append(-partials[inner], np.ones(nodes)),
             np.append(targets[inner], diagonal),

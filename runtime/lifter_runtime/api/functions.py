@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.api.arguments import Unknown, Wrt
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.linalg.patterns import with_values
@@ -20,13 +20,14 @@ from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
 from lifter_runtime.signatures import signature
+from lifter_runtime.tracing.nesting import Form, laid_out
 
 AS_CALLED, LIFTED = Mode(named=False), Mode(named=True)
 
 
 def jacobian(
     f: Callable[..., Any],
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
     dense: bool = False,
     *,
     method: str | None = None,
@@ -41,14 +42,12 @@ def jacobian(
     )
 
 
-def gradient(f: Callable[..., Any], wrt: str | int | None = None) -> Callable[..., Any]:
+def gradient(f: Callable[..., Any], wrt: Wrt = None) -> Callable[..., Any]:
     """A function with the signature of a scalar `f` that returns its gradient, shaped like x."""
     return Derivative(f, wrt, "gradient", _gradient)
 
 
-def hessian(
-    f: Callable[..., Any], wrt: str | int | None = None, dense: bool = False
-) -> Callable[..., Any]:
+def hessian(f: Callable[..., Any], wrt: Wrt = None, dense: bool = False) -> Callable[..., Any]:
     """A function with the signature of a scalar `f` that returns its full symmetric Hessian."""
     return Derivative(f, wrt, "hessian", partial(_hessian, dense))
 
@@ -57,16 +56,16 @@ def lifted_jacobian(
     f: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> csr_array:
     """The Jacobian of the lifted system at (x, u(x)), for one call of a lifted function."""
-    branch, z = _at_call(Unknown(f, None), args, kwargs, LIFTED)
+    _, branch, z = _at_call(Unknown(f, None), args, kwargs, LIFTED)
     return branch.jacobian(z)
 
 
 def _at_call(
     unknown: Unknown, args: tuple[Any, ...], kwargs: Mapping[str, Any], mode: Mode
-) -> tuple[Branch, Array]:
+) -> tuple[Form, Branch, Array]:
     call, x = unknown.split(args, kwargs)
     branch, recorded = record(call, x, mode)
-    return branch, recorded.point
+    return call.input_form(x.shape), branch, recorded.point
 
 
 class Derivative:
@@ -75,9 +74,9 @@ class Derivative:
     def __init__(
         self,
         f: Callable[..., Any],
-        wrt: str | int | None,
+        wrt: Wrt,
         name: str,
-        evaluate: Callable[[Branch, Array], Any],
+        evaluate: Callable[[Form, Branch, Array], Any],
         mode: Mode = AS_CALLED,
     ) -> None:
         self._unknown, self._evaluate, self._mode = Unknown(f, wrt), evaluate, mode
@@ -99,19 +98,19 @@ class Derivative:
         return f"<{self.__name__}>"
 
 
-def _jacobian(dense: bool, branch: Branch, z: Array) -> Any:
+def _jacobian(dense: bool, form: Form, branch: Branch, z: Array) -> Any:
     if dense:
         require_memory(branch.plan.num_rows * z.size)
     matrix = branch.jacobian(z)
     return matrix.toarray() if dense else matrix
 
 
-def _gradient(branch: Branch, z: Array) -> Array:
+def _gradient(form: Form, branch: Branch, z: Array) -> Any:
     _require_scalar(branch, "gradient")
-    return branch.jacobian(z).toarray().reshape(branch.plan.structure.input_shape)
+    return laid_out(branch.jacobian(z).toarray().ravel(), form)
 
 
-def _hessian(dense: bool, branch: Branch, z: Array) -> Any:
+def _hessian(dense: bool, form: Form, branch: Branch, z: Array) -> Any:
     _require_scalar(branch, "hessian")
     pattern = branch.plan.curvature.hessian.pattern
     matrix = with_values(pattern, np.empty(pattern.nnz))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator
 
-from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.api.arguments import Unknown, Wrt
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
@@ -22,14 +22,14 @@ def linearize(
     args: tuple[Any, ...] = (),
     *,
     kwargs: Mapping[str, Any] | None = None,
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
 ) -> Linearization:
     """The Jacobian of `f` at x as a SciPy `LinearOperator`, which is never formed.
 
     `J @ V`, `J.T @ W`, `J.solve(b)` and `J.T.solve(g)` stay cheap where a sum or a recurrence
     makes J dense. `f` needs no decorator.
     """
-    call, x = Unknown(f, wrt).with_others(args, kwargs), as_point(x)
+    call, x = Unknown(f, wrt).at(x, args, kwargs)
     branch, _ = record(call, x, Mode(named=False))
     return Linearization(settled_matrix(branch.lifted_jacobian(x.ravel())))
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime import costs
-from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.api.arguments import Unknown, Wrt, as_point, as_vector
 from lifter_runtime.api.outputs import apart_from
 from lifter_runtime.api.patterns import Union
 from lifter_runtime.concurrency import Lock
@@ -21,10 +21,12 @@ from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.planning.recording import FrozenCall
+from lifter_runtime.tracing.nesting import is_named, shaped
 from lifter_runtime.tracing.trace import Call
 lazy from lifter_runtime.derivatives.coloring import Coloring
 
 _FLOAT = np.dtype(float)
+_HINTS = {"z": "; z is system.expand(x)"}
 
 
 def freeze(
@@ -34,7 +36,7 @@ def freeze(
     auto: bool = False,
     *,
     kwargs: Mapping[str, Any] | None = None,
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
     compile: bool | None = None,
     method: str | None = None,
 ) -> System:
@@ -44,8 +46,8 @@ def freeze(
     at once and `False` never; by default they are compiled when that repays. `method` is the route
     to the Jacobian, "colors" or "blocks"; by default it is the cheaper one.
     """
-    call = Unknown(f, wrt).with_others(args, kwargs)
-    return System(call, as_point(x0, "x0"), Mode(auto=auto, method=method), compile)
+    call, x = Unknown(f, wrt).at(x0, args, kwargs, "x0")
+    return System(call, x, Mode(auto=auto, method=method), compile)
 
 
 class System:
@@ -64,6 +66,10 @@ class System:
         self._hessians: Union | None = None
         self._lock = Lock()
         self.input_shape, self.output_shape = x0.shape, plan.structure.output_shape
+        self.input_form, self.output_form = (
+            call.input_form(x0.shape),
+            call.output_form(self.output_shape),
+        )
         self.num_inputs, self.num_outputs = plan.num_inputs, plan.num_outputs
         self.shape = plan.num_rows, plan.num_unknowns
 
@@ -88,6 +94,8 @@ class System:
 
     def expand(self, x: Any) -> Array:
         """z = (x, u(x))."""
+        if type(self.input_form) is not tuple:
+            x = as_vector(x, self.input_form)
         x = _vector(x, self.num_inputs, "x")
         for branch in self._branches:
             named = branch.named(x)
@@ -96,12 +104,12 @@ class System:
         branch, named = self._record(x, None)
         return branch.with_automatic(named)
 
-    def split(self, z: Any) -> tuple[Array, dict[str, Any]]:
+    def split(self, z: Any) -> tuple[Any, dict[str, Any]]:
         """x in its own shape, and the value of each lifted name."""
         z = _vector(z, self.shape[1], "z").copy()
         parts = self._parts(z, self._plan.layouts)
         values = {u.key: _shaped(parts[u.key], u) for u in self._plan.layouts}
-        return z[: self.num_inputs].reshape(self.input_shape), values
+        return shaped(z[: self.num_inputs], self.input_form), values
 
     def residual(self, z: Any) -> Array:
         """G(z)."""
@@ -187,9 +195,11 @@ class System:
 
 def _vector(values: Any, size: int, name: str) -> Array:
     ready = type(values) is np.ndarray and values.dtype is _FLOAT and values.strides == (8,)
+    if not ready and is_named(values) and not isinstance(values, tuple):
+        raise TypeError(f"{name} must be an array{_HINTS.get(name, '')}")
     vector = values if ready else as_point(values, name).reshape(-1)
     if vector.size != size:
-        hint = "; z is system.expand(x)" if name == "z" else ""
+        hint = _HINTS.get(name, "")
         raise ValueError(f"{name} has {vector.size:,} values, but the system needs {size:,}{hint}")
     return vector
 

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.api.factors import TapeEdges, tape_edges
 from lifter_runtime.derivatives.zeros import settled, settled_matrix
-from lifter_runtime.diagnosis.naming import entries, entry
+from lifter_runtime.diagnosis.naming import entries
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Kind, Parameter, Product, Scan, Scatter, Stepwise
@@ -27,6 +27,7 @@ from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.replay import replay
+from lifter_runtime.tracing.nesting import entry
 from lifter_runtime.tracing.trace import Call, trace
 from lifter_runtime.tracing.world.marks import Lifting
 
@@ -76,6 +77,8 @@ class _LocatedRun:
 
     def __init__(self, call: Call, x: Array) -> None:
         self.trace = trace(call, x, Lifting(False), locate=True)
+        self._inputs = call.input_form(x.shape)
+        self._outputs = call.output_form(self.trace.structure.output_shape)
         self.listing = Listing(self.trace.structure)
         self.memory = replay(self.listing, self.trace.numbers, x.ravel())
         self.outputs = self.listing.outputs.array
@@ -135,7 +138,7 @@ class _LocatedRun:
         effect = f"{self._named(rows)} {'is' if rows.size == 1 else 'are'} not finite"
         value = _number(memory[origin])
         if origin < self.listing.num_inputs:
-            unknown = entry("x", origin, self.trace.structure.input_shape)
+            unknown = entry("x", origin, self._inputs)
             return NanOrigin(f"{effect}, because {unknown} is {value}")
         if type(self._kind_at(origin)) is not Parameter:
             cause = f"{self._computation(origin)} gives {value}"
@@ -172,7 +175,7 @@ class _LocatedRun:
         return mask
 
     def _named(self, rows: Array) -> str:
-        return entries("F", rows, self.trace.structure.output_shape)
+        return entries("F", rows, self._outputs)
 
     def _earliest(self, addresses: Array) -> int:
         listing = self.listing

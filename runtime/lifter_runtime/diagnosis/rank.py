@@ -14,6 +14,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import transposed
+from lifter_runtime.tracing.nesting import Form
 
 # A singular matrix of n rows cancels by 1 / (ε √n) or more, times a normal random number. A second
 # difference on a million points cancels by 1e9.
@@ -25,15 +26,15 @@ _SUSPECT_RESIDUAL = 1e-3  # of a row's right-hand side: no solution was found
 class Singularity:
     """Positions in the ravelled F and x. A row or an unknown is in one list at most."""
 
-    input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
+    input_form: Form
+    output_form: Form
     empty_rows: Array
     unread_unknowns: Array
     dependent_rows: Array
     free_unknowns: Array  # those that move along a null vector
 
     def __str__(self) -> str:
-        F, x = ("F", self.output_shape), ("x", self.input_shape)
+        F, x = ("F", self.output_form), ("x", self.input_form)
         sentences = (
             (self.empty_rows, F, "No unknown changes {}."),
             (self.unread_unknowns, x, "No row changes with {}."),
@@ -41,16 +42,14 @@ class Singularity:
             (self.free_unknowns, x, "F stays the same along a direction that moves {}."),
         )
         return " ".join(
-            sentence.format(entries(name, positions, shape))
-            for positions, (name, shape), sentence in sentences
+            sentence.format(entries(name, positions, form))
+            for positions, (name, form), sentence in sentences
             if positions.size
         )
 
 
 @np.errstate(all="ignore")
-def singularity(
-    jacobian: LiftedMatrix, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
-) -> Singularity | None:
+def singularity(jacobian: LiftedMatrix, input_form: Form, output_form: Form) -> Singularity | None:
     """What keeps J from full rank, to working precision. None if nothing does, or J isn't finite.
 
     A tall J always has dependent rows, and a wide one free unknowns, so those aren't listed.
@@ -72,17 +71,15 @@ def singularity(
         if np.count_nonzero(involved & ~zeros) == 1:
             zeros |= involved
     masks = empty, unread, dependent & ~empty, free & ~unread
-    return Singularity(input_shape, output_shape, *map(np.flatnonzero, masks))
+    return Singularity(input_form, output_form, *map(np.flatnonzero, masks))
 
 
-def zero_lines(
-    jacobian: LiftedMatrix, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
-) -> Singularity | None:
+def zero_lines(jacobian: LiftedMatrix, input_form: Form, output_form: Form) -> Singularity | None:
     """Only the rows and columns of zeros, which need no factorisation. J may have full rank."""
     empty, unread = map(np.flatnonzero, _disconnected(jacobian))
     if not (empty.size or unread.size):
         return None
-    return Singularity(input_shape, output_shape, empty, unread, empty[:0], unread[:0])
+    return Singularity(input_form, output_form, empty, unread, empty[:0], unread[:0])
 
 
 def _disconnected(jacobian: LiftedMatrix) -> tuple[Array, Array]:

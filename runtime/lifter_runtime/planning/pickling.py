@@ -45,9 +45,9 @@ class _ValuePickler(cloudpickle.Pickler):
         if kind is _CACHED and "<locals>" in value.__qualname__:
             return cache, (value.__wrapped__,)
         if kind is Call:
-            fields = vars(value) | {"kwargs": dict(value.kwargs), "frozen": None}
-            self._worlds.append(PickledWorld(tuple(fields.values())))
-            return _call, (self._worlds[-1].roots,)
+            self._worlds.append(PickledWorld(value.roots))
+            bare = value.on((None,) * len(value.roots))
+            return _call, (vars(bare), self._worlds[-1].roots)
         for world in self._worlds:
             if (reduced := world.reduce(value)) is not None:
                 return reduced
@@ -72,5 +72,5 @@ def _numpy_operation(name: str) -> Kind:
     return OPERATIONS[getattr(np, name)]
 
 
-def _call(fields: tuple[Any, ...]) -> Call:
-    return Call(*fields)
+def _call(fields: dict[str, Any], roots: tuple[Any, ...]) -> Call:
+    return Call(**fields).on(roots)

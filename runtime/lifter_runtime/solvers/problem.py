@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.api.arguments import as_point
 from lifter_runtime.api.system import System
 from lifter_runtime.diagnosis.effort import is_quick_to_factor
 from lifter_runtime.diagnosis.nans import first_nan
@@ -19,6 +18,7 @@ from lifter_runtime.kernels.rounding import underflows
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.points import LocalModel, Point
+from lifter_runtime.tracing.nesting import Form, entry
 from lifter_runtime.tracing.trace import Call
 
 # The two ways in which the math module words a domain error.
@@ -29,18 +29,16 @@ _UNDERFLOW = 1e-295
 class Problem:
     """Evaluates f inside its bounds, and freezes it again if a branch changes what is lifted."""
 
-    def __init__(self, call: Call, x0: Any, bounds: Any, auto: bool) -> None:
-        if np.iscomplexobj(x0):
-            raise ValueError("x0 must be real: make its real and imaginary parts separate unknowns")
-        x = as_point(x0)
-        if fault := _not_finite(x.ravel()):
+    def __init__(self, call: Call, x: Array, bounds: Any, auto: bool) -> None:
+        self.form = call.input_form(x.shape)
+        if fault := _not_finite("x0", x.ravel(), self.form):
             raise ValueError(f"x0 is not finite: {fault}")
-        self.box = Box.around(x, bounds)
+        self.box = Box.around(x.ravel(), self.form, bounds)
         self._call, self._mode = replace(call, bounds=self.box), Mode(auto=auto)
         self._shape, self._order = x.shape, "C" if x.flags.c_contiguous else "F"
         self._matrix: tuple[System, csr_array] | None = None
         self.start = self._frozen_at(x.ravel())
-        if fault := _not_finite(self.start.F):
+        if fault := _not_finite("F", self.start.F, self.start.system.output_form):
             cause = first_nan(self._call, x) or "Start elsewhere."
             raise ValueError(f"F is not finite at x0: {fault}. {cause}")
 
@@ -111,7 +109,7 @@ class Problem:
     def singularity(self, local: LocalModel, at_any_cost: bool = False) -> Singularity | None:
         find = singularity if at_any_cost or is_quick_to_factor(local.matrix) else zero_lines
         with suppress(MemoryError):  # which mustn't take the place of a result
-            return find(local.jacobian, self._shape, local.point.system.output_shape)
+            return find(local.jacobian, self.form, local.point.system.output_form)
         return None
 
     def without_overflowing_lifts(self, point: Point) -> Point | None:
@@ -148,6 +146,9 @@ def _unless_undefined(evaluate: Callable[[], Point | None]) -> Point | None:
         raise
 
 
-def _not_finite(values: Array) -> str | None:
-    finite = np.isfinite(values)
-    return None if finite.all() else f"entry {finite.argmin()} is {values[finite.argmin()]}"
+def _not_finite(name: str, values: Array, form: Form) -> str | None:
+    if (finite := np.isfinite(values)).all():
+        return None
+    first = int(finite.argmin())
+    which = f"entry {first}" if isinstance(form, tuple) else entry(name, first, form)
+    return f"{which} is {values[first]}"

@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 from lifter_runtime.signatures import signature
 from lifter_runtime.solvers.points import Point, largest
 from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.tracing.nesting import laid_out, shaped
 
 DEFAULT_TOLERANCE = 1e-8
 
@@ -43,12 +44,17 @@ CHANGING = Outcome(
 
 
 class Result(OptimizeResult):
-    """SciPy's result, which can be printed even when nothing was lifted."""
+    """SciPy's result, which can be printed whatever its dictionaries hold."""
 
     def __repr__(self) -> str:
-        # SciPy lays out a nested dictionary itself, and fails on an empty one.
-        shown = {key: "{}" if isinstance(v, dict) and not v else v for key, v in self.items()}
-        return repr(OptimizeResult(shown))
+        return repr(OptimizeResult({key: _printable(value) for key, value in self.items()}))
+
+
+def _printable(value: Any) -> Any:
+    """SciPy lays out a nested dictionary itself, and fails unless it has keys that are strings."""
+    if not isinstance(value, dict):
+        return value
+    return {str(key): _printable(item) for key, item in value.items()} or "{}"
 
 
 def checked_tolerance(tol: float | None) -> float:
@@ -120,7 +126,7 @@ class Progress:
         """`plain` is what the function itself gives at the last point."""
         result = self._state()
         result.update(
-            fun=plain.reshape(self.point.system.output_shape),
+            fun=laid_out(plain, self.point.system.output_form),
             success=outcome.status is Status.CONVERGED,
             status=int(outcome.status),
             message=outcome.message,
@@ -128,11 +134,11 @@ class Progress:
         )
         return result
 
-    def _x(self) -> np.ndarray:
-        return self.point.x.reshape(self.point.system.input_shape).copy()
+    def _x(self) -> Any:
+        return shaped(self.point.x.copy(), self.point.system.input_form)
 
-    def _fun(self) -> np.ndarray:
-        return self.point.F.reshape(self.point.system.output_shape).copy()
+    def _fun(self) -> Any:
+        return laid_out(self.point.F.copy(), self.point.system.output_form)
 
     def _state(self) -> OptimizeResult:
         return Result(x=self._x(), fun=self._fun(), nit=self.steps)

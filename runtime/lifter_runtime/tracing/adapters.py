@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lifter_runtime.tracing.nesting import duplicate, take_apart
 from lifter_runtime.tracing.trace import Call, as_output
 from lifter_runtime.tracing.values.array import asarray
 
@@ -20,7 +21,7 @@ def stacked(x: Any, calls: Sequence[tuple[Any, ...]], sizes: list[int]) -> Any:
     parts = []
     for fields in calls:
         call = Call(*fields)
-        parts.append(np.ravel(as_output(call.run(x.copy() if np.ndim(x) else x), call)))
+        parts.append(np.ravel(as_output(call.run(duplicate(x)), call)))
     found = [part.size for part in parts]
     if not sizes:
         sizes.extend(found)
@@ -33,7 +34,7 @@ def stacked(x: Any, calls: Sequence[tuple[Any, ...]], sizes: list[int]) -> Any:
 
 
 def product(x: Any, matrix: Any) -> Any:
-    return matrix @ np.ravel(asarray(x))
+    return matrix @ np.ravel(take_apart(x)[1])
 
 
 def rate(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -16,6 +16,7 @@ from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS
 from lifter_runtime.graph.record import LiftLayout, Structure, Trace
 from lifter_runtime.graph.tape import Tape, flatten, join
+from lifter_runtime.tracing.nesting import Form, Nesting, NotNumbers, take_result_apart
 from lifter_runtime.tracing.values.array import TracedArray, asarray, locate
 from lifter_runtime.tracing.values.dispatch import refuse, scope
 from lifter_runtime.tracing.values.storage import Storage
@@ -28,32 +29,67 @@ from lifter_runtime.tracing.world.snapshot import snapshot
 _writers: WeakSet[Any] = WeakSet()
 
 
+type Where = int | str  # an argument's position among all of them, or its keyword
+
+
+@dataclass(slots=True)
+class Returned:
+    """What a function first returned. Its later results, on any branch, are ravelled alike."""
+
+    allows_complex: bool = False
+    is_known: bool = False
+    nesting: Nesting | None = None
+
+
 @dataclass(frozen=True)
 class Call:
-    """A function, with every argument but x."""
+    """A function, with every argument but x. To its users, it maps a real array to a real array."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    place: int | str  # where x goes: before this positional argument, or under this keyword
+    place: Where | tuple[Where, ...]  # where x goes, or each of its items
     bounds: tuple[Array, Array] | None = None  # on the ravelled x, outside which it isn't called
     frozen: Memo | None = None  # in a snapshot, what takes the place of each of the user's objects
+    nesting: Nesting | None = None  # that of x, unless the function takes one real array
+    returned: Returned = field(default_factory=Returned)
 
     def run(self, x: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
-        function, args = copy(self.function), list(map(copy, self.args))
-        kwargs = {name: copy(value) for name, value in self.kwargs.items()}
-        if isinstance(self.place, str):
-            kwargs[self.place] = x
-        else:
-            args.insert(self.place, x)
+        function, (args, kwargs) = copy(self.function), self.arguments(x, copy)
         return function(*args, **kwargs)
+
+    def arguments(
+        self, x: Any, copy: Callable[[Any], Any] = lambda value: value
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """All of them, with x in its places."""
+        args = list(map(copy, self.args))
+        kwargs = {name: copy(value) for name, value in self.kwargs.items()}
+        if self.nesting is not None:
+            x = self.nesting.unravel(x, copy)
+        if type(self.place) is int:  # the usual case, kept short
+            args.insert(self.place, x)
+            return args, kwargs
+        place = self.place
+        given = dict(zip(place, x, strict=True)) if isinstance(place, tuple) else {place: x}
+        for position in sorted(place for place in given if not isinstance(place, str)):
+            args.insert(position, given[position])
+        return args, kwargs | {name: v for name, v in given.items() if isinstance(name, str)}
+
+    def input_form(self, shape: tuple[int, ...]) -> Form:
+        """How to show an x that has this shape here."""
+        return self.nesting or shape
+
+    def output_form(self, shape: tuple[int, ...]) -> Form:
+        """The same for F, once the function has run."""
+        nesting = self.returned.nesting
+        return nesting if nesting is not None and shape == (nesting.size,) else shape
 
     def plain(self, x: Array) -> Array:
         """The ravelled result of the function as it is written. It may be the function's buffer."""
         token = scope.set(None)
         try:
             result = self.run(x.copy("K") if x.ndim else x[()])
-            if type(result) is not np.ndarray or result.dtype != float:
+            if type(result) is not np.ndarray or result.dtype != float or self.returned.nesting:
                 result = as_output(result, self).__values__.astype(float)
         finally:
             scope.reset(token)
@@ -69,10 +105,23 @@ class Call:
 
     def snapshot(self) -> Call:
         """The same call on copies of all that it reaches."""
-        (kwargs, function, *args), memo = snapshot((dict(self.kwargs), self.function, *self.args))
+        roots, memo = snapshot(self.roots)
         if self.frozen is not None:
             memo = {key: (a, memo.get(id(b), (b, b))[1]) for key, (a, b) in self.frozen.items()}
-        return replace(self, function=function, args=tuple(args), kwargs=kwargs, frozen=memo)
+        return self.on(roots, memo)
+
+    @property
+    def roots(self) -> tuple[Any, ...]:
+        """All that it holds of the user's world."""
+        return dict(self.kwargs), self.nesting and self.nesting.tree, self.function, *self.args
+
+    def on(self, roots: tuple[Any, ...], frozen: Memo | None = None) -> Call:
+        """The same call on copies of its `roots`."""
+        kwargs, tree, function, *args = roots
+        nesting = self.nesting and self.nesting.on(tree)
+        return replace(
+            self, function=function, args=tuple(args), kwargs=kwargs, frozen=frozen, nesting=nesting
+        )
 
     @property
     def code(self) -> Any:
@@ -148,20 +197,26 @@ def _record(call: Call, x: Array, lifts: Lifting, membrane: Membrane) -> Trace:
 
 
 def as_output(result: Any, call: Call) -> TracedArray:
+    """What the function returned, as one real array."""
+    returned = call.returned
+    if type(result) is TracedArray and result.dtype.kind == "f" and returned.nesting is None:
+        returned.is_known = True
+        return result
     try:
-        output = asarray(result) if result is not None else None
-    except ValueError:
-        if not isinstance(result, (list, tuple)):
-            raise
-        output = asarray(np.concatenate([asarray(part).ravel() for part in result]))
-    if output is None or output.dtype.kind not in "biuf":
-        held = "None" if output is None else f"{output.dtype} values"
+        nesting, output = take_result_apart(result, returned.nesting)
+        leaves = () if returned.allows_complex or nesting is None else nesting.leaves
+        for leaf in leaves:
+            if leaf.is_complex:
+                raise NotNumbers(leaf.path, "complex values")
+    except NotNumbers as error:
         refuse(
-            f"the function returned {held}",
+            f"the function returned {error.held}" + f" in F{error.path}" * bool(error.path),
             "Return real numbers; for a complex r, np.concatenate([r.real, r.imag])",
             call.place_in_source,
         )
-    return output
+    if not returned.is_known:
+        returned.is_known, returned.nesting = True, nesting
+    return asarray(output)
 
 
 def _finish(membrane: Membrane, x: Array, output: TracedArray) -> Trace:

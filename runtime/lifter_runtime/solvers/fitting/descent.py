@@ -16,6 +16,7 @@ from lifter_runtime.solvers.points import TINY, Point
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import Outcome, Progress, Status
 from lifter_runtime.solvers.roots.stopping import RootTest
+from lifter_runtime.tracing.nesting import Form
 
 _ZERO = Outcome(Status.CONVERGED, "The residual is zero.")
 _MINIMUM = Outcome(Status.CONVERGED, "The cost is at a minimum, to within the tolerance.")
@@ -95,7 +96,7 @@ class Descent:
             return self._finish(last if last and fall > 0 else local.point)
         if root := self._zero_test.at_rest(local):
             return self._finish(root)
-        return _stalled(unsettled, idle, local.point.system.input_shape)
+        return _stalled(unsettled, idle, problem.form)
 
     def _finish(self, point: Point) -> Outcome:
         if point is not self._progress.point and not self._progress.interruption():
@@ -107,16 +108,16 @@ def _is_read(pattern: LiftedPattern) -> Array:
     return column_counts(pattern.whole)[: pattern.shape[1]] > 0
 
 
-def _stalled(unsettled: Array, idle: Array, shape: tuple[int, ...]) -> Outcome:
+def _stalled(unsettled: Array, idle: Array, form: Form) -> Outcome:
     if (flat := np.flatnonzero(unsettled & idle)).size:
         message = (
-            f"The fit is on a plateau: F hardly changes with {entries('x', flat, shape)} here. "
+            f"The fit is on a plateau: F hardly changes with {entries('x', flat, form)} here. "
             "Start nearer to the answer, or give bounds."
         )
     else:
         message = (
             f"No step reduces the cost, though it has a slope in "
-            f"{entries('x', np.flatnonzero(unsettled), shape)}. "
+            f"{entries('x', np.flatnonzero(unsettled), form)}. "
             "x may be at a kink of f, or at the edge of its domain."
         )
     return Outcome(Status.STALLED, message)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.api.arguments import Unknown, Wrt
 from lifter_runtime.solvers.fitting.covariance import Fit
 from lifter_runtime.solvers.fitting.descent import Descent
 from lifter_runtime.solvers.fitting.losses import Loss
@@ -37,7 +37,7 @@ def least_squares(
     verbose: bool = False,
     auto: bool = True,
     kwargs: Mapping[str, Any] | None = None,
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
 ) -> OptimizeResult:
     """Minimise ½ |f(x, *args)|² by Levenberg-Marquardt steps on the lifted system.
 
@@ -47,7 +47,8 @@ def least_squares(
     """
     tol, chosen = checked_tolerance(tol), Loss(loss, f_scale)
     with np.errstate(all="ignore"):
-        problem = Problem(Unknown(f, wrt).with_others(args, kwargs), x0, bounds, auto)
+        call, x = Unknown(f, wrt).at(x0, args, kwargs, "x0", allows_complex=True)
+        problem = Problem(call, x, bounds, auto)
         unknowns, residuals = problem.start.x.size, problem.start.F.size
         if residuals < unknowns:
             raise ValueError(

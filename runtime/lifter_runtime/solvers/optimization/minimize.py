@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Unknown, as_point
+from lifter_runtime.api.arguments import Unknown, Wrt
 from lifter_runtime.diagnosis.nans import first_nan
 from lifter_runtime.solvers.optimization.run import MESSAGES, SearchStatus, Settings, Tally
 from lifter_runtime.solvers.optimization.search import Search
 from lifter_runtime.solvers.optimization.statement import Statement
 from lifter_runtime.solvers.progress import Result
+from lifter_runtime.tracing.nesting import laid_out
 
 # In order of preference: the packages, of which any one will do, and how to get one.
 METHODS = {
@@ -32,7 +33,7 @@ def minimize(
     method: str | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
     auto: bool = True,
     tol: float | None = None,
     maxiter: int | None = None,
@@ -48,10 +49,10 @@ def minimize(
     """
     method = _choose(method)
     settings = _settings(tol, maxiter, verbose, dict(options or {}))
-    objective = Unknown(fun, wrt).with_others(args, kwargs)
-    statement = Statement(objective, as_point(x0, "x0"), bounds, constraints, auto)
+    objective, start = Unknown(fun, wrt).at(x0, args, kwargs, "x0", allows_complex=True)
+    statement = Statement(objective, start, bounds, constraints, auto)
     solver = import_module(f"lifter_runtime.solvers.optimization.{method.replace('-', '_')}")
-    progress = Tally(callback, statement.shape, settings.maxiter)
+    progress = Tally(callback, statement.form, settings.maxiter)
     with np.errstate(all="ignore"):  # a solver's trial points may overflow
         search = Search(statement, solver.run, settings, progress)
         point, status, detail = search.answer()
@@ -64,18 +65,19 @@ def minimize(
         measures = f"constraint violation {violation:.1e}, optimality {optimality:.1e}"
         message += f" ({detail}; {measures})" if detail else f" ({measures})"
     x, lifted = point.system.split(point.z)
-    if status is SearchStatus.NOT_FINITE and (cause := first_nan(statement.call, x)):
+    flat = point.x.reshape(statement.shape)
+    if status is SearchStatus.NOT_FINITE and (cause := first_nan(statement.call, flat)):
         message += f". {cause.removesuffix('.')}"
     return Result(
         x=x,
         fun=point.objective,
-        jac=point.gradient.reshape(x.shape),
+        jac=laid_out(point.gradient, statement.form),
         success=status is SearchStatus.CONVERGED,
         status=int(status),
         message=f"{message}.",
         constr=point.constraints,
         multipliers=point.multipliers,
-        bound_multipliers=bound_multipliers.reshape(x.shape),
+        bound_multipliers=laid_out(bound_multipliers, statement.form),
         constr_violation=violation,
         optimality=optimality,
         lifted=lifted,

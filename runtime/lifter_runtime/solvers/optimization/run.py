@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.signatures import signature
+from lifter_runtime.tracing.nesting import Form, shaped
 
 # The barrier's first weight in a warm run, and how far that may push x off a bound.
 WARM_BARRIER = 1e-6
@@ -81,13 +82,11 @@ class Restart(Exception):
 class Tally:
     """The counts of all runs together, and the user's callback."""
 
-    def __init__(
-        self, callback: Callable[..., Any] | None, shape: tuple[int, ...], maxiter: int
-    ) -> None:
+    def __init__(self, callback: Callable[..., Any] | None, form: Form, maxiter: int) -> None:
         self._maxiter = maxiter
         self.nit = self.nfev = self.njev = 0
         self.stopped = False
-        self._notify, self._shape = callback and _adapted(callback), shape
+        self._notify, self._form = callback and _adapted(callback), form
 
     @property
     def has_room(self) -> bool:
@@ -97,7 +96,7 @@ class Tally:
         """Count an iteration, and say whether to go on."""
         self.nit += 1
         if self._notify and not self.stopped:
-            x = np.array(x).reshape(self._shape)
+            x = shaped(np.array(x), self._form)
             fun = objective() if callable(objective) else objective
             try:
                 self._notify(OptimizeResult(x=x, fun=fun, nit=self.nit))

@@ -12,11 +12,12 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.api.system import System
-from lifter_runtime.diagnosis.naming import entry
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.planning.cutting import Mode
+from lifter_runtime.solvers.box import has_pairs_by_name, limits
 from lifter_runtime.tracing.adapters import product, stacked
+from lifter_runtime.tracing.nesting import Form, Nesting, entry, is_named
 from lifter_runtime.tracing.trace import Call
 
 # How far a start is moved off a bound, in its unit. Interior-point solvers go as far themselves.
@@ -80,7 +81,8 @@ class Statement:
     ) -> None:
         if not np.isfinite(x0).all():
             raise ValueError("x0 must be finite")
-        self.shape, self.bounds = x0.shape, _bounds(bounds, x0.shape)
+        self.shape, self.form = x0.shape, objective.input_form(x0.shape)
+        self.bounds = _bounds(bounds, self.form)
         self.x0 = np.clip(x0.ravel(), self.bounds.lower, self.bounds.upper)
         self.first_point = self.well_inside(np.where(self.x0 == 0, 1.0, abs(self.x0)))
         if isinstance(constraints, Mapping) or not isinstance(constraints, Iterable):
@@ -89,7 +91,8 @@ class Statement:
         calls = [objective, *[call for call, _, _ in given]]
         fields = tuple((c.function, c.args, dict(c.kwargs), c.place) for c in calls)
         sizes: list[int] = []
-        self.call = Call(stacked, (fields, sizes), {}, 0, (self.bounds.lower, self.bounds.upper))
+        box = self.bounds.lower, self.bounds.upper
+        self.call = Call(stacked, (fields, sizes), {}, 0, box, nesting=objective.nesting)
         self._mode = Mode(auto=auto, curvature=auto)
         self.system = self._freeze(self.first_point)
         if sizes[0] != 1:
@@ -121,7 +124,7 @@ class Statement:
 
     def names(self, sizes: Array) -> str:
         """The unknown that has the largest of these sizes, by its index in x's own shape."""
-        return entry("x", int(np.argmax(sizes)), self.shape)
+        return entry("x", int(np.argmax(sizes)), self.form)
 
     def lift(self, system: System, x: Array) -> tuple[System, Array]:
         """A system and its z at x: the given system, unless the unknowns are others there."""
@@ -159,7 +162,21 @@ def _constraint(given: Any, size: int) -> tuple[Call, Any, Any]:
     return call, 0.0, 0.0 if kind == "eq" else np.inf
 
 
-def _bounds(given: Any, shape: tuple[int, ...]) -> Range:
+def _nested_bounds(given: Any, nesting: Nesting) -> Range:
+    """A pair for each field, or a lower and an upper x, or else SciPy's for the ravelled x."""
+    is_listed = isinstance(given, (list, tuple)) and not is_named(given)
+    is_by_name = has_pairs_by_name(given, nesting)
+    if is_by_name or isinstance(given, Bounds) or (is_listed and any(map(is_named, given))):
+        is_sides = not is_by_name and (not is_listed or nesting.root_class not in (list, tuple))
+        return _range(*limits(given, nesting, are_pairs=not is_sides), nesting.size, "bounds")
+    if is_listed and nesting.root_class in (list, tuple) and 0 < len(given) != nesting.size:
+        return _range(*limits(given, nesting, are_pairs=True), nesting.size, "bounds")
+    return _bounds(given, (nesting.size,))
+
+
+def _bounds(given: Any, shape: Form) -> Range:
+    if isinstance(shape, Nesting):
+        return _nested_bounds(given, shape)
     size = int(np.prod(shape))
     if given is None:
         return _range(-np.inf, np.inf, size, "bounds")

@@ -18,6 +18,7 @@ from lifter_runtime.solvers.petsc.fields import Fields, find_fields
 from lifter_runtime.solvers.petsc.matrix import DistributedMatrix
 from lifter_runtime.solvers.petsc.ranks import Ranks, disagreement
 from lifter_runtime.solvers.points import LocalModel, Point
+from lifter_runtime.tracing.nesting import take_apart
 
 
 class PetscSolver:
@@ -74,8 +75,8 @@ class PetscSolver:
 
     def finish(self, result: OptimizeResult) -> OptimizeResult:
         result["linear_solves"] = self._log
-        mine = _digest(result.x), _digest(result.fun)
-        if len(set(self._ranks.meet(("finish", result.status, result.nit), mine))) == 1:
+        mine = [_digest(take_apart(result[name])[1]) for name in ("x", "fun")]
+        if len(set(self._ranks.meet(("finish", result.status, result.nit), tuple(mine)))) == 1:
             return result
         # Other processors, or kernels compiled on one rank only, round differently.
         return self._ranks.meet("result", result if self.prints else None)[0]

@@ -75,7 +75,7 @@ class RootSearch:
                 ):
                     return other
         progress.point = end
-        held = entries("x", np.flatnonzero(self._on_a_bound(end)), end.system.input_shape)
+        held = entries("x", np.flatnonzero(self._on_a_bound(end)), self._problem.form)
         message = f"No root was found inside the bounds, which stop {held}. |F| is {end.norm:.3g}."
         return Ending(Outcome(Status.STALLED, message))
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.api.arguments import Unknown, Wrt
 from lifter_runtime.errors import SingularWarning
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import Progress, checked_tolerance
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
 from lifter_runtime.solvers.roots.search import RootSearch
+from lifter_runtime.tracing.nesting import has_complex
 
 
 def solve(
@@ -29,13 +30,14 @@ def solve(
     linear_solver: str = "direct",
     auto: bool = True,
     kwargs: Mapping[str, Any] | None = None,
-    wrt: str | int | None = None,
+    wrt: Wrt = None,
 ) -> OptimizeResult:
     """Find x with f(x, *args) = 0, by Newton steps with the exact lifted Jacobian.
 
     Args:
         f: gives as many values as x has entries.
-        x0: the start, of any shape.
+        x0: the start: an array of any shape, real or complex, or a dict, a named tuple, a
+            dataclass or a tuple of such.
         method: "newton" recomputes the lifted values at each x, so that lifting changes only the
             cost. "lifted" iterates on them as well.
         bounds: `(lower, upper)`, each a number or shaped like x0. f is never called outside them.
@@ -61,10 +63,13 @@ def solve(
     with LINEAR_SOLVERS[linear_solver]() as linear, np.errstate(all="ignore"):
         _require_choice("method", method, ("newton", "lifted"))
         tol = checked_tolerance(tol)
-        problem = Problem(Unknown(f, wrt).with_others(args, kwargs), x0, bounds, auto)
+        call, x = Unknown(f, wrt).at(x0, args, kwargs, "x0", allows_complex=True)
+        problem = Problem(call, x, bounds, auto)
         unknowns, equations = problem.start.x.size, problem.start.F.size
         if equations != unknowns:
             advice = ". For a best fit, use least_squares" if equations > unknowns else ""
+            if has_complex(problem.start.system.output_form) != has_complex(problem.form):
+                advice = ". A complex number counts as two: make x0 and F both complex, or neither"
             raise ValueError(
                 f"solve needs a square system, but f gives {equations} equations "
                 f"for {unknowns} unknowns{advice}"
