@@ -4,6 +4,7 @@ from lifter.decorator import lift
 from lifter_runtime.api.functions import gradient, hessian, jacobian
 from lifter_runtime.api.system import System, freeze
 from lifter_runtime.errors import (
+    InnerSolveFailed,
     LiftError,
     PatternChanged,
     SingularWarning,
@@ -25,6 +26,7 @@ lazy from lifter_runtime.solvers.time.ode import BDF, Radau
 
 __all__ = [
     "BDF",
+    "InnerSolveFailed",
     "LiftError",
     "PatternChanged",
     "Radau",

@@ -21,6 +21,21 @@ class TraceError(LocatedError):
     """The function can't be differentiated."""
 
 
+class InnerSolveFailed(TraceError, ArithmeticError, ValueError, RuntimeError):
+    """A solver inside the function has no answer, or none with a derivative.
+
+    It is of the classes that SciPy's solvers raise too, since the function may be catching those.
+    """
+
+    @classmethod
+    def of(cls, solver: str, cause: str, place: tuple[str, int] | None) -> InnerSolveFailed:
+        return cls(
+            f"{solver} has no derivative here, since {cause.rstrip('. ')}. Give it a start or a "
+            "bracket from which it finds a simple root, or move x to where there is one.",
+            *place or (),
+        )
+
+
 class PatternChanged(ValueError):
     """A new branch added entries to a system's pattern, so `out` no longer fits it."""
 

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import Any
+
+import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Numbers
+from lifter_runtime.graph.inner import INNER_SOLVERS, InnerSolve
+from lifter_runtime.graph.kinds import GUARD_OUTCOMES, SCALAR_CONSTANTS, Numbers, Parameter
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.graph.sites import Place, Site
-from lifter_runtime.graph.tape import Instruction
+from lifter_runtime.graph.tape import Instruction, Tape, flatten, join
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,42 @@ class Structure:
     unknowns: tuple[Index, ...]  # for each lifted name
     equations: tuple[Index, ...]
     guards: Index
+    solves: tuple[InnerSolve, ...]
+
+    @classmethod
+    def of(
+        cls, tape: Tape, shapes: tuple[tuple[int, ...], tuple[int, ...]], outputs: Index
+    ) -> Structure:
+        """That of a finished tape, given the shapes of its input and its output."""
+        code, count = tape.code, len(tape.code) // 3
+        return cls(
+            *shapes,
+            tuple(LiftLayout(u.key, u.repeated, tuple(u.shapes), u.size) for u in tape.lifts),
+            tape.catches,
+            tape.instructions,
+            code[0::3],
+            np.array([np.fromiter(code[side::3], float, count) for side in (1, 2)], np.intp),
+            outputs,
+            tuple(join(lift.unknowns) for lift in tape.lifts),
+            tuple(join(lift.equations) for lift in tape.lifts),
+            join(tape.guards),
+            tuple(tape.solves),
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Structure) and self._comparable() == other._comparable()
 
     def _comparable(self) -> dict[str, object]:
         return vars(self) | {"operands": self.operands.data}
+
+
+def numbers_on(tape: Tape) -> Numbers:
+    numbers: dict[Parameter, Any] = {
+        **tape.parameters,
+        SCALAR_CONSTANTS: np.array(tape.constants, dtype=float),
+        GUARD_OUTCOMES: flatten(tape.outcomes),
+    }
+    return numbers | {INNER_SOLVERS: tape.solvers} if tape.solvers else numbers
 
 
 @dataclass

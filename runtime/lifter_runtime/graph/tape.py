@@ -14,9 +14,10 @@ import numpy as np
 from lifter_runtime import costs
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array, Index
+from lifter_runtime.graph.inner import Mark
 from lifter_runtime.graph.kinds import Kind, Parameter
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.graph.sites import Place, SiteTable, users_place
+from lifter_runtime.graph.sites import Place, SiteTable, user_frames, users_place
 
 # As a scalar operand: the next of `Tape.constants`. In an array: the value that is stored there.
 CONSTANT = 0
@@ -27,6 +28,8 @@ FIRST_ARRAY_ADDRESS = 1 << 40
 
 # A lifted value: an unknown whose operand is its definition.
 UNKNOWN = Operation("unknown", np.positive, (lambda y, a: 1.0,))
+# The scalar answer of an inner solve. Its operand is the constant that the trace found.
+SOLVED = Operation("solved", np.positive, (None,))
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Move(Kind):
     key: Any  # equal for functions that act alike
     shapes: tuple[tuple[int, ...], ...]
     function: Callable[..., Array] = field(compare=False)
+
+    def evaluate(self, *operands: Array) -> Array:
+        pairs = zip(operands[:-1], self.shapes, strict=True)
+        return self.function(*[values.reshape(shape) for values, shape in pairs]).ravel()
 
 
 class Instruction(NamedTuple):
@@ -96,7 +103,25 @@ class Tape:
         self.decides_at_once = decides_at_once
         # Kept so that the user's own `except` can't turn a refusal into a wrong derivative.
         self.failure: TraceError | None = None
-        self._next_address = FIRST_ARRAY_ADDRESS
+        # By address: x, and the named unknowns that were given other values than their definitions.
+        self.given: dict[int, Any] = {}
+        # An `InnerSolve` and its `InnerSolver` for each, or None while its equation is recorded.
+        self.solves: list[Any] = []
+        self.solvers: list[Any] = []
+        self.open_probes = self.idle_depth = 0  # how many are being recorded; see `InnerSolve`
+        self.evaluator: Any = None  # computes the values at its addresses, once some are needed
+        self._solve_sites: dict[Any, tuple[int, Place | None]] = {}
+        self.next_address = FIRST_ARRAY_ADDRESS
+
+    def mark(self) -> Mark:
+        return Mark(len(self.instructions), len(self.code) // 3, len(self.constants), len(self.solves))
+
+    def solve_site(self, part: int = 0) -> tuple[int, Place | None]:
+        """A number for the running call in the user's source, and its line."""
+        key = part, *[(id(frame.f_code), frame.f_lasti) for frame in user_frames()]
+        if key not in self._solve_sites:
+            self._solve_sites[key] = len(self._solve_sites), users_place()
+        return self._solve_sites[key]
 
     @property
     def scalar_sites(self) -> list[int]:
@@ -111,9 +136,9 @@ class Tape:
 
     def record(self, kind: Kind, operands: tuple[Index, ...], size: int) -> int:
         """Append an array instruction and return its address."""
-        start = self._next_address
+        start = self.next_address
         # The gap keeps a run of addresses from crossing into the next instruction.
-        self._next_address += size + 1
+        self.next_address += size + 1
         self.instructions.append(Instruction(kind, operands, start, size, len(self.code) // 3))
         if self.site_table:
             self.instruction_sites.append(self.site_table.here() if operands else 0)

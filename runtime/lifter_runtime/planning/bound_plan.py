@@ -1,28 +1,44 @@
 """A plan with one trace's numbers: its values, and its derivatives by each operation's rule.
 
-The unknowns are, in order: x, the named lifts, the carried scalars, the visible cuts and the hidden
-cuts. Each method here that starts with `with_` appends some of them, computed from those before.
+The unknowns are, in order: x, the named lifts, the answers of inner solves, the carried scalars,
+the visible cuts and the hidden cuts. Each method here that starts with `with_` appends some of
+them, computed from those before.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs
+from lifter_runtime.graph.inner import INNER_SOLVERS, InnerSolver
+from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs, Numbers
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.structure.listing import Listing
-from lifter_runtime.structure.replay import replay, replay_outputs
+from lifter_runtime.structure.replay import Replay, replay_outputs
+
+
+class Replayed(NamedTuple):
+    z: Array  # x, and the named, solved and carried unknowns
+    numbers: Numbers
+    num_given: int  # how much of z the rest was computed from
+    is_faithful: bool = True  # whether the inner solves went as they would in a plain call
+
+    def is_at(self, given: Array, bound: BoundPlan) -> bool:
+        fits = self.numbers is bound.numbers and self.num_given <= given.size
+        return fits and np.array_equal(given, self.z[: given.size])
 
 
 class BoundPlan:
+    _last: Replayed | None = None
+    _traced: Replayed | None = None  # without the carried scalars
+
     def __init__(self, plan: Plan, recorded: Trace, compile: bool | None) -> None:
         self.plan, self.numbers, self.compile = plan, recorded.numbers, compile
         structure = recorded.structure
@@ -31,9 +47,19 @@ class BoundPlan:
         self.traced_at = recorded.point.copy() if recorded.volatile or structure.catches else None
         self.is_guarded = self.traced_at is not None or structure.guards.size > 0
         self.constants: dict[Program, list[Array]] = {}
+        if structure.solves:
+            self.is_guarded = True  # only a new trace can tell why a solver fails
+            z = np.concatenate([recorded.point, *[solver.answer for solver in self.solvers]])
+            self._traced = Replayed(z, self.numbers, recorded.point.size)
+
+    @property
+    def solvers(self) -> list[InnerSolver]:
+        """Those of the inner solves, in the order of their unknowns."""
+        every = self.numbers.get(INNER_SOLVERS, ())
+        return [every[k] for site in self.plan.listing.solves_by_site.values() for k in site]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"constants": {}}
+        return vars(self) | {"constants": {}, "_last": None}
 
     def run(
         self,
@@ -56,46 +82,67 @@ class BoundPlan:
 
     def named(self, x: Array) -> Array:
         """x followed by the values of the lifted names."""
-        listing = self.plan.listing
+        plan = self.plan
+        listing = plan.listing
         sweeps = sum(len(layout.shapes) for layout in listing.structure.layouts)
-        if sweeps > costs.MAX_SWEEPS or (sweeps and self.plan.carried.size):
-            memory = replay(listing, self.numbers, x)
-            return np.concatenate([x, *[index.take(memory) for index in listing.unknowns]])
+        if sweeps > costs.MAX_SWEEPS or (sweeps and plan.num_traced > listing.num_named):
+            return self._replayed(x).z[: listing.num_named].copy()
         z = np.zeros(listing.num_named)
         z[: x.size] = x
         for _ in range(sweeps):
-            z[x.size :] = self.run(self.plan.named_values, z)
+            z[x.size :] = self.run(plan.named_values, z)
         return z
 
     def with_carried(self, z: Array) -> Array:
-        """x and the named unknowns of z, followed by the carried scalars that they lead to."""
-        plan = self.plan
-        named = z[: plan.listing.num_named]
-        if not plan.carried.size:
-            return named
-        memory = replay(plan.listing, self.numbers, named)
-        return np.concatenate([named, memory[plan.carried + plan.listing.first_scalar]])
+        """x and the named unknowns of z, then the solved and the carried that they lead to."""
+        named = z[: self.plan.listing.num_named]
+        return named if named.size == self.plan.num_traced else self._replayed(named).z
+
+    def _replayed(self, given: Array) -> Replayed:
+        """From x, or x and the named unknowns. A solver asks several things of each point."""
+        plan, listing = self.plan, self.plan.listing
+        known = [each for each in (self._last, self._traced) if each and each.is_at(given, self)]
+        if known and known[0].z.size == plan.num_traced:
+            return known[0]
+        machine = Replay(listing, self.numbers, given)
+        needs_all = plan.carried.size or given.size < listing.num_named
+        last = max((numbers[-1] for numbers in listing.solves_by_site.values()), default=0)
+        end = None if needs_all else listing.solves[last].probes[-1].start
+        memory = machine.finish(solves=not known, end=end)
+        found = (
+            listing.solved if given.size == listing.num_named else listing.unknowns + listing.solved
+        )
+        carried = memory[plan.carried + listing.first_scalar]
+        z = np.concatenate([given, *[index.take(memory) for index in found], carried])
+        last_point = self._last = Replayed(z, self.numbers, given.size, machine.is_faithful)
+        return last_point
 
     def with_automatic(self, named: Array) -> Array:
         """z, given x and the named unknowns."""
         plan = self.plan
-        z = self.with_carried(named) if plan.shows_carried else named
+        z = self.with_carried(named).copy() if plan.shows_carried else named
         return np.concatenate([z, self.run(plan.visible_values, z)]) if plan.visible_cuts else z
 
     def holds(self, z: Array) -> bool:
-        """Whether the function takes this path at z. Automatic lifts have no say in that."""
-        point = self.traced_at
+        """Whether the function takes this path at z. Carried scalars and cuts have no say in it."""
+        plan, point = self.plan, self.traced_at
         if point is not None and np.array_equal(point, z[: point.size]):
             return True
         if self.is_volatile:
             return False
-        program = self.plan.mismatches
+        program = plan.mismatches
+        if plan.listing.num_solved:
+            has_all = z.size >= plan.num_traced
+            if has_all and (program is None or not (plan.carried.size or self.run(program, z)[0])):
+                return True
+            if not self._replayed(z[: plan.listing.num_named]).is_faithful:
+                return False
         return program is None or not self.run(program, self.with_carried(z))[0]
 
     def outputs_at(self, x: Array) -> tuple[Array, Array]:
         """F at x, and a mask of the guards that fail there. The last is the path's volatility."""
         plan = self.plan
-        if plan.carried.size:
+        if plan.num_traced > plan.listing.num_named:
             outputs, failed = replay_outputs(plan.listing, self.numbers, x)
         else:
             z, program = self.named(x) if plan.structure.layouts else x, plan.outputs_and_failures

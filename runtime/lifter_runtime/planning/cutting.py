@@ -49,7 +49,7 @@ class AutomaticLift:
 
 
 class Cutting:
-    """The unknowns are x, the named lifts, the carried scalars, and the graph's cuts.
+    """The unknowns are x, the named lifts, the inner solves, the carried scalars, and the cuts.
 
     Those that users see, z, come first. The rest are computed from z and then eliminated.
     """
@@ -103,11 +103,12 @@ class Cutting:
             if carried.size:
                 self._order_carried(carried, located)
                 columns = columns.copy()
-                columns[self.carried] = listing.num_named + np.arange(carried.size)
+                first = listing.num_named + listing.num_solved
+                columns[self.carried] = first + np.arange(carried.size)
                 groups = regroup(listing, sums, columns)
         self.equations = build(listing, sums, groups, columns, trace, self.samples)
         self.graph, self.sites = self.equations.graph, trace.sites
-        self.num_traced = listing.num_named + self.carried.size
+        self.num_traced = listing.num_named + listing.num_solved + self.carried.size
 
     def _order_carried(self, carried: Array, located: Trace) -> None:
         sites = np.array(located.scalar_sites)[carried]
@@ -142,7 +143,7 @@ class Cutting:
         self._build(trace, lambda: trace, costs.LIFTED_RECURRENCE_DEPTH)
         self._differentiate(policy, ())
         show_carried = not self._carries_barred and self._saves(
-            self.listing.num_named, self.carried.size
+            self.listing.num_named, self.num_traced - self.listing.num_named
         )
         if self.carried.size and not show_carried:
             self._build(trace, lambda: trace, costs.HIDDEN_RECURRENCE_DEPTH)
@@ -159,7 +160,18 @@ class Cutting:
 
     @property
     def _carries_barred(self) -> bool:
-        return any(site.key in self._mode.barred for site, _ in self._carried_lifts)
+        return any(site.key in self._mode.barred for site, _ in self._replayed_lifts)
+
+    @property
+    def _replayed_lifts(self) -> list[tuple[Site, int]]:
+        """The unknowns that only a replay of the tape computes: the solved, then the carried."""
+        listing, located = self.listing, self._located
+        solved = []
+        for index in listing.solved:
+            unit = int(listing.units(index.array[:1])[0]) - len(listing.instructions)
+            site = located.scalar_sites[unit] if unit >= 0 else located.instruction_sites[unit + 1]
+            solved.append((located.sites[site], index.size))
+        return solved + self._carried_lifts
 
     def _cuts_that_save(self) -> list[Node]:
         """The cuts, less those of any place in the source where together they save nothing."""
@@ -185,7 +197,7 @@ class Cutting:
 
     def _choose_visible(self, cuts: list[Node], carried: bool) -> None:
         self.visible_cuts, self.shows_carried = cuts, carried
-        found = list(self._carried_lifts) if carried else []
+        found = self._replayed_lifts if carried else []
         found += [(self.sites[cut.site or 0], cut.size) for cut in cuts]
         self.automatic: list[AutomaticLift] = []
         repeats = Counter(layout.key.partition("#")[0] for layout in self.structure.layouts)

@@ -11,7 +11,7 @@ from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS, 
 from lifter_runtime.graph.nodes import UNBOUNDED, Graph, Node, Rows
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.record import Trace
-from lifter_runtime.graph.tape import UNKNOWN, Instruction
+from lifter_runtime.graph.tape import Instruction
 from lifter_runtime.structure.chains import Sums
 from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.regroup import SUM, Groups
@@ -24,11 +24,11 @@ _TOTAL = (
 
 @dataclass
 class Equations:
-    """A traced function as a graph on z: x, the named unknowns, and the carried scalars."""
+    """A traced function as a graph on z: x, the named and the solved unknowns, and the carried."""
 
     graph: Graph
     rows: Rows  # F, and the equations of each lifted name
-    carried_rows: Rows  # the equations of the carried scalars, if there are any
+    carried_rows: Rows  # the equations of the inner solves, and then of the carried scalars
     definitions: Rows  # what each named unknown is when its equation holds
     failures: Rows  # for each guard, one if it fails and otherwise zero
     # Scalar constants that the graph takes to be equal: the two rows of this index into them.
@@ -60,8 +60,8 @@ def build(
 
     graph, read = builder.graph, builder.read
     rows = [(index.size, read(index)) for index in (listing.outputs, *listing.equations)]
-    carried = np.flatnonzero(columns >= listing.num_named)
-    carried_rows = []
+    carried = np.flatnonzero(columns >= listing.num_named + listing.num_solved)
+    carried_rows = [(index.size, read(index)) for index in listing.inner_equations]
     if carried.size:
         carried = carried[np.argsort(columns[carried])]
         computed = builder.gather(builder.group_of[carried], builder.rank[carried])
@@ -120,7 +120,7 @@ class _Builder:
     def instruction(self, instruction: Instruction) -> Node:
         kind, indices, start, size, _ = instruction
         graph = self.graph
-        if kind is UNKNOWN or kind is POINT:
+        if kind is POINT or start in self.listing.array_columns:
             return graph.input(Index.range(size, self.listing.array_columns.get(start, 0)))
         operands = [self.read(index) for index in indices]
         if isinstance(kind, Operation):

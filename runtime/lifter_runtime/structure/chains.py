@@ -28,7 +28,7 @@ def find_sums(listing: Listing) -> Sums:
     adds = subtracts | listing.scalars_of(ops.add)
     operands = listing.operands - first
 
-    read_whole = [listing.outputs, listing.guards, *listing.equations]
+    read_whole = [listing.outputs, listing.guards, *listing.equations, *listing.inner_equations]
     read_whole += [index for instruction in listing.instructions for index in instruction.operands]
     reads = np.concatenate([operands[operands >= 0], *map(listing.scalars_in, read_whole)])
     partial = adds & (np.bincount(reads, minlength=count) == 1)

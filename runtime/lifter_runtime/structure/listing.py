@@ -21,6 +21,7 @@ from lifter_runtime.graph.tape import (
     UNKNOWN,
     Instruction,
     Move,
+    join,
 )
 
 
@@ -40,7 +41,7 @@ class Listing:
         self.num_scalars = len(structure.operations)
 
         recorded = [
-            Instruction(kind, tuple(map(self._pack, reads)), start - FIRST_ARRAY_ADDRESS, *rest)
+            Instruction(kind, tuple(map(self.pack, reads)), start - FIRST_ARRAY_ADDRESS, *rest)
             for kind, reads, start, *rest in structure.instructions
         ]
         self.scalar_constants = Instruction(
@@ -56,18 +57,29 @@ class Listing:
         self.operands.T[is_constant.T] = np.arange(num_constants) + self.first_constant
         np.copyto(self.operands[1], self.operands[0], where=structure.operands[1] == NO_OPERAND)
 
-        self.outputs, self.guards = self._pack(structure.outputs), self._pack(structure.guards)
-        self.unknowns = [self._pack(index) for index in structure.unknowns]
-        self.equations = [self._pack(index) for index in structure.equations]
+        self.outputs, self.guards = self.pack(structure.outputs), self.pack(structure.guards)
+        self.unknowns = [self.pack(index) for index in structure.unknowns]
+        self.equations = [self.pack(index) for index in structure.equations]
         self.num_inputs = prod(structure.input_shape)
         self.num_named = self.num_inputs + sum(index.size for index in self.unknowns)
+
+        self.solves = [solve.relocated(self.pack) for solve in structure.solves]
+        # The inner solves that are unknowns, by number and site by site, as they lie in z.
+        self.solves_by_site: dict[int, list[int]] = {}
+        for number, solve in enumerate(self.solves):
+            if not solve.depth:
+                self.solves_by_site.setdefault(solve.site, []).append(number)
+        sites = [[self.solves[k] for k in numbers] for numbers in self.solves_by_site.values()]
+        self.solved = [join([solve.unknowns for solve in site]) for site in sites]
+        self.inner_equations = [join([solve.equation for solve in site]) for site in sites]
+        self.num_solved = sum(index.size for index in self.solved)
 
     def _pack_array(self, addresses: Array) -> Array:
         is_array = addresses >= FIRST_ARRAY_ADDRESS
         scalars = addresses // 3 + (self.first_scalar - 1)
         return np.where(is_array, addresses - FIRST_ARRAY_ADDRESS, scalars)
 
-    def _pack(self, index: Index) -> Index:
+    def pack(self, index: Index) -> Index:
         if index.size == 0:
             return index
         if index.bounds[0] >= FIRST_ARRAY_ADDRESS:
@@ -105,7 +117,13 @@ class Listing:
         needed = set(
             np.unique(self.units(self.operands[self.operands < self.first_scalar])).tolist()
         )
-        for index in (self.outputs, self.guards, *self.equations, *self.unknowns):
+        for index in (
+            self.outputs,
+            self.guards,
+            *self.equations,
+            *self.unknowns,
+            *self.inner_equations,
+        ):
             needed.update(self._units_in(index))
         reads: list[list[int]] = [[] for _ in self.instructions]
         for number in reversed(range(len(reads))):
@@ -144,8 +162,11 @@ class Listing:
 
     @cached_property
     def scalar_columns(self) -> Array:
-        """The place in z of each scalar that is a named unknown, and -1 for any other."""
-        of_scalars, addresses = np.full(self.num_scalars, -1), self._named_addresses()
+        """The place in z of each scalar that is a named or a solved unknown, and -1 for others."""
+        of_scalars = np.full(self.num_scalars, -1)
+        if not self.num_scalars:
+            return of_scalars
+        addresses = np.concatenate([self._named_addresses(), *[u.array for u in self.solved]])
         is_scalar = addresses >= self.first_scalar
         of_scalars[addresses[is_scalar] - self.first_scalar] = (
             np.flatnonzero(is_scalar) + self.num_inputs
@@ -154,13 +175,19 @@ class Listing:
 
     @cached_property
     def array_columns(self) -> dict[int, int]:
-        """The place in z of each array that is a named unknown, by its address."""
+        """The place in z of each array that is a named or a solved unknown, by its address."""
+        columns, column = {}, self.num_named
+        for numbers in self.solves_by_site.values():
+            for index in (self.solves[number].unknowns for number in numbers):
+                if index.bounds[0] < self.first_scalar:
+                    columns[index.offset] = column
+                column += index.size
         addresses = self._named_addresses()
         starts = [i.start for i in self.instructions if i.kind is UNKNOWN]
         if not starts:
-            return {}
+            return columns
         places = np.flatnonzero(np.isin(addresses, starts))
-        return dict(
+        return columns | dict(
             zip(addresses[places].tolist(), (places + self.num_inputs).tolist(), strict=True)
         )
 

@@ -13,9 +13,9 @@ import numpy as np
 from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph import sites
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, SCALAR_CONSTANTS
-from lifter_runtime.graph.record import LiftLayout, Structure, Trace
-from lifter_runtime.graph.tape import Tape, flatten, join
+from lifter_runtime.graph.kinds import POINT
+from lifter_runtime.graph.record import Structure, Trace, numbers_on
+from lifter_runtime.graph.tape import FIRST_ARRAY_ADDRESS, Tape, flatten
 from lifter_runtime.tracing.nesting import Form, Nesting, NotNumbers, take_result_apart
 from lifter_runtime.tracing.values.array import TracedArray, asarray, locate
 from lifter_runtime.tracing.values.dispatch import refuse, scope
@@ -176,6 +176,7 @@ def trace(
 
 def _record(call: Call, x: Array, lifts: Lifting, membrane: Membrane) -> Trace:
     tape, values = membrane.tape, x.copy()
+    tape.given[FIRST_ARRAY_ADDRESS] = x.ravel()
     tokens = scope.set(membrane), lifting.set(lifts)
     try:
         unknowns = TracedArray(values, Storage(values, tape, tape.record(POINT, (), x.size)))
@@ -222,28 +223,10 @@ def as_output(result: Any, call: Call) -> TracedArray:
 def _finish(membrane: Membrane, x: Array, output: TracedArray) -> Trace:
     tape = membrane.tape
     outputs = locate(output, output.shape) if output.size else Index.range(0)
-    code, lifted = tape.code, [flatten(lift.values) for lift in tape.lifts]
-    structure = Structure(
-        x.shape,
-        output.shape,
-        tuple(LiftLayout(u.key, u.repeated, tuple(u.shapes), u.size) for u in tape.lifts),
-        tape.catches,
-        tape.instructions,
-        code[0::3],
-        np.array([np.fromiter(code[side::3], float, len(code) // 3) for side in (1, 2)], np.intp),
-        outputs,
-        tuple(join(lift.unknowns) for lift in tape.lifts),
-        tuple(join(lift.equations) for lift in tape.lifts),
-        join(tape.guards),
-    )
-    numbers = {
-        **tape.parameters,
-        SCALAR_CONSTANTS: np.array(tape.constants, dtype=float),
-        GUARD_OUTCOMES: flatten(tape.outcomes),
-    }
+    lifted = [flatten(lift.values) for lift in tape.lifts]
     return Trace(
-        structure,
-        numbers,
+        Structure.of(tape, (x.shape, output.shape), outputs),
+        numbers_on(tape),
         np.concatenate([x.ravel(), *lifted]) if lifted else x.ravel(),
         output.__values__,
         tape.volatile or bool(tape.texts),

@@ -49,7 +49,8 @@ class LiftedStandIn:
         return self._copy(getattr(self._function, name))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not lifting.get().enabled:
+        # Inside an inner solve, a name has a value for each of the solver's iterations.
+        if not lifting.get().enabled or current_tape().open_probes:
             return self._copy(self._function.as_written)(*args, **kwargs)
         recorder = _TapeRecorder(self._function)
         token = lifts.recorder.set(recorder)
@@ -110,6 +111,8 @@ class _TapeRecorder:
         number = np.float64(
             scalar.value_of(value) if self.given is None else self._next(lift, 1)[0]
         )
+        if self.given is not None:
+            tape.given[len(code)] = number
         lift.unknowns.append(len(code))
         lift.values.append(number)
         lift.size += 1
@@ -130,6 +133,7 @@ class _TapeRecorder:
         values = np.array(source, dtype=float, order="C").reshape(array.shape)
         lift.unknowns.append(Index.range(array.size, first))
         lift.values.append(values.flatten())
+        self.tape.given[first] = lift.values[-1]
         lift.size += array.size
         return TracedArray(values, Storage(values, self.tape, first))
 
