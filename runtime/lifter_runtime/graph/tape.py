@@ -114,7 +114,9 @@ class Tape:
         self.next_address = FIRST_ARRAY_ADDRESS
 
     def mark(self) -> Mark:
-        return Mark(len(self.instructions), len(self.code) // 3, len(self.constants), len(self.solves))
+        return Mark(
+            len(self.instructions), len(self.code) // 3, len(self.constants), len(self.solves)
+        )
 
     def solve_site(self, part: int = 0) -> tuple[int, Place | None]:
         """A number for the running call in the user's source, and its line."""

@@ -1,10 +1,11 @@
-"""SciPy's test function for optimisers, and its gradient."""
+"""SciPy's test function for optimisers, and its gradient. Loading this loads the solvers' rules."""
 
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from lifter_runtime.rules.solves import minima, roots  # noqa: F401
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import rule
 

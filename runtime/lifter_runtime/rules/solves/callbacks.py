@@ -12,10 +12,8 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.inner import Probe
-from lifter_runtime.graph.tape import Tape
-from lifter_runtime.structure.excerpt import Excerpt
+from lifter_runtime.structure.fragment import Fragment
 from lifter_runtime.structure.running import RunningTape, packed
-from lifter_runtime.tracing.values import scalar
 from lifter_runtime.tracing.values.array import asarray, assemble
 from lifter_runtime.tracing.values.dispatch import (
     ARITHMETIC_ERRORS,
@@ -64,8 +62,8 @@ def _stand_in(function: Any, traced: Any) -> Any:
 def on_constants(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function for a solver that doesn't involve x. It raises `ReadsX` if it does after all."""
 
-    def constant(*args: Any) -> Any:
-        result = function(*adopt(args))
+    def constant(*args: Any, **kwargs: Any) -> Any:
+        result = function(*adopt(args), **adopt(kwargs))
         if depends(result):
             raise ReadsX
         return real(result)
@@ -117,27 +115,27 @@ class InnerFunction:
             tape.volatile |= was_volatile
             scope.reset(token)
 
-    def excerpt_at(self, y: Array) -> tuple[Excerpt, Any]:
+    def fragment_at(self, y: Array) -> tuple[Fragment, Any]:
         """The path at y as a function of its own, and the traced values that it captures."""
         assert self._scope is not None
         tape, (probe, outcomes, _) = self._scope.tape, self.traced_at(y)
-        excerpt = Excerpt(tape, probe, outcomes)
-        values = self._machine.values(Index.of(excerpt.captured))
-        return excerpt, assemble(values, excerpt.captured.astype(float), tape)
+        fragment = Fragment(tape, probe, outcomes)
+        values = self._machine.values(Index.of(fragment.captured))
+        return fragment, assemble(values, fragment.captured.astype(float), tape)
 
 
 def spliced(
-    excerpt: Excerpt, y: Any, captured: Any, memory: Array, guarded: bool = True
+    fragment: Fragment, y: Any, captured: Any, memory: Array, guarded: bool = True
 ) -> Callable[[Index], Any]:
-    """Record an excerpt on flat arguments, for which its `run` gave this memory.
+    """Record a fragment on flat arguments, for which its `run` gave this memory.
 
-    The result gives the traced values at addresses of the excerpt's structure.
+    The result gives the traced values at addresses of the fragment's structure.
     """
     tape = current_tape()
-    move = excerpt.record(tape, addresses_of(y), addresses_of(captured), memory, guarded)
+    move = fragment.record(tape, addresses_of(y), addresses_of(captured), memory, guarded)
 
     def read(addresses: Index) -> Any:
-        values = excerpt.listing.pack(addresses).take(memory).copy()
+        values = fragment.listing.pack(addresses).take(memory).copy()
         return assemble(values, move(addresses).array.astype(float), tape)
 
     return read

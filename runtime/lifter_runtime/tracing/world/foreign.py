@@ -31,7 +31,7 @@ from lifter_runtime.tracing.values.scalar import Scalar
 from lifter_runtime.tracing.values.subclass import ArraySubclass
 from lifter_runtime.tracing.world.by_name import Modules
 from lifter_runtime.tracing.world.namespaces import Namespace
-from lifter_runtime.tracing.world.origins import is_standard
+from lifter_runtime.tracing.world.origins import ITERATIVE, is_standard
 from lifter_runtime.tracing.world.silence import is_output
 
 _INHERITED = (
@@ -72,7 +72,8 @@ foreign_module = cache(ForeignModule)
 def foreign_function(function: Any) -> Callable[..., Any]:
     """The stand-in for a library function: a real function, as those are the quickest to call."""
     find_object_rules(function)  # whose module may replace it
-    if is_standard(module := getattr(function, "__module__", None)):
+    module = str(getattr(function, "__module__", None))
+    if is_standard(module) or module.startswith((*ITERATIVE, "lifter_runtime")):
         load_rules(module)  # likewise
     if function in REPLACEMENTS:
         return REPLACEMENTS[function]

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.inner import INNER_SOLVERS, InnerSolve, Mark, Probe, Relocate
+from lifter_runtime.graph.inner import InnerSolve, Mark, Probe, Relocate
 from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, Numbers, Parameter
 from lifter_runtime.graph.record import Structure, Trace, numbers_on
 from lifter_runtime.graph.tape import FIRST_ARRAY_ADDRESS, NO_OPERAND, Tape
@@ -17,7 +16,7 @@ from lifter_runtime.structure.replay import Replay
 CAPTURED = Parameter(0)
 
 
-class Excerpt:
+class Fragment:
     """Its arguments are y and the *captured* values: those that it read from earlier on the tape.
 
     It is one path through the function, which holds wherever its guards do.
@@ -43,7 +42,10 @@ class Excerpt:
         self._probe = Probe(start, tape.mark(), *map(move, probe[2:5]), 0)  # type: ignore[arg-type, call-arg]
         tape.guard(self._probe.guards, outcomes)
         shapes = (argument.size,), (probe.result.size,)
-        self.structure, self._numbers = Structure.of(tape, shapes, self._probe.result), numbers_on(tape)
+        self.structure, self._numbers = (
+            Structure.of(tape, shapes, self._probe.result),
+            numbers_on(tape),
+        )
 
     @cached_property
     def listing(self) -> Listing:
@@ -93,7 +95,9 @@ class _Stretch:
         self.code = tape.code[3 * start.scalars : 3 * end.scalars]
         self.solves = tape.solves[start.solves : end.solves]
         self.operands = np.array([self.code[1::3], self.code[2::3]], float).astype(np.intp)
-        self.first_array = self.instructions[0].start if self.instructions else np.iinfo(np.intp).max
+        self.first_array = (
+            self.instructions[0].start if self.instructions else np.iinfo(np.intp).max
+        )
 
     def reads(self) -> list[Array]:
         indices = [index for each in self.instructions for index in each.operands]
@@ -139,7 +143,9 @@ class _Stretch:
         target.code += code[done:]
         target.constants += source.constants[start.constants : end.constants]
         deeper = target.idle_depth - self.probe.depth
-        target.solves += [self._placed(each.relocated(move), target, shift, deeper) for each in self.solves]
+        target.solves += [
+            self._placed(each.relocated(move), target, shift, deeper) for each in self.solves
+        ]
         target.solvers += source.solvers[start.solves : end.solves]
         return move
 
