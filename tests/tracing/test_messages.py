@@ -28,7 +28,7 @@ REFUSED = [
     ("scipy.linalg.logm", "opaque", lambda x: linalg.logm(square(x)).real),
     ("scipy.integrate.solve_ivp", "steps", lambda x: integrate.solve_ivp(np.add, (0, 1), x).y),
     ("scipy.integrate.quad", "fixed_quad", lambda x: integrate.quad(lambda t: t * x[0], 0, 1)),
-    ("scipy.optimize.brentq", "unknown", lambda x: optimize.brentq(lambda t: t - x[0], 0, 5)),
+    ("scipy.optimize.linprog", "unknown", lambda x: optimize.linprog(x, bounds=(0, 1)).x),
     ("scipy.sparse.linalg.cg", "unknown", lambda x: sparse.linalg.cg(np.eye(4), x)[0]),
     ("scipy.spatial.KDTree.query", "opaque", lambda x: TREE.query(x.reshape(2, 2))[0]),
     ("scipy.special.mathieu_a", "elementwise", lambda x: special.mathieu_a(2, x)),

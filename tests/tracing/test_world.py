@@ -2,6 +2,7 @@
 
 import collections
 import math
+import struct
 import sys
 import threading
 import types
@@ -226,7 +227,7 @@ REFUSED = {
     "kolmogi": (swallows, 2),
     "int64": (stores_in_integers, 2),
     "quad": (lambda x: scipy.integrate.quad(math.sin, 0, x[0])[0], 0),
-    "plain float": (lambda x: scipy.optimize.brentq(lambda t: t - x[0], -9, 9), 0),
+    "plain float": (lambda x: struct.unpack("d", struct.pack("d", x[0])), 0),
     "key": (lambda x: {x[0]: 1.0}[x[0]], 0),
     "complex128": (lambda x: 1j * x, 0),
     "None": (lambda x: None, 0),

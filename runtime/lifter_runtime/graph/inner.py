@@ -25,7 +25,7 @@ class Mark(NamedTuple):
     solves: int
 
 
-class Probe(NamedTuple):
+class InnerProbe(NamedTuple):
     start: Mark
     end: Mark
     argument: Index
@@ -33,12 +33,12 @@ class Probe(NamedTuple):
     guards: Index
     depth: int  # see `InnerSolve`
 
-    def relocated(self, move: Relocate) -> Probe:
-        return Probe(*self[:2], *map(move, self[2:5]), self.depth)  # type: ignore[arg-type, call-arg]
+    def relocated(self, move: Relocate) -> InnerProbe:
+        return InnerProbe(*self[:2], *map(move, self[2:5]), self.depth)  # type: ignore[arg-type, call-arg]
 
 
 class InnerSolve(NamedTuple):
-    probes: tuple[Probe, ...]  # the last is at the answer, so its argument is the unknown
+    probes: tuple[InnerProbe, ...]  # the last is at the answer, so its argument is the unknown
     operands: tuple[Index, ...]  # what else the solver reads, such as a bracket or a matrix
     equation: Index
     site: int  # the same for all that one call in the source makes

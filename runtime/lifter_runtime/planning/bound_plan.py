@@ -24,7 +24,7 @@ from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.replay import Replay, replay_outputs
 
 
-class Replayed(NamedTuple):
+class Expansion(NamedTuple):
     z: Array  # x, and the named, solved and carried unknowns
     numbers: Numbers
     num_given: int  # how much of z the rest was computed from
@@ -36,8 +36,8 @@ class Replayed(NamedTuple):
 
 
 class BoundPlan:
-    _last: Replayed | None = None
-    _traced: Replayed | None = None  # without the carried scalars
+    _last: Expansion | None = None
+    _traced: Expansion | None = None  # without the carried scalars
 
     def __init__(self, plan: Plan, recorded: Trace, compile: bool | None) -> None:
         self.plan, self.numbers, self.compile = plan, recorded.numbers, compile
@@ -50,7 +50,7 @@ class BoundPlan:
         if structure.solves:
             self.is_guarded = True  # only a new trace can tell why a solver fails
             z = np.concatenate([recorded.point, *[solver.answer for solver in self.solvers]])
-            self._traced = Replayed(z, self.numbers, recorded.point.size)
+            self._traced = Expansion(z, self.numbers, recorded.point.size)
 
     @property
     def solvers(self) -> list[InnerSolver]:
@@ -98,7 +98,7 @@ class BoundPlan:
         named = z[: self.plan.listing.num_named]
         return named if named.size == self.plan.num_traced else self._replayed(named).z
 
-    def _replayed(self, given: Array) -> Replayed:
+    def _replayed(self, given: Array) -> Expansion:
         """From x, or x and the named unknowns. A solver asks several things of each point."""
         plan, listing = self.plan, self.plan.listing
         known = [each for each in (self._last, self._traced) if each and each.is_at(given, self)]
@@ -114,7 +114,7 @@ class BoundPlan:
         )
         carried = memory[plan.carried + listing.first_scalar]
         z = np.concatenate([given, *[index.take(memory) for index in found], carried])
-        last_point = self._last = Replayed(z, self.numbers, given.size, machine.is_faithful)
+        last_point = self._last = Expansion(z, self.numbers, given.size, machine.is_faithful)
         return last_point
 
     def with_automatic(self, named: Array) -> Array:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.inner import InnerSolve, Mark, Probe, Relocate
+from lifter_runtime.graph.inner import InnerProbe, InnerSolve, Mark, Relocate
 from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, Numbers, Parameter
 from lifter_runtime.graph.record import Structure, Trace, numbers_on
 from lifter_runtime.graph.tape import FIRST_ARRAY_ADDRESS, NO_OPERAND, Tape
@@ -22,7 +22,7 @@ class Fragment:
     It is one path through the function, which holds wherever its guards do.
     """
 
-    def __init__(self, source: Tape, probe: Probe, outcomes: Array) -> None:
+    def __init__(self, source: Tape, probe: InnerProbe, outcomes: Array) -> None:
         argument, read = probe.argument.array, [np.empty(0, np.intp)]
         stretch = _Stretch(source, probe)
         for addresses in stretch.reads():
@@ -39,7 +39,7 @@ class Fragment:
             return np.where(is_y, y + places, first + self.captured.searchsorted(addresses))
 
         start, move = tape.mark(), stretch.copy(tape, inside)
-        self._probe = Probe(start, tape.mark(), *map(move, probe[2:5]), 0)  # type: ignore[arg-type, call-arg]
+        self._probe = InnerProbe(start, tape.mark(), *map(move, probe[2:5]), 0)  # type: ignore[arg-type, call-arg]
         tape.guard(self._probe.guards, outcomes)
         shapes = (argument.size,), (probe.result.size,)
         self.structure, self._numbers = (
@@ -89,7 +89,7 @@ class Fragment:
 class _Stretch:
     """The part of a tape that one probe recorded."""
 
-    def __init__(self, tape: Tape, probe: Probe) -> None:
+    def __init__(self, tape: Tape, probe: InnerProbe) -> None:
         self.tape, self.probe, start, end = tape, probe, probe.start, probe.end
         self.instructions = tape.instructions[start.instructions : end.instructions]
         self.code = tape.code[3 * start.scalars : 3 * end.scalars]

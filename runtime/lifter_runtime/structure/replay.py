@@ -12,7 +12,14 @@ import numpy as np
 
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.inner import INNER_SOLVERS, InnerSolve, InnerSolver, Mark, OffPath, Probe
+from lifter_runtime.graph.inner import (
+    INNER_SOLVERS,
+    InnerProbe,
+    InnerSolve,
+    InnerSolver,
+    Mark,
+    OffPath,
+)
 from lifter_runtime.graph.kinds import GUARD_OUTCOMES, POINT, Numbers, Parameter
 from lifter_runtime.graph.tape import SOLVED, UNKNOWN, Instruction
 from lifter_runtime.structure.listing import Listing
@@ -54,7 +61,9 @@ class Machine:
                 solve.unknowns.put(self.memory, answer)
         self._compute(start, end)
 
-    def call(self, probes: Sequence[Probe], outcomes: Sequence[Array], y: Array) -> Array | None:
+    def call(
+        self, probes: Sequence[InnerProbe], outcomes: Sequence[Array], y: Array
+    ) -> Array | None:
         """An inner function at y, by the latest probe whose guards hold, if there is one."""
         memory = self.memory
         for number in reversed(range(len(probes))):

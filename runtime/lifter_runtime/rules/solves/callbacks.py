@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.inner import Probe
+from lifter_runtime.graph.inner import InnerProbe
 from lifter_runtime.structure.fragment import Fragment
 from lifter_runtime.structure.running import RunningTape, packed
 from lifter_runtime.tracing.values.array import asarray, assemble
@@ -77,7 +77,7 @@ class InnerFunction:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function, self._scope = function, scope.get()
         self.calls: list[RecordedCall] = []
-        self._probes: list[Probe] = []  # those that can be replayed, for `RunningTape`
+        self._probes: list[InnerProbe] = []  # those that can be replayed, for `RunningTape`
         self._outcomes: list[Array] = []
 
     def __call__(self, y: Array) -> Array:

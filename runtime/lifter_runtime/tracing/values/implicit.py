@@ -7,7 +7,7 @@ import numpy as np
 
 from lifter_runtime.errors import InnerSolveFailed
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.inner import InnerSolve, InnerSolver, Probe
+from lifter_runtime.graph.inner import InnerProbe, InnerSolve, InnerSolver
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.graph.sites import users_place
 from lifter_runtime.graph.tape import CONSTANT, NO_OPERAND, SOLVED, Tape, flatten, join
@@ -22,7 +22,7 @@ _NOTHING = Index.range(0)
 
 
 class RecordedCall(NamedTuple):
-    probe: Probe
+    probe: InnerProbe
     outcomes: Array  # of its guards
     result: Any  # as the function returned it
 
@@ -112,7 +112,7 @@ def record_call(function: Callable[[Any], Any], y: Any, argument: Index) -> Reco
     finally:
         tape.open_probes -= 1
     guards = join(tape.guards[first_guard:]) if len(tape.guards) > first_guard else _NOTHING
-    probe = Probe(start, tape.mark(), argument, addresses, guards, tape.idle_depth)
+    probe = InnerProbe(start, tape.mark(), argument, addresses, guards, tape.idle_depth)
     return RecordedCall(probe, flatten(tape.outcomes[first_guard:]), result)
 
 
