@@ -229,7 +229,7 @@ REFUSED = {
     "quad": (lambda x: scipy.integrate.quad(math.sin, 0, x[0])[0], 0),
     "plain float": (lambda x: struct.unpack("d", struct.pack("d", x[0])), 0),
     "key": (lambda x: {x[0]: 1.0}[x[0]], 0),
-    "complex128": (lambda x: 1j * x, 0),
+    "complex values": (lambda x: 1j * x, 0),
     "None": (lambda x: None, 0),
     "jacobian": (lambda x: lifter.jacobian(np.sin)(x), 0),
 }

@@ -21,7 +21,7 @@ _signature, _name_of = cache(inspect.signature), cache(describe)
 _ONLY_SHOWN = ("callback", "verbose")
 
 
-def search_rule(*solvers: Any, functions: tuple[str, ...]) -> Callable[[Any], Any]:
+def iteration_rule(*solvers: Any, functions: tuple[str, ...]) -> Callable[[Any], Any]:
     """Register `traced(name, solver, arguments)`, for the calls that involve x.
 
     `functions` names the parameters that may hold the user's functions.

@@ -1,6 +1,6 @@
 """Running one of SciPy's iterative solvers inside a trace, and again when a `System` needs it.
 
-A rule turns its call into a `Search`: the same arguments, with markers in place of the user's
+A rule turns its call into an `Iteration`: the same arguments, with markers in place of the user's
 functions and of whatever depends on x. That can be run on any plain function, at any time.
 """
 
@@ -38,7 +38,7 @@ class Callback(NamedTuple):
     number: int
 
 
-class _Operand(NamedTuple):
+class _Traced(NamedTuple):
     number: int
 
 
@@ -51,7 +51,7 @@ class Found(NamedTuple):
 
 
 @dataclass
-class Search:
+class Iteration:
     """`run(**arguments)` calls the library, and `read` makes a `Found` of its result."""
 
     name: str
@@ -64,7 +64,7 @@ class Search:
     is_fixed_point: bool = False
     # The shapes of what each of the user's functions returns, or a list for a tuple of arrays.
     layout: list[Shape | list[Shape]] = field(default_factory=list)
-    traced: tuple[bool, bool, Any] | None = None  # how the traced search ended
+    traced: tuple[bool, bool, Any] | None = None  # how the traced iteration ended
 
     def __call__(self, function: PlainFunction, *operands: Array) -> Any:
         """The answer at other operands, as `implicit` asks for it."""
@@ -99,16 +99,16 @@ class Search:
 class _Calls:
     """The library's calls of the user's functions, which are evaluated together."""
 
-    def __init__(self, function: PlainFunction, search: Search) -> None:
-        self._function, self._search = function, search
+    def __init__(self, function: PlainFunction, iteration: Iteration) -> None:
+        self._function, self._iteration = function, iteration
         self._last: tuple[bytes, Array] | None = None
         self._first: list[tuple[Array, Array]] = []
 
     def values(self, y: Any) -> Array:
         if np.iscomplexobj(y):
-            refuse(f"{self._search.name} was given complex numbers", _AS_PAIRS)
+            refuse(f"{self._iteration.name} was given complex numbers", _AS_PAIRS)
         point = np.array(y, dtype=float)
-        key = point.tobytes() if len(self._search.layout) != 1 or point.size == 1 else None
+        key = point.tobytes() if len(self._iteration.layout) != 1 or point.size == 1 else None
         if key is not None and self._last is not None and self._last[0] == key:
             return self._last[1].copy()
         values = self._function(y if type(y) is float else point)
@@ -119,7 +119,7 @@ class _Calls:
         return values
 
     def result(self, number: int, y: Any) -> Any:
-        values, layout = self.values(y), self._search.layout
+        values, layout = self.values(y), self._iteration.layout
         if layout == [()]:
             return values[0]
         start = sum(prod(shape) for each in layout[:number] for shape in _listed(each))
@@ -129,20 +129,20 @@ class _Calls:
         return tuple(parts) if type(layout[number]) is list else parts[0]
 
     def _residual(self, y: Array, values: Array) -> Array:
-        residual = values[: prod(_listed(self._search.layout[0])[0])]
-        return np.abs(residual - y.ravel() if self._search.is_fixed_point else residual)
+        residual = values[: prod(_listed(self._iteration.layout[0])[0])]
+        return np.abs(residual - y.ravel() if self._iteration.is_fixed_point else residual)
 
     def has_fallen(self, y: Array) -> bool:
         first = [self._residual(*pair) for pair in self._first]
         last = self._residual(y, self.values(y))
-        if self._search.is_elementwise:
+        if self._iteration.is_elementwise:
             return bool((last <= _FALLEN * np.minimum(first[0], first[-1])).all())
         return bool(last.max() <= _FALLEN * first[0].max())
 
     def rises_around(self, y: Array, reach: Array) -> bool:
         """Whether the residual is far larger on all sides, as it isn't at a jump or at a pole."""
         here, sides = self._residual(y, self.values(y)), []
-        is_apart = self._search.is_elementwise or y.size == 1
+        is_apart = self._iteration.is_elementwise or y.size == 1
         uneven = np.cos(np.arange(y.size) ** 2.0).reshape(y.shape)
         for direction in (1.0, -1.0) if is_apart else (1.0, -1.0, uneven, -uneven):
             try:
@@ -167,7 +167,7 @@ def _filled(template: Any, calls: _Calls, operands: Sequence[Array]) -> Any:
     kind = type(template)
     if kind is Callback:
         return partial(calls.result, template.number)
-    if kind is _Operand:
+    if kind is _Traced:
         return operands[template.number][()]
     if kind is dict:
         return {key: _filled(item, calls, operands) for key, item in template.items()}
@@ -189,14 +189,14 @@ def _marked(value: Any, operands: list[Any]) -> Any:
         plain = real(value)
         return plain.copy() if type(plain) is np.ndarray else plain
     operands.append(asarray(value).copy())
-    return _Operand(len(operands) - 1)
+    return _Traced(len(operands) - 1)
 
 
 class _Together:
     """The user's functions as one, which returns all their results end to end."""
 
-    def __init__(self, functions: Sequence[Callable[[Any], Any]], search: Search) -> None:
-        self._functions, self._search = functions, search
+    def __init__(self, functions: Sequence[Callable[[Any], Any]], iteration: Iteration) -> None:
+        self._functions, self._iteration = functions, iteration
         self.wants_float = False  # Python's floats raise where NumPy's don't
         self.first: Any = None  # what the first function last returned
 
@@ -205,18 +205,18 @@ class _Together:
         parts, layout = [], []
         for number, function in enumerate(self._functions):
             result = function(y.copy() if number and np.ndim(y) else y)
-            is_several = type(result) is tuple and _returns_slopes(self._search)
+            is_several = type(result) is tuple and _returns_slopes(self._iteration)
             arrays = [
                 r if type(r) is Scalar else asarray(r) for r in (result if is_several else [result])
             ]
             layout.append([a.shape for a in arrays] if is_several else arrays[0].shape)
             parts += arrays
-        self._search.layout, self.first = layout, parts[0]
+        self._iteration.layout, self.first = layout, parts[0]
         return parts[0] if len(parts) == 1 else concatenated([asarray(p).ravel() for p in parts], 0)
 
 
-def _returns_slopes(search: Search) -> bool:
-    return any(search.arguments.get(name) is True for name in ("jac", "fprime", "fprime2"))
+def _returns_slopes(iteration: Iteration) -> bool:
+    return any(iteration.arguments.get(name) is True for name in ("jac", "fprime", "fprime2"))
 
 
 class Solved(NamedTuple):
@@ -226,18 +226,18 @@ class Solved(NamedTuple):
 
 
 def solved(
-    search: Search,
+    iteration: Iteration,
     functions: Sequence[Callable[[Any], Any]],
     equation: Callable[[Any, Found], Any] | None = None,
     shape: Shape | None = None,
 ) -> Solved:
-    """Run a search on traced functions of y alone, and record its answer as an inner solve.
+    """Run an iteration on traced functions of y alone, and record its answer as an inner solve.
 
     The equation is the first function, unless one is given. y has `shape`, or the library's.
     """
     operands: list[Any] = []
-    search = replace(search, arguments=_marked(search.arguments, operands))
-    together = _Together(functions, search)
+    iteration = replace(iteration, arguments=_marked(iteration.arguments, operands))
+    together = _Together(functions, iteration)
     inner, shapes = InnerFunction(together), [] if shape is None else [shape]
 
     def on_values(y: Any) -> Array:
@@ -248,26 +248,28 @@ def solved(
 
     try:
         with warnings.catch_warnings(action="ignore"):  # the plain call gives them
-            result, found, fault = search.perform(on_values, [a.__values__ for a in operands])
+            result, found, fault = iteration.perform(on_values, [a.__values__ for a in operands])
     except Exception as error:
         if not _is_librarys(error) or not inner.calls:
             raise
-        raise failure(search.name, f"it raised {type(error).__name__}: {error}") from error
+        raise failure(iteration.name, f"it raised {type(error).__name__}: {error}") from error
     if fault is not None:
         reads = [call.result for call in inner.calls] + operands
-        y = unsolved(search.name, fault, found.answer, *reads)
+        y = unsolved(iteration.name, fault, found.answer, *reads)
         value = together.first
         return Solved(
-            result, y, unsolved(search.name, fault, _last_value(search, on_values, found), value)
+            result,
+            y,
+            unsolved(iteration.name, fault, _last_value(iteration, on_values, found), value),
         )
 
     def condition(y: Any, _: Any) -> Any:
         first = together.first
-        return equation(y, found) if equation else first - y if search.is_fixed_point else first
+        return equation(y, found) if equation else first - y if iteration.is_fixed_point else first
 
-    search.traced = True, found.fault is None, found.state
-    is_plain = equation is None and len(functions) == 1 and not search.is_fixed_point
-    is_plain = is_plain and type(search.layout[0]) is not list
+    iteration.traced = True, found.fault is None, found.state
+    is_plain = equation is None and len(functions) == 1 and not iteration.is_fixed_point
+    is_plain = is_plain and type(iteration.layout[0]) is not list
     values: list[Any] = []
 
     def last_call(y: Any) -> Any:
@@ -276,20 +278,20 @@ def solved(
         return returned
 
     y = implicit(
-        search.name,
+        iteration.name,
         np.reshape(found.answer, shapes[0]),
         last_call,
-        search,
+        iteration,
         *operands,
         earlier=inner.calls,
-        tolerance=search.tolerance,
+        tolerance=iteration.tolerance,
         condition=None if is_plain else condition,
     )
     return Solved(result, _like(y, found.answer), values[0])
 
 
-def _last_value(search: Search, function: PlainFunction, found: Found) -> Any:
-    shape = _listed(search.layout[0])[0]
+def _last_value(iteration: Iteration, function: PlainFunction, found: Found) -> Any:
+    shape = _listed(iteration.layout[0])[0]
     if not np.isfinite(found.answer).all():
         return np.full(shape, np.nan)[()]
     return function(found.answer)[: prod(shape)].reshape(shape)[()]

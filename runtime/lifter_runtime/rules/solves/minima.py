@@ -8,8 +8,8 @@ from scipy import optimize
 from scipy.optimize import elementwise
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.rules.solves.arguments import Arguments, callbacks, on_elements, search_rule
-from lifter_runtime.rules.solves.iteration import Found, Search, solved
+from lifter_runtime.rules.solves.arguments import Arguments, callbacks, iteration_rule, on_elements
+from lifter_runtime.rules.solves.iteration import Found, Iteration, solved
 from lifter_runtime.rules.solves.roots import elementwise_result, optimize_result, with_fields
 from lifter_runtime.rules.solves.slopes import gradient_of_sum
 from lifter_runtime.tracing.values.array import asarray
@@ -40,13 +40,13 @@ def _minimum(
     name: str, solver: Any, read: Any, given: Arguments, keys: tuple[str, ...], bounds: Any = None
 ) -> Any:
     functions, arguments = callbacks(given, *keys)
-    search = Search(name, solver, read, arguments, _MINIMUM_TOLERANCE, is_root=False)
+    iteration = Iteration(name, solver, read, arguments, _MINIMUM_TOLERANCE, is_root=False)
 
     def cost(y: Any) -> Any:
         value = functions[0](y)
         return value[0] if given.get("jac") is True else value
 
-    return solved(search, functions, lambda y, found: stationarity(cost, bounds, y, found.state))
+    return solved(iteration, functions, lambda y, found: stationarity(cost, bounds, y, found.state))
 
 
 def _in_interval(answer: Any, bounds: Any, xatol: Any) -> list[int]:
@@ -59,7 +59,7 @@ def _scalar_minimum(result: Any, arguments: Arguments) -> Found:
     return found if bounds is None else found._replace(state=_in_interval(result.x, bounds, xatol))
 
 
-@search_rule(optimize.minimize_scalar, functions=("fun",))
+@iteration_rule(optimize.minimize_scalar, functions=("fun",))
 def _minimize_scalar(name: str, solver: Any, given: Arguments) -> Any:
     result, y, value = _minimum(name, solver, _scalar_minimum, given, ("fun",), given.get("bounds"))
     return with_fields(result, x=y, fun=value)
@@ -74,7 +74,7 @@ def _first_item(result: Any, arguments: Arguments) -> Found:
     return Found(result[0])
 
 
-@search_rule(optimize.fminbound, optimize.brent, optimize.golden, functions=("func",))
+@iteration_rule(optimize.fminbound, optimize.brent, optimize.golden, functions=("func",))
 def _older_scalar_minimum(name: str, solver: Any, given: Arguments) -> Any:
     bounds, more = (given.get("x1"), given.get("x2")), {"full_output": True}
     read = _first_item
@@ -84,11 +84,15 @@ def _older_scalar_minimum(name: str, solver: Any, given: Arguments) -> Any:
     return (y, value, *result[2:]) if given.get("full_output") else y
 
 
-@search_rule(elementwise.find_minimum, functions=("f",))
+@iteration_rule(elementwise.find_minimum, functions=("f",))
 def _find_minimum(name: str, solver: Any, given: Arguments) -> Any:
     function, run, arguments, shape = on_elements(solver, given)
-    search = Search(name, run, elementwise_result, arguments, _MINIMUM_TOLERANCE, is_root=False)
-    result, y, value = solved(search, [function], lambda y, _: gradient_of_sum(function, y), shape)
+    iteration = Iteration(
+        name, run, elementwise_result, arguments, _MINIMUM_TOLERANCE, is_root=False
+    )
+    result, y, value = solved(
+        iteration, [function], lambda y, _: gradient_of_sum(function, y), shape
+    )
     return with_fields(result, x=y, f_x=value)
 
 
@@ -108,7 +112,7 @@ def _boxed_minimum(result: Any, arguments: Arguments) -> Found:
     return Found(result.x, None if is_rounding else found.fault, held)
 
 
-@search_rule(optimize.minimize, functions=("fun", "jac", "hess"))
+@iteration_rule(optimize.minimize, functions=("fun", "jac", "hess"))
 def _minimize(name: str, solver: Any, given: Arguments) -> Any:
     for option in ("constraints", "hessp"):
         if given.get(option):

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import optimize
 from scipy.optimize import elementwise
 
-from lifter_runtime.rules.solves.arguments import callbacks, on_elements, search_rule
-from lifter_runtime.rules.solves.iteration import OPEN_TOLERANCE, Found, Search, solved
+from lifter_runtime.rules.solves.arguments import callbacks, iteration_rule, on_elements
+from lifter_runtime.rules.solves.iteration import OPEN_TOLERANCE, Found, Iteration, solved
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import adopt, real
 
@@ -44,12 +44,12 @@ def _answer_alone(answer: Any, arguments: Arguments) -> Found:
     return Found(answer)
 
 
-@search_rule(*_BRACKETING, functions=("f",))
+@iteration_rule(*_BRACKETING, functions=("f",))
 def _bracketing(name: str, solver: Any, given: Arguments) -> Any:
     functions, arguments = callbacks(given, "f")
     tolerance = _bracketed(given.get("xtol"), given.get("rtol"))
-    search = Search(name, solver, _scalar_pair, arguments | {"full_output": True}, tolerance)
-    (_, details), y, _ = solved(search, functions)
+    iteration = Iteration(name, solver, _scalar_pair, arguments | {"full_output": True}, tolerance)
+    (_, details), y, _ = solved(iteration, functions)
     return (y, with_fields(details, root=y)) if given.get("full_output") else y
 
 
@@ -60,13 +60,15 @@ def _newtons_result(result: Any, arguments: Arguments) -> Found:
     return Found(result.root, f"{failed:,} of its roots didn't converge" if failed else None)
 
 
-@search_rule(optimize.newton, functions=("func", "fprime", "fprime2"))
+@iteration_rule(optimize.newton, functions=("func", "fprime", "fprime2"))
 def _newton(name: str, solver: Any, given: Arguments) -> Any:
     functions, arguments = callbacks(given, "func", "fprime", "fprime2")
     tolerance = _at_least(given.get("tol"), given.get("rtol"))
-    search = Search(name, solver, _newtons_result, arguments | {"full_output": True}, tolerance)
-    search.is_elementwise = True
-    result, y, _ = solved(search, functions)
+    iteration = Iteration(
+        name, solver, _newtons_result, arguments | {"full_output": True}, tolerance
+    )
+    iteration.is_elementwise = True
+    result, y, _ = solved(iteration, functions)
     if not given.get("full_output"):
         return y
     return (y, with_fields(result[1], root=y)) if len(result) == 2 else result._replace(root=y)
@@ -77,13 +79,13 @@ def _at_least(absolute: Any, relative: Any) -> tuple[float, float]:
     return max(given[0], OPEN_TOLERANCE[0]), max(given[1], OPEN_TOLERANCE[1])
 
 
-@search_rule(optimize.root_scalar, functions=("f", "fprime", "fprime2"))
+@iteration_rule(optimize.root_scalar, functions=("f", "fprime", "fprime2"))
 def _root_scalar(name: str, solver: Any, given: Arguments) -> Any:
     functions, arguments = callbacks(given, "f", "fprime", "fprime2")
     is_open = given.get("bracket") is None or given.get("method") in ("newton", "secant", "halley")
     options = given | (given.get("options") or {})
     tolerance = (_at_least if is_open else _bracketed)(options.get("xtol"), options.get("rtol"))
-    result, y, _ = solved(Search(name, solver, _scalar_result, arguments, tolerance), functions)
+    result, y, _ = solved(Iteration(name, solver, _scalar_result, arguments, tolerance), functions)
     return with_fields(result, root=y)
 
 
@@ -92,11 +94,11 @@ def _minpacks_result(result: Any, arguments: Arguments) -> Found:
     return Found(answer, None if code == 1 else f"it ended with: {' '.join(message.split())}")
 
 
-@search_rule(optimize.fsolve, functions=("func", "fprime"))
+@iteration_rule(optimize.fsolve, functions=("func", "fprime"))
 def _fsolve(name: str, solver: Any, given: Arguments) -> Any:
     functions, arguments = callbacks(given, "func", "fprime")
-    search = Search(name, solver, _minpacks_result, arguments | {"full_output": True})
-    (_, details, *verdict), y, value = solved(search, functions)
+    iteration = Iteration(name, solver, _minpacks_result, arguments | {"full_output": True})
+    (_, details, *verdict), y, value = solved(iteration, functions)
     if not given.get("full_output"):
         return y
     return y, with_fields(details, fvec=asarray(value).ravel()), *verdict
@@ -107,24 +109,24 @@ def optimize_result(result: Any, arguments: Arguments) -> Found:
     return Found(result.x, None if result.success else f"it ended with: {message}")
 
 
-@search_rule(optimize.root, functions=("fun", "jac"))
+@iteration_rule(optimize.root, functions=("fun", "jac"))
 def _root(name: str, solver: Any, given: Arguments) -> Any:
     functions, arguments = callbacks(given, "fun", "jac")
-    result, y, value = solved(Search(name, solver, optimize_result, arguments), functions)
+    result, y, value = solved(Iteration(name, solver, optimize_result, arguments), functions)
     return with_fields(result, x=y, fun=asarray(value).reshape(np.shape(result.fun)))
 
 
-@search_rule(*_QUASI_NEWTON, functions=("F",))
+@iteration_rule(*_QUASI_NEWTON, functions=("F",))
 def _quasi_newton(name: str, solver: Any, given: Arguments) -> Any:
     functions, arguments = callbacks(given, "F")
-    return solved(Search(name, solver, _answer_alone, arguments), functions).answer
+    return solved(Iteration(name, solver, _answer_alone, arguments), functions).answer
 
 
-@search_rule(optimize.fixed_point, functions=("func",))
+@iteration_rule(optimize.fixed_point, functions=("func",))
 def _fixed_point(name: str, solver: Any, given: Arguments) -> Any:
     functions, arguments = callbacks(given, "func")
-    search = Search(name, solver, _answer_alone, arguments, is_fixed_point=True)
-    return solved(search, functions).answer
+    iteration = Iteration(name, solver, _answer_alone, arguments, is_fixed_point=True)
+    return solved(iteration, functions).answer
 
 
 def elementwise_result(result: Any, arguments: Arguments) -> Found:
@@ -132,12 +134,12 @@ def elementwise_result(result: Any, arguments: Arguments) -> Found:
     return Found(result.x, f"it failed for {failed:,} of its elements" if failed else None)
 
 
-@search_rule(elementwise.find_root, functions=("f",))
+@iteration_rule(elementwise.find_root, functions=("f",))
 def _find_root(name: str, solver: Any, given: Arguments) -> Any:
     function, run, arguments, shape = on_elements(solver, given)
     asked = given.get("tolerances") or {}
     is_loose = bool(asked.get("fatol") or asked.get("frtol"))
     tolerance = (_at_least if is_loose else _bracketed)(asked.get("xatol"), asked.get("xrtol"))
-    search = Search(name, run, elementwise_result, arguments, tolerance, is_elementwise=True)
-    result, y, value = solved(search, [function], shape=shape)
+    iteration = Iteration(name, run, elementwise_result, arguments, tolerance, is_elementwise=True)
+    result, y, value = solved(iteration, [function], shape=shape)
     return with_fields(result, x=y, f_x=value)
