@@ -1,5 +1,6 @@
 """Telling x from a function's other arguments."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -66,6 +67,12 @@ class Unknown:
         self.slots = tuple(map(self._slot, chosen))
         if not chosen or len(set(self.slots)) < len(chosen):
             raise ValueError(f"{option}={wrt!r} must name some parameters, each once")
+
+    def of_copy(self, function: Callable[..., Any]) -> Unknown:
+        """The same parameters of a copy of the function."""
+        other = copy.copy(self)
+        other.function = function
+        return other
 
     def _slot(self, wrt: str | int) -> _Slot:
         parameters = self._parameters

@@ -22,7 +22,7 @@ from lifter_runtime.planning.recording import record
 from lifter_runtime.signatures import signature
 from lifter_runtime.tracing.nesting import Form, laid_out
 
-AS_CALLED, LIFTED = Mode(named=False), Mode(named=True)
+LIFTED = Mode(named=True)
 
 
 def jacobian(
@@ -37,19 +37,17 @@ def jacobian(
     `dense=True` gives a NumPy array, for solvers that refuse sparse ones. `method` is the route,
     "colors" or "blocks"; by default it is the cheaper one.
     """
-    return Derivative(
-        f, wrt, "jacobian", partial(_jacobian, dense), Mode(named=False, method=method)
-    )
+    return Derivative(f, wrt, "jacobian", dense, method)
 
 
 def gradient(f: Callable[..., Any], wrt: Wrt = None) -> Callable[..., Any]:
     """A function with the signature of a scalar `f` that returns its gradient, shaped like x."""
-    return Derivative(f, wrt, "gradient", _gradient)
+    return Derivative(f, wrt, "gradient")
 
 
 def hessian(f: Callable[..., Any], wrt: Wrt = None, dense: bool = False) -> Callable[..., Any]:
     """A function with the signature of a scalar `f` that returns its full symmetric Hessian."""
-    return Derivative(f, wrt, "hessian", partial(_hessian, dense))
+    return Derivative(f, wrt, "hessian", dense)
 
 
 def lifted_jacobian(
@@ -71,28 +69,30 @@ def _at_call(
 class Derivative:
     """A function with the signature of `f`. It can be pickled if `f` can."""
 
+    calls_back = True  # inside a trace its rule must see every call, as `f` may hold x
+
     def __init__(
         self,
         f: Callable[..., Any],
         wrt: Wrt,
-        name: str,
-        evaluate: Callable[[Form, Branch, Array], Any],
-        mode: Mode = AS_CALLED,
+        kind: str,
+        dense: bool = False,
+        method: str | None = None,
     ) -> None:
-        self._unknown, self._evaluate, self._mode = Unknown(f, wrt), evaluate, mode
-        self._recipe = f, wrt, name, evaluate, mode
-        self.__name__ = self.__qualname__ = f"{name} of {getattr(f, '__name__', 'f')}"
+        self.request, self.unknown = (f, wrt, kind, dense, method), Unknown(f, wrt)
+        self._evaluate, self._mode = partial(_KINDS[kind], dense), Mode(named=False, method=method)
+        self.__name__ = self.__qualname__ = f"{kind} of {getattr(f, '__name__', 'f')}"
         with contextlib.suppress(ValueError):
             self.__signature__ = signature(f)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._evaluate(*_at_call(self._unknown, args, kwargs, self._mode))
+        return self._evaluate(*_at_call(self.unknown, args, kwargs, self._mode))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else partial(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Derivative, self._recipe
+        return Derivative, self.request
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"
@@ -105,22 +105,25 @@ def _jacobian(dense: bool, form: Form, branch: Branch, z: Array) -> Any:
     return matrix.toarray() if dense else matrix
 
 
-def _gradient(form: Form, branch: Branch, z: Array) -> Any:
-    _require_scalar(branch, "gradient")
+def _gradient(dense: bool, form: Form, branch: Branch, z: Array) -> Any:
+    require_scalar(branch.plan.num_outputs, "gradient")
     return laid_out(branch.jacobian(z).toarray().ravel(), form)
 
 
 def _hessian(dense: bool, form: Form, branch: Branch, z: Array) -> Any:
-    _require_scalar(branch, "hessian")
+    require_scalar(branch.plan.num_outputs, "hessian")
     pattern = branch.plan.curvature.hessian.pattern
     matrix = with_values(pattern, np.empty(pattern.nnz))
     branch.hessian_values(z, np.ones(1), matrix.data)
     return matrix.toarray() if dense else matrix
 
 
-def _require_scalar(branch: Branch, name: str) -> None:
-    if branch.plan.num_outputs != 1:
+_KINDS = {"jacobian": _jacobian, "gradient": _gradient, "hessian": _hessian}
+
+
+def require_scalar(size: int, name: str) -> None:
+    if size != 1:
         raise ValueError(
-            f"{name} needs a scalar function, but this one returns {branch.plan.num_outputs:,} "
+            f"{name} needs a scalar function, but this one returns {size:,} "
             "values. Use lifter.jacobian, or System.hessian with weights"
         )

@@ -213,7 +213,7 @@ class LiftedMatrix:
         if not self.pattern.num_lifted:
             return v
         step = np.concatenate([v, np.zeros((self.pattern.num_lifted, *v.shape[1:]))])
-        step[len(v) :] = self._solve_lifts(-(self._bottom @ step), False)
+        step[len(v) :] = self.solve_lifts(-(self._bottom @ step), False)
         return step
 
     def with_multipliers(self, w: np.ndarray) -> np.ndarray:
@@ -251,7 +251,7 @@ class LiftedMatrix:
     def through_lifts(self, changes: np.ndarray) -> np.ndarray:
         """B D⁻¹ r: the error in J's rows if the lifted equations are out by r."""
         padding = np.zeros((self.shape[1], *changes.shape[1:]))
-        return self._top @ np.concatenate([padding, self._solve_lifts(changes, False)])
+        return self._top @ np.concatenate([padding, self.solve_lifts(changes, False)])
 
     def column_norms(self) -> np.ndarray:
         """Of J: exact with few rows or no lifts, and otherwise estimated."""
@@ -331,9 +331,9 @@ class LiftedMatrix:
         return Partition.split(nonzeros(self.whole), *self.shape)
 
     def _multipliers(self, pulled: np.ndarray) -> np.ndarray:
-        return self._solve_lifts(-pulled, True)
+        return self.solve_lifts(-pulled, True)
 
-    def _solve_lifts(self, b: np.ndarray, transposed: bool) -> np.ndarray:
+    def solve_lifts(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
         """D⁻¹ b or D⁻ᵀ b."""
         columns = b.reshape(len(b), -1)
         return (

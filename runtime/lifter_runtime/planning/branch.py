@@ -11,12 +11,14 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
+from lifter_runtime.linalg.factoring import SingularBlock
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import entry_rows, with_values
 from lifter_runtime.planning.bound_plan import BoundPlan
 lazy from lifter_runtime.kernels.limits import joined
 lazy from lifter_runtime.kernels.series import PowerSeries
 lazy from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
+lazy from lifter_runtime.planning.regularity import require_regular
 
 Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a kink fired
 
@@ -33,7 +35,10 @@ class Branch(BoundPlan):
 
     def jacobian_values(self, z: Array, out: Array) -> None:
         fired: list[bool] = []
-        self.local_jacobian(z, fired, out)
+        if self.plan.hides_solves:
+            self._with_solves(z, self.local_jacobian, z, fired, out)
+        else:
+            self.local_jacobian(z, fired, out)
         if fired:
             self._mend_jacobian(z, out)
 
@@ -41,6 +46,8 @@ class Branch(BoundPlan):
         """The Jacobian at z, with the hidden cuts kept as lifted unknowns."""
         fired: list[bool] = []
         matrix = self.local_lifted(z, fired)
+        if self.plan.hides_solves:
+            require_regular(self, z, matrix)
         return (self._mended_lifted(z, matrix) if fired else None) or matrix
 
     def passes_through_kink(self, z: Array) -> bool:
@@ -51,9 +58,19 @@ class Branch(BoundPlan):
 
     def hessian_values(self, z: Array, weights: Array, out: Array) -> None:
         fired: list[bool] = []
-        self.local_hessian(z, weights, fired, out)
+        self._with_solves(z, self.local_hessian, z, weights, fired, out)
         if fired:
             self._mend_hessian(z, weights, out)
+
+    def _with_solves(self, z: Array, evaluate: Callable[..., Array], *arguments: Any) -> None:
+        """Evaluate a derivative, or raise for a hidden inner solve that has none."""
+        if self.plan.hides_solves and any(solver.tolerance for solver in self.solvers):
+            require_regular(self, z, self.local_lifted(z, []))
+        try:
+            evaluate(*arguments)
+        except SingularBlock:  # a linear solve needs no other test than its factorisation
+            require_regular(self, z, self.local_lifted(z, []))
+            raise
 
     def _rays(self, z: Array) -> Rays:
         return Rays(self.plan, self.readable(z), self.bound)

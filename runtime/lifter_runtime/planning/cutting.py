@@ -197,6 +197,7 @@ class Cutting:
 
     def _choose_visible(self, cuts: list[Node], carried: bool) -> None:
         self.visible_cuts, self.shows_carried = cuts, carried
+        self.hides_solves = bool(self.listing.num_solved) and not carried
         found = self._replayed_lifts if carried else []
         found += [(self.sites[cut.site or 0], cut.size) for cut in cuts]
         self.automatic: list[AutomaticLift] = []

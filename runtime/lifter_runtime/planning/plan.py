@@ -53,6 +53,11 @@ class Plan(Cutting):
         return self._program(rows + equations)
 
     @cached_property
+    def inner_residual(self) -> Program:
+        """The equations of the inner solves, with no cut."""
+        return self._program(self.equations.carried_rows[: len(self.listing.solved)])
+
+    @cached_property
     def mismatches(self) -> Program | None:
         """How many guards fail."""
         failures = self.equations.failures

@@ -41,6 +41,8 @@ RULE_MODULES.update(
         "sklearn.metrics.pairwise": f"{__name__}.sklearn",
         "statistics": f"{__name__}.averages",
         "numpy.fft": f"{__name__}.numpy.fourier",
+        "lifter_runtime.api": "lifter_runtime.nested.derivatives",
+        "lifter_runtime.solvers": "lifter_runtime.nested.solvers",
         # These classes misname their modules.
         "uarray": f"{__name__}.scipy.fft",
         "builtins.fortran": f"{__name__}.scipy.blas",

@@ -5,7 +5,7 @@ path that it takes, and each further call replays that part of the tape.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -139,3 +139,51 @@ def spliced(
         return assemble(values, move(addresses).array.astype(float), tape)
 
     return read
+
+
+class Paths:
+    """A function of y that lifter's own solvers can call and trace, made of fragments.
+
+    While the outer trace lasts, `inner` supplies the fragment for any new path.
+    """
+
+    def __init__(
+        self,
+        fragments: list[Fragment],
+        captured: Sequence[Array],
+        inner: InnerFunction | None = None,
+    ) -> None:
+        self.fragments, self._captured, self._inner = fragments, list(captured), inner
+        self.captures: list[Any] = []  # the outer trace's values, for the fragments made here
+        self.is_faithful = True  # false once a path had no fragment, so that another stood in
+
+    def function(self) -> Callable[[Any], Any]:
+        """A plain function of this module, which a trace runs as it is."""
+
+        def on_any_path(y: Any) -> Any:
+            fragment, captured, memory, holds = self._at(np.array(real(y), dtype=float))
+            if not depends(y):
+                return adopt(fragment.listing.outputs.take(memory).copy())
+            read = spliced(fragment, y, adopt(captured.copy()), memory, guarded=holds)
+            return read(fragment.structure.outputs)
+
+        return on_any_path
+
+    def _at(self, y: Array) -> tuple[Fragment, Array, Array, bool]:
+        for fragment, captured in zip(self.fragments[::-1], self._captured[::-1], strict=True):
+            memory, holds = fragment.run(y, captured)
+            if holds:
+                return fragment, captured, memory, True
+        if self._inner is None:
+            self.is_faithful = False
+            return (
+                self.fragments[-1],
+                self._captured[-1],
+                self.fragments[-1].run(y, self._captured[-1])[0],
+                False,
+            )
+        fragment, captures = self._inner.fragment_at(y)
+        self.fragments.append(fragment)
+        self.captures.append(captures)
+        self._captured.append(captured := captures.__values__)
+        return fragment, captured, fragment.run(y, captured)[0], True

@@ -17,7 +17,8 @@ from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import POINT, Kind, Numbers, Parameter, Scatter, Take
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.graph.operations import Operation
-from lifter_runtime.linalg.patterns import entry_rows
+from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.linalg.patterns import entry_rows, with_values
 from lifter_runtime.planning.cache import plans
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.rules.operands import concatenated
@@ -78,6 +79,11 @@ class TracedJacobian:
             seeds = 1.0 * (colors[:, np.newaxis] == np.arange(colors.max() + 1))
             entries = self.times(adopt(seeds))[rows, colors[pattern.indices]]
         return _sparse(pattern, entries)
+
+    def plain(self) -> LiftedMatrix:
+        return LiftedMatrix.of(
+            with_values(self._whole, self._entries.__values__.copy()), self.shape
+        )
 
     @cached_property
     def _lifted(self) -> Any:

@@ -46,6 +46,11 @@ class Loss:
     def cost(self, F: Array) -> float:
         return 0.5 * float(F @ F if self.is_linear else self.terms(F)[0].sum())
 
+    def halves(self, F: Any) -> Any:
+        """Each row's cost, by operations that can be traced."""
+        rho = (lambda z: (z,)) if self._rho is None else self._rho
+        return 0.5 * self._scale**2 * rho((F / self._scale) ** 2)[0]
+
     def squares(self, local: LocalModel) -> Squares:
         return Squares(local) if self.is_linear else _Robust(local, self)
 

@@ -1,0 +1,1 @@
+"""Our own derivatives and solvers, when a function that is being traced calls them."""
