@@ -123,3 +123,23 @@ def _minimize(name: str, solver: Any, given: Arguments) -> Any:
     bounds = _sides(given.get("bounds"))
     result, y, value = _minimum(name, solver, _boxed_minimum, given, ("fun", "jac", "hess"), bounds)
     return with_fields(result, x=y, fun=asarray(value).reshape(())[()])
+
+
+def _fit(result: Any, arguments: Arguments) -> Found:
+    return optimize_result(result, arguments)._replace(state=result.active_mask.tolist())
+
+
+@iteration_rule(optimize.least_squares, functions=("fun", "jac"))
+def _least_squares(name: str, solver: Any, given: Arguments) -> Any:
+    if given.get("loss", "linear") != "linear":
+        refuse(f"{name} has no derivative rule with a robust loss", "Use lifter.least_squares")
+    functions, arguments = callbacks(given, "fun", "jac")
+    bounds = given.get("bounds")
+    bounds = _sides(bounds) if hasattr(bounds, "lb") else bounds
+
+    def equation(y: Any, found: Found) -> Any:
+        return stationarity(lambda y: asarray(functions[0](y)) ** 2, bounds, y, found.state)
+
+    iteration = Iteration(name, solver, _fit, arguments, _MINIMUM_TOLERANCE, is_root=False)
+    result, y, value = solved(iteration, functions, equation)
+    return with_fields(result, x=y, fun=(fun := asarray(value).ravel()), cost=fun @ fun / 2)

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import optimize
 from scipy.optimize import elementwise
 
-from lifter_runtime.rules.solves.arguments import callbacks, iteration_rule, on_elements
+from lifter_runtime.rules.solves.arguments import Arguments, callbacks, iteration_rule, on_elements
+from lifter_runtime.rules.solves.callbacks import solver_rule
 from lifter_runtime.rules.solves.iteration import OPEN_TOLERANCE, Found, Iteration, solved
 from lifter_runtime.tracing.values.array import asarray
-from lifter_runtime.tracing.values.dispatch import adopt, real
+from lifter_runtime.tracing.values.dispatch import adopt, current_tape, depends, real
 
-Arguments = dict[str, Any]
 _BRACKETING = (optimize.brentq, optimize.brenth, optimize.ridder, optimize.bisect, optimize.toms748)
 _QUASI_NEWTON = (
     *(optimize.newton_krylov, optimize.anderson, optimize.broyden1, optimize.broyden2),
@@ -143,3 +143,18 @@ def _find_root(name: str, solver: Any, given: Arguments) -> Any:
     iteration = Iteration(name, run, elementwise_result, arguments, tolerance, is_elementwise=True)
     result, y, value = solved(iteration, [function], shape=shape)
     return with_fields(result, x=y, f_x=value)
+
+
+@solver_rule(elementwise.bracket_root, elementwise.bracket_minimum, optimize.bracket)
+def _bracket(solver: Any, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A bracket only starts a solver, so it needs no slope. But it may differ at any other x."""
+    tape = current_tape()
+
+    def on_values(*values: Any, **named: Any) -> Any:
+        result = f(*adopt(values), **adopt(named))
+        tape.volatile |= depends(result)
+        return real(result)
+
+    tape.volatile |= depends((args, kwargs))
+    result = solver(on_values, *real(args), **real(kwargs))
+    return with_fields(result) if isinstance(result, dict) else adopt(result)
