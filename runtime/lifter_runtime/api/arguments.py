@@ -162,7 +162,7 @@ class Unknown:
         try:
             nesting, vector = take_apart(x, names)
         except NotNumbers as error:
-            raise TypeError(f"{prefix}{error.path} must be numbers, not {error.held}") from None
+            raise NotNumbers(prefix + error.path, error.held) from None
         if nesting is None:
             return call, as_point(vector)
         for leaf in nesting.leaves:

@@ -133,6 +133,9 @@ class _Replayed:
         outputs, failed = replay_outputs(self.listing, self._recorded.numbers, x)
         return outputs, np.append(failed, self._recorded.volatile)
 
+    def at(self, parameters: Array) -> NoReturn:
+        raise AssertionError("factors have no parameters")
+
     def as_limit(self, trace: Trace, offset: Array | None) -> NoReturn:
         raise TraceError(
             "the function treats this very x as a special case, whose operations don't give its "

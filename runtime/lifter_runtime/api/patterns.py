@@ -23,6 +23,7 @@ class Union:
         self.pattern, self.nnz = pattern, pattern.nnz
         self.identity = self if identity is None else identity
         self._places: WeakKeyDictionary[SparseMatrix, Array] = WeakKeyDictionary()
+        self._grown: WeakKeyDictionary[SparseMatrix, Union] = WeakKeyDictionary()
         self._checked: CheckedOut | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -36,6 +37,8 @@ class Union:
     def including(self, matrix: SparseMatrix) -> Union:
         if matrix.pattern is self.pattern or matrix in self._places:
             return self
+        if matrix in self._grown:  # systems that meet the same branches share their analyses
+            return self._grown[matrix]
         mine, its = entry_keys(self.pattern), entry_keys(matrix.pattern)
         places = np.searchsorted(mine, its)
         if (np.append(mine, -1)[places] == its).all():
@@ -43,7 +46,8 @@ class Union:
             return self
         rows, columns = np.divmod(np.union1d(mine, its), self.pattern.shape[1])
         counts = np.bincount(rows, minlength=self.pattern.shape[0])
-        return _union_of(counts, columns, self.pattern.shape).including(matrix)
+        self._grown[matrix] = _union_of(counts, columns, self.pattern.shape).including(matrix)
+        return self._grown[matrix]
 
     def evaluate(
         self,

@@ -1,7 +1,8 @@
 """`freeze`, and the `System` that it returns."""
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -11,6 +12,7 @@ from scipy.sparse import csr_array
 from lifter_runtime import costs
 from lifter_runtime.api.arguments import Unknown, Wrt, as_point, as_vector
 from lifter_runtime.api.outputs import apart_from
+from lifter_runtime.api.parameters import Setter, with_parameters
 from lifter_runtime.api.patterns import Union
 from lifter_runtime.concurrency import Lock
 from lifter_runtime.errors import SizeChanged
@@ -20,10 +22,12 @@ from lifter_runtime.linalg.patterns import with_values
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
-from lifter_runtime.planning.recording import FrozenCall
-from lifter_runtime.tracing.nesting import is_named, shaped
+from lifter_runtime.planning.recording import FrozenCall, Setting
+from lifter_runtime.tracing.nesting import Nesting, is_named, shaped
 from lifter_runtime.tracing.trace import Call
+lazy from lifter_runtime.api.special_cases import with_special_cases
 lazy from lifter_runtime.derivatives.coloring import Coloring
+lazy from lifter_runtime.planning.slopes import parameter_jacobian
 
 _FLOAT = np.dtype(float)
 _HINTS = {"z": "; z is system.expand(x)"}
@@ -37,17 +41,22 @@ def freeze(
     *,
     kwargs: Mapping[str, Any] | None = None,
     wrt: Wrt = None,
+    parameters: str | Sequence[str] = (),
     compile: bool | None = None,
     method: str | None = None,
 ) -> System:
-    """The lifted system of `f`, with every parameter fixed at its present value.
+    """The lifted system of `f`, with all that it reads fixed at its present value.
 
+    The arguments that `parameters` names stay inputs: see `System.at` and `parameter_jacobian`.
     `auto=True` also lifts whatever else makes the Jacobian dense. `compile=True` compiles kernels
     at once and `False` never; by default they are compiled when that repays. `method` is the route
     to the Jacobian, "colors" or "blocks"; by default it is the cheaper one.
     """
     call, x = Unknown(f, wrt).at(x0, args, kwargs, "x0")
-    return System(call, x, Mode(auto=auto, method=method), compile)
+    mode = Mode(auto=auto, method=method)
+    if names := (parameters,) if isinstance(parameters, str) else tuple(parameters):
+        call = with_parameters(call, x, names)
+    return System(call, x, mode, compile)
 
 
 class System:
@@ -56,11 +65,13 @@ class System:
     def __init__(self, call: Call, x0: Array, mode: Mode, compile: bool | None = None) -> None:
         if x0.size == 0:
             raise ValueError("x0 is empty")
-        self._order: Any = "C" if x0.flags.c_contiguous else "F"
+        self.input_order: Any = "C" if x0.flags.c_contiguous else "F"
         self._frozen = FrozenCall(call, x0, mode, compile)
         branch = self._frozen.first
         plan = self._plan = branch.plan
         self._branches = [branch]
+        self._setting = Setting(call.parameters and call.parameters.values, call.bounds)
+        self._setter = Setter(call.parameters and call.parameters.nesting)
         self._has_branches = branch.is_guarded
         self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
         self._hessians: Union | None = None
@@ -92,12 +103,76 @@ class System:
         """The same object for as long as the pattern is, to key analyses of that pattern on."""
         return self._jacobians.identity
 
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The value of each parameter, in the order of their columns."""
+        return self._setter.values_in(self._setting.parameters)
+
+    def at(self, /, **parameters: Any) -> System:
+        """The system for other values of some parameters. This one is unchanged.
+
+        The two share their kernels, branches and analyses. f runs again only on a new branch.
+        """
+        if not parameters:
+            return self
+        return self._with(self._setter.updated(self._setting.parameters, parameters))
+
+    def _with(self, values: Array) -> System:
+        other = self._twin(Setting(values, self._setting.bounds))
+        other._branches = [] if self._has_branches else [self._branches[0].at(values)]
+        return other
+
+    def _twin(self, setting: Setting) -> System:
+        other = object.__new__(System)
+        vars(other).update(vars(self))
+        other._setting = setting
+        return other
+
+    def parameter_jacobian(self, z: Any) -> csr_array:
+        """∂G/∂parameters at z, with the columns of each parameter in turn, ravelled."""
+        z, values, nesting = (
+            _vector(z, self.shape[1], "z"),
+            self._setting.parameters,
+            self._setter.nesting,
+        )
+        if values is None or nesting is None:
+            raise ValueError("the system has no parameters. Name some in freeze's `parameters`")
+        branch = self._branch_at(z)
+        matrix = parameter_jacobian(branch, z)
+        if not self._has_branches:
+            return matrix
+        rounding = cache(lambda: abs(self.jacobian(z)) @ abs(z))
+        return with_special_cases(
+            matrix, branch, z, nesting, lambda p: self._with(p)._branch_at(z), rounding
+        )
+
+    def parameter_columns(self, name: str) -> tuple[Nesting, slice]:
+        """For the solvers: how a parameter is nested, and its columns."""
+        return self._setter.part(name)
+
+    def within(self, bounds: tuple[Array, Array] | None) -> System:
+        """For the solvers: this system, which calls f only inside these bounds on a new branch."""
+        return self._twin(self._setting._replace(bounds=bounds))
+
+    def as_call(self) -> Call | None:
+        """For the solvers' messages: the function, if it is still at hand."""
+        return self._frozen.call(self._setting, must_be_frozen=False)
+
+    def frozen_at(self, x: Array) -> System:
+        """For the solvers: the same function with the lifts that it has at another x."""
+        if (call := self._frozen.call(self._setting, must_be_frozen=True)) is None:
+            return self
+        other = System(call, x, *self._frozen.options)
+        other.input_form = self.input_form  # with the user's own classes, and not their copies
+        other._setter = self._setter
+        return other
+
     def expand(self, x: Any) -> Array:
         """z = (x, u(x))."""
         if type(self.input_form) is not tuple:
             x = as_vector(x, self.input_form)
         x = _vector(x, self.num_inputs, "x")
-        for branch in self._branches:
+        for branch in self._candidates() if self._has_branches else self._branches:
             named = branch.named(x)
             if not branch.is_guarded or branch.holds(named):
                 return self._use(branch).with_automatic(named)
@@ -142,11 +217,18 @@ class System:
     def _branch_at(self, z: Array) -> Branch:
         if not self._has_branches:
             return self._branches[0]
-        for branch in self._branches:
+        for branch in self._candidates():
             if branch.holds(z):
                 return self._use(branch)
         given = self._parts(z, self._plan.structure.layouts)
         return self._record(z[: self.num_inputs], given)[0]
+
+    def _candidates(self) -> Iterator[Branch]:
+        """Its own branches, and then those that were seen with other values of the parameters."""
+        yield from (own := self._branches)
+        if (values := self._setting.parameters) is not None:
+            tried = [branch.origin or branch for branch in own]
+            yield from (branch.at(values) for branch in self._frozen.seen if branch not in tried)
 
     def _use(self, branch: Branch) -> Branch:
         with self._lock:
@@ -157,13 +239,15 @@ class System:
 
     def _record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
         with np.errstate(all="ignore"):
-            x = np.asarray(x.reshape(self.input_shape), order=self._order)
-            branch, point = self._frozen.record(x, given)
+            x = np.asarray(x.reshape(self.input_shape), order=self.input_order)
+            branch, point = self._frozen.record(x, given, self._setting)
         if _sizes(branch.plan) != _sizes(self._plan):
             raise SizeChanged(
                 f"at this point the function has {_describe(branch.plan)}, but at x0 it had "
                 f"{_describe(self._plan)}. Freeze it again here"
             )
+        if self._setting.parameters is not None:
+            self._frozen.remember(branch)
         return self._use(branch), point
 
     def _parts(self, z: Array, layouts: tuple[LiftLayout, ...]) -> dict[str, Array]:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifter_runtime.checking.comparison import Checkable, Comparison, Passed, Verdict
+from lifter_runtime.checking.parameters import around_parameters
 from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Supplied
@@ -67,6 +68,7 @@ class Check[Path: Checkable]:
     def __init__(self, call: Call, x: Array, make: Callable[[Array, Care], tuple[Path, Trace]]):
         self.call, self.x, self._record = call, x, make
         self.care = Care()
+        self.doubted: frozenset[int] = frozenset()  # see `around_parameters`
 
     def run(self) -> tuple[Path, Trace]:
         """A trace at x that agrees with the function, and its path."""
@@ -110,7 +112,12 @@ class Check[Path: Checkable]:
         with np.errstate(all="ignore"):
             found = here.around()
             if found.differing.any() and is_repeat and not found.on_its_path:
-                return self._elsewhere(here, found, path, trace)
+                found, path = self._elsewhere(here, found, path, trace)
+            if self.call.parameters and path is here.path and not found.differing.any():
+                moved, self.doubted = around_parameters(here)
+                if moved.differing.any():
+                    return moved, path
+                found = found._replace(is_complete=found.is_complete and moved.is_complete)
         return found, path
 
     def _at_x(self, here: Comparison, allows_noise: bool) -> Array:
@@ -202,6 +209,8 @@ def _refusal(call: Call, trace: Trace, rows: Array, fault: tuple[str, str]) -> T
         cause = _OPAQUE
     elif trace.structure.layouts and fault is not _BETWEEN:
         cause += ". If it can be differentiated without @lift, lift another name"
+    if call.parameters is not None:
+        cause += ". The parameters count as x here"
     if call.frozen is not None and fault is not _BETWEEN:
         cause += ". If it stores x in an object that an installed package keeps, freeze it anew"
     return TraceError(

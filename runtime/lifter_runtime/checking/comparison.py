@@ -13,7 +13,7 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.structure.listing import Listing
-from lifter_runtime.tracing.trace import Call
+from lifter_runtime.tracing.trace import Call, inside_bounds
 
 STEP = 1e-4  # relative to each unknown
 # Two values agree to within this share of their size, plus this share of their change over a step.
@@ -50,6 +50,9 @@ class Checkable(Protocol):
     def outputs_at(self, x: Array) -> tuple[Array, Array]:
         """F at a ravelled x, and a mask of the guards that fail there."""
 
+    def at(self, parameters: Array) -> Checkable:
+        """The same path for other values of the parameters. Only those of a `System` need it."""
+
     def as_limit(self, trace: Trace, offset: Array | None) -> Any:
         """This path, to stand for another trace's at its point, as the mean at x ± offset."""
 
@@ -63,6 +66,29 @@ class Verdict(NamedTuple):
     is_complete: bool = True  # whether every row was seen, on this path, so that the result stands
 
 
+def step_from(x: Array, first: int = 0) -> Array:
+    """Towards zero, where most functions stay defined, and up from zero itself.
+
+    No two entries move by the same share, nor any two vectors with another `first`.
+    """
+    sizes = np.abs(x)
+    largest = sizes.max()
+    if not np.isfinite(largest):
+        largest = sizes.max(initial=0.0, where=np.isfinite(x))
+    # The change of an unknown that is all but zero would be lost in the rounding of F.
+    least = 1e-6 * max(largest, 1.0)
+    tiny = (sizes < least).nonzero()[0]
+    step = np.multiply(x, -STEP, out=sizes)
+    if tiny.size:
+        from_zero = max(min(largest, 1.0) or 1.0, least)
+        step[tiny] = STEP * np.where(x[tiny] == 0, from_zero, np.copysign(least, x[tiny]))
+    uneven = np.roll(_UNEVEN, -first) if first else _UNEVEN
+    whole, rest = divmod(x.size, uneven.size)
+    step[: x.size - rest].reshape(whole, uneven.size)[...] *= uneven
+    step[x.size - rest :] *= uneven[:rest]
+    return step
+
+
 class Comparison:
     def __init__(self, call: Call, x: Array, value: Array, path: Checkable, noise: Any) -> None:
         self.call, self.x, self.path = call, x, path
@@ -71,23 +97,7 @@ class Comparison:
 
     @cached_property
     def step(self) -> Array:
-        """Towards zero, where most functions stay defined, and up from zero itself."""
-        x = self.x.ravel()
-        sizes = np.abs(x)
-        largest = sizes.max()
-        if not np.isfinite(largest):
-            largest = sizes.max(initial=0.0, where=np.isfinite(x))
-        # The change of an unknown that is all but zero would be lost in the rounding of F.
-        least = 1e-6 * max(largest, 1.0)
-        tiny = (sizes < least).nonzero()[0]
-        step = np.multiply(x, -STEP, out=sizes)
-        if tiny.size:
-            from_zero = max(min(largest, 1.0) or 1.0, least)
-            step[tiny] = STEP * np.where(x[tiny] == 0, from_zero, np.copysign(least, x[tiny]))
-        whole, rest = divmod(x.size, _UNEVEN.size)
-        step[: x.size - rest].reshape(whole, _UNEVEN.size)[...] *= _UNEVEN
-        step[x.size - rest :] *= _UNEVEN[:rest]
-        return step
+        return step_from(self.x.ravel())
 
     def point(self, share: float) -> Array:
         """x moved by a share of the step, and by no means out of its bounds."""
@@ -96,7 +106,16 @@ class Comparison:
         moved += x
         if share < 0:  # no unknown changes its sign on the way back
             moved = np.where((moved * x <= 0) & (x != 0), x * (1 + share * STEP), moved)
-        return self.call.inside_bounds(x, moved)
+        return self.inside_bounds(moved)
+
+    def inside_bounds(self, point: Array) -> Array:
+        return inside_bounds(self.call.bounds, self.x.ravel(), point)
+
+    def traced(self, point: Array) -> tuple[Array, Array]:
+        return self.path.outputs_at(point)
+
+    def called(self, point: Array) -> Array:
+        return self.call.plain(self.shaped(point))
 
     def shaped(self, point: Array) -> Array:
         order: Any = "C" if self.x.flags.c_contiguous else "F"
@@ -105,7 +124,7 @@ class Comparison:
     def plain(self, point: Array) -> Array:
         """The function at a point of our choosing, and NaN if it has no such value there."""
         try:
-            value = self.call.plain(self.shaped(point))
+            value = self.called(point)
         except Exception:
             value = np.empty(0)
         return value if value.size == self.value.size else np.full(self.value.size, np.nan)
@@ -125,7 +144,7 @@ class Comparison:
         with np.errstate(all="ignore"):
             rows = self.differs(self.value, plain, 0.0)
             if rows.any():  # a row may be small only because its terms cancel
-                change = np.abs(self.path.outputs_at(self.point(1))[0] - self.value)
+                change = np.abs(self.traced(self.point(1))[0] - self.value)
                 rows = self.differs(self.value, plain, change)
         return rows
 
@@ -145,7 +164,7 @@ class Comparison:
         failed, misses = [], []
         for share in (1.0, -1.0):
             point = self.point(share)
-            (mine, guards), plain = self.path.outputs_at(point), self.plain(point)
+            (mine, guards), plain = self.traced(point), self.plain(point)
             if (mine == plain).all() and np.isfinite(plain).all():
                 return Verdict(np.zeros_like(open_rows), is_complete=not guards.any())
             known = open_rows & np.isfinite(plain)
@@ -173,7 +192,7 @@ class Comparison:
             excusable = open_rows
         if excusable.any():
             point = self.point(_SHORT)
-            mine, plain = self.path.outputs_at(point)[0], self.plain(point)
+            mine, plain = self.traced(point)[0], self.plain(point)
             agrees = ~self.differs(mine, plain, np.abs(plain - self.value), _OF_SHORT_CHANGE)
             open_rows &= ~(excusable & agrees & np.isfinite(plain))
             differing |= open_rows & np.isfinite(plain) & ~agrees
@@ -201,7 +220,7 @@ class Comparison:
         """
         points = [self.point(scale * share) for share in _SHARES]
         plain = np.array([self.plain(point).copy() for point in points])
-        mine = np.array([self.path.outputs_at(point)[0] for point in points])
+        mine = np.array([self.traced(point)[0] for point in points])
         differences = np.where(np.isfinite(plain), mine - plain, 0.0)
         smooth = _PARABOLAS @ (_PARABOLAS.T @ differences)
         scatter = np.nan_to_num(np.abs(differences - smooth).max(axis=0), posinf=0.0)

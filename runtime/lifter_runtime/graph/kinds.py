@@ -47,6 +47,7 @@ class Parameter(Kind):
 
 SCALAR_CONSTANTS = Parameter("scalar constants")
 GUARD_OUTCOMES = Parameter("guard outcomes")
+PARAMETERS = Parameter("parameters")  # the arguments that stay inputs of a system
 Numbers = Mapping[Parameter, Array]
 
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Inputs
+from lifter_runtime.graph.kinds import PARAMETERS, Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.factoring import SingularBlock
@@ -24,6 +24,21 @@ Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a 
 
 
 class Branch(BoundPlan):
+    doubted: frozenset[int] = frozenset()  # the parameters' leaves in which its slopes may be wrong
+    origin: Branch | None = None  # the one that was traced, if this has other parameters
+
+    def at(self, parameters: Array) -> Branch:
+        """The same path for other values of the parameters, at which it need not hold."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other.numbers, other.constants = {**self.numbers, PARAMETERS: parameters}, {}
+        other.traced_at, other.origin = None, self.origin or self
+        return other
+
+    def samples(self, z: Array) -> list[Array]:
+        """The points at which its formula is taken, to give their mean for z."""
+        return [z]
+
     def as_limit(self, trace: Trace, offset: Array | None) -> Branch:
         return LimitBranch(self, trace, offset)
 
@@ -218,9 +233,15 @@ class LimitBranch(Branch):
             return super().run(program, z, others, out, fired)
         if fired is not None:
             fired.append(True)
-        shift = np.pad(self._offset, (0, z.size - self._offset.size))
-        total = super().run(program, z + shift, others) + super().run(program, z - shift, others)
+        above, below = self.samples(z)
+        total = super().run(program, above, others) + super().run(program, below, others)
         return np.multiply(total, 0.5, out=out)
+
+    def samples(self, z: Array) -> list[Array]:
+        if self._offset is None:
+            return [z]
+        shift = np.pad(self._offset, (0, z.size - self._offset.size))
+        return [z + shift, z - shift]
 
     def _may_mend(self, *arguments: Any) -> bool:
         return self._offset is not None or super()._may_mend(*arguments)

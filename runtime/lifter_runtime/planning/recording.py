@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lifter_runtime import costs
 from lifter_runtime.checking.check import Care, Check
 from lifter_runtime.checking.comparison import Comparison
 from lifter_runtime.errors import TraceError
@@ -25,11 +27,22 @@ def record(call: Call, x: Array, mode: Mode, compile: bool | None = None) -> tup
     return Check(call, x, lambda x, care: _branch(call, x, mode, compile, care)).run()
 
 
+class Setting(NamedTuple):
+    """What may differ between the systems of one frozen call."""
+
+    parameters: Array | None
+    bounds: tuple[Array, Array] | None
+
+    def of(self, call: Call) -> Call:
+        return replace(call.at(self.parameters), bounds=self.bounds)
+
+
 class FrozenCall:
-    """A function with its parameters fixed, which can be traced again on another branch."""
+    """A function with all that it reads fixed, which can be traced again on another branch."""
 
     def __init__(self, call: Call, x0: Array, mode: Mode, compile: bool | None) -> None:
-        self._mode, self._compile = mode, compile
+        self._mode, self._compile, self._live = mode, compile, call
+        self._asked = mode
         self._snapshot: Call | None = None
         self._noise = 0.0
         self._is_faithful = False
@@ -46,11 +59,16 @@ class FrozenCall:
 
         # Plans are shared by all points. So the mode holds what x0 rules out, for each branch.
         while True:
-            self.first, recorded = Check(call, x0, make).run()
+            check = Check(call, x0, make)
+            self.first, recorded = check.run()
+            self.first.doubted = check.doubted
             barred = self._mode.barred | overflowing_lifts(self.first, recorded, unlifted)
             if barred == self._mode.barred:
                 break
             self._mode = replace(mode, barred=barred)
+        # The branches that may hold again, for these parameters or others, the latest first.
+        self.seen: list[Branch] = []
+        self.remember(self.first)
         if self._snapshot is not None:
             self._start: tuple[Array, Array] = (
                 x0.copy("K"),
@@ -60,23 +78,44 @@ class FrozenCall:
                 (np.max(each.noise) for each in self.first.passed.values()), default=0.0
             )
 
-    def record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_live": None}
+
+    def call(self, setting: Setting, must_be_frozen: bool) -> Call | None:
+        """A copy of the function. Without branches there is none, and it may have changed since."""
+        if self._snapshot is not None:
+            return setting.of(self._snapshot.snapshot())
+        return None if must_be_frozen or self._live is None else setting.of(self._live)
+
+    @property
+    def options(self) -> tuple[Mode, bool | None]:
+        return self._asked, self._compile
+
+    def record(
+        self, x: Array, given: dict[str, Array] | None, setting: Setting
+    ) -> tuple[Branch, Array]:
         """The branch at x, and x with its named unknowns. Those are `given`, or else u(x)."""
         assert self._snapshot is not None
-        call, mode, compile = self._snapshot.snapshot(), self._mode, self._compile
+        copy, mode, compile = self._snapshot.snapshot(), self._mode, self._compile
+        call, untouched = setting.of(copy), setting.of(self._snapshot)
         check = Check(call, x, lambda x, care: _branch(call, x, mode, compile, care))
         if given:
             # No plain call can take these values. The trace at u(x) vouches for the same code.
-            branch, recorded = _branch(self._snapshot, x, mode, compile, Care(), given)
+            branch, recorded = _branch(untouched, x, mode, compile, Care(), given)
             with suppress(ArithmeticError, ValueError):  # u(x) may be outside the domain
                 check.run()
             if check.care.careful:
-                branch, recorded = _branch(self._snapshot, x, mode, compile, check.care, given)
+                branch, recorded = _branch(untouched, x, mode, compile, check.care, given)
         else:
             branch, recorded = check.run()
-        self._require_unchanged(call)
+        self._require_unchanged(copy)
         self._require_faithful()
+        branch.doubted = check.doubted
         return branch, recorded.point
+
+    def remember(self, branch: Branch) -> None:
+        if not branch.is_volatile:
+            self.seen = [branch, *self.seen[: costs.MAX_BRANCHES - 1]]
 
     def _require_unchanged(self, used: Call) -> None:
         """A snapshot can't hold everything: not the environment, a file or a package's settings."""

@@ -67,4 +67,4 @@ class _Equilibrated:
         self._factors = local.jacobian.scaled(self._rows, self._columns).factor()
 
     def solve(self, b: np.ndarray, *, refine: bool = True) -> np.ndarray:
-        return self._columns * self._factors.solve(self._rows * b, refine=refine)
+        return (self._columns * self._factors.solve((self._rows * b.T).T, refine=refine).T).T

@@ -1,6 +1,6 @@
 """The user's function as a solver sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.api.arguments import Unknown, Wrt, as_vector
 from lifter_runtime.api.system import System
 from lifter_runtime.diagnosis.effort import is_quick_to_factor
 from lifter_runtime.diagnosis.nans import first_nan
@@ -19,7 +20,7 @@ from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.tracing.nesting import Form, entry
-from lifter_runtime.tracing.trace import Call
+from lifter_runtime.tracing.trace import Call, inside_bounds
 
 # The two ways in which the math module words a domain error.
 _DOMAIN_ERRORS = ("math domain error", "expected a ")
@@ -30,16 +31,22 @@ class Problem:
     """Evaluates f inside its bounds, and freezes it again if a branch changes what is lifted."""
 
     def __init__(self, call: Call, x: Array, bounds: Any, auto: bool) -> None:
-        self.form = call.input_form(x.shape)
-        if fault := _not_finite("x0", x.ravel(), self.form):
+        self._prepare(call.input_form(x.shape), x, bounds)
+        self.model: Any = replace(call, bounds=self.box)
+        self.auto = auto
+        self._begin(x)
+
+    def _prepare(self, form: Form, x: Array, bounds: Any) -> None:
+        if fault := _not_finite("x0", x.ravel(), form):
             raise ValueError(f"x0 is not finite: {fault}")
-        self.box = Box.around(x.ravel(), self.form, bounds)
-        self._call, self._mode = replace(call, bounds=self.box), Mode(auto=auto)
+        self.form, self.box = form, Box.around(x.ravel(), form, bounds)
         self._shape, self._order = x.shape, "C" if x.flags.c_contiguous else "F"
         self._matrix: tuple[System, csr_array] | None = None
-        self.start = self._frozen_at(x.ravel())
+
+    def _begin(self, x: Array) -> None:
+        self.start = self._first_point(x.ravel())
         if fault := _not_finite("F", self.start.F, self.start.system.output_form):
-            cause = first_nan(self._call, x) or "Start elsewhere."
+            cause = self._first_nan(x) or "Start elsewhere."
             raise ValueError(f"F is not finite at x0: {fault}. {cause}")
 
     def at(self, x: Array, near: Point, refreeze: bool = True) -> Point | None:
@@ -65,7 +72,7 @@ class Problem:
 
     def beside(self, point: Point, move: Array) -> Point | None:
         """A probe of the same system. An entry that would leave its bounds moves the other way."""
-        return self.at(self._call.inside_bounds(point.x, point.x + move), point, refreeze=False)
+        return self.at(inside_bounds(self.box, point.x, point.x + move), point, refreeze=False)
 
     def linearize(self, point: Point, reuse: bool = True) -> LocalModel:
         """With `reuse`, it overwrites the matrix of the last model that was made so."""
@@ -81,7 +88,7 @@ class Problem:
 
     def plain(self, point: Point) -> Array:
         """F by the user's function itself."""
-        return self._call.plain(self._shaped(point.x)).copy()
+        return self.model.plain(self.shaped(point.x)).copy()
 
     def has_underflowed(self, point: Point) -> bool:
         """Whether a row has become zero, with its slope, only because floats can't be smaller."""
@@ -103,7 +110,7 @@ class Problem:
         return None if (np.abs(fresh.F - point.F) <= allowed).all() else fresh
 
     def why_not_finite(self, local: LocalModel) -> str:
-        cause = first_nan(self._call, self._shaped(local.point.x))
+        cause = self._first_nan(self.shaped(local.point.x))
         return f"{local.fault} {cause}" if cause else str(local.fault)
 
     def singularity(self, local: LocalModel, at_any_cost: bool = False) -> Singularity | None:
@@ -114,17 +121,70 @@ class Problem:
 
     def without_overflowing_lifts(self, point: Point) -> Point | None:
         """The function frozen here, if that drops an automatic lift."""
-        if not (self._mode.auto and point.z.size > point.x.size):
+        if not (self.auto and point.z.size > point.x.size):
             return None
         fresh = _unless_undefined(lambda: self._frozen_at(point.x))
         return fresh if fresh and fresh.z.size < point.z.size else None
 
-    def _shaped(self, x: Array) -> Array:
+    def shaped(self, x: Array) -> Array:
         order: Any = self._order
         return np.asarray(x.reshape(self._shape), order=order)
 
     def _frozen_at(self, x: Array) -> Point:
-        return _consistent_point(System(self._call, self._shaped(x), self._mode), x)
+        return _consistent_point(System(self.model, self.shaped(x), Mode(auto=self.auto)), x)
+
+    _first_point = _frozen_at
+
+    def _first_nan(self, x: Array) -> str | None:
+        return first_nan(self.model, x)
+
+
+class SystemProblem(Problem):
+    """A `System` in place of the function. It was checked when frozen, and can't change since."""
+
+    def __init__(self, system: System, x: Array, bounds: Any) -> None:
+        self._prepare(system.input_form, x, bounds)
+        self.model, self.auto = system.within(self.box), system.shape[1] > system.num_inputs
+        self._begin(x)
+
+    def plain(self, point: Point) -> Array:
+        return point.F.copy()
+
+    def _first_point(self, x: Array) -> Point:
+        try:
+            return _consistent_point(self.model, x)
+        except SizeChanged:
+            return self._frozen_at(x)
+
+    def _frozen_at(self, x: Array) -> Point:
+        return _consistent_point(self.model.frozen_at(self.shaped(x)), x)
+
+    def _first_nan(self, x: Array) -> str | None:
+        call = self.model.as_call()
+        return call and first_nan(call, x)
+
+
+def problem_of(
+    f: Callable[..., Any] | System,
+    x0: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    wrt: Wrt,
+    bounds: Any,
+    auto: bool,
+) -> Problem:
+    """From the arguments of `solve` or `least_squares`."""
+    if not isinstance(f, System):
+        return Problem(*Unknown(f, wrt).at(x0, args, kwargs, "x0", True), bounds, auto)
+    if not (isinstance(args, tuple) and not args) or kwargs or wrt is not None:
+        raise TypeError(
+            "a System takes no args, kwargs or wrt. Give those to freeze, and new values of its "
+            "parameters to System.at"
+        )
+    x = as_vector(x0, f.input_form, "x0")
+    if x.size != f.num_inputs:
+        raise ValueError(f"x0 has {x.size:,} values, but the system needs {f.num_inputs:,}")
+    return SystemProblem(f, np.asarray(x.reshape(f.input_shape), order=f.input_order), bounds)
 
 
 def _consistent_point(system: System, x: Array) -> Point:

@@ -87,7 +87,7 @@ def _may_raise(node: Node) -> bool:
     kind = node.kind
     if isinstance(kind, Supplied):
         return True
-    return node.varies and isinstance(kind, Operation) and any(kind.partials) and kind not in _TOTAL
+    return isinstance(kind, Operation) and any(kind.partials) and kind not in _TOTAL
 
 
 class _Builder:

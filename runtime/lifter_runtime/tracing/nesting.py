@@ -51,22 +51,39 @@ class NotNumbers(TypeError):
         super().__init__(path, held)
         self.path, self.held = path, held
 
+    def __str__(self) -> str:
+        return f"{self.path} must be numbers, not {self.held}"
+
 
 class Nesting:
-    """Where each leaf of a tree lies in its vector. `names_itself` if paths start with a name."""
+    """Where each leaf of a tree lies in its vector. It has `names` if it is several arguments."""
 
-    def __init__(self, tree: Tree, leaves: Iterable[Leaf], names_itself: bool = False) -> None:
-        self.tree, self.leaves, self.names_itself = tree, tuple(leaves), names_itself
+    def __init__(self, tree: Tree, leaves: Iterable[Leaf], names: Sequence[str] = ()) -> None:
+        self.tree, self.leaves, self.names = tree, tuple(leaves), names
         self.starts = (0, *accumulate(leaf.size for leaf in self.leaves))
         self.size = self.starts[-1]
 
     def on(self, tree: Tree) -> Nesting:
         """The same layout for a copy of the tree."""
-        return Nesting(tree, self.leaves, self.names_itself)
+        return Nesting(tree, self.leaves, self.names)
 
     @property
     def root_class(self) -> Any:
         return self.tree and self.tree[1]
+
+    @property
+    def shape_as_array(self) -> tuple[int, ...] | None:
+        """The shape of the one array that it is, or that NumPy makes of its lists and tuples."""
+        return _shape_of(self.tree, iter(self.leaves))
+
+    def items(self) -> Iterator[tuple[Nesting, slice]]:
+        """Each of its root's subtrees, and where that lies in the vector."""
+        first = 0
+        for subtree in self.tree[3]:
+            last = first + _count_leaves(subtree)
+            span = slice(self.starts[first], self.starts[last])
+            yield Nesting(subtree, self.leaves[first:last], self.names), span
+            first = last
 
     def spans(self) -> Iterator[tuple[Leaf, slice]]:
         return zip(self.leaves, starmap(slice, pairwise(self.starts)), strict=True)
@@ -89,7 +106,7 @@ class Nesting:
 
     def ravel(self, value: Any, name: str) -> Any:
         """The vector of a value that is nested alike."""
-        prefix, arrays = "" if self.names_itself else name, []
+        prefix, arrays = "" if self.names else name, []
         for leaf, part in zip(self.leaves, self.parts(value, name), strict=True):
             array = _numbers(part, prefix + leaf.path)
             if array.shape != leaf.shape:
@@ -106,7 +123,7 @@ class Nesting:
         number = bisect_right(self.starts, position) - 1
         leaf, offset = self.leaves[number], position - self.starts[number]
         offset, part = divmod(offset, 2) if leaf.is_complex else (offset, 2)
-        whole = entry(("" if self.names_itself else name) + leaf.path, offset, leaf.shape)
+        whole = entry(("" if self.names else name) + leaf.path, offset, leaf.shape)
         return whole + (".real", ".imag", "")[part]
 
 
@@ -151,7 +168,7 @@ def take_apart(
     if tree is None and not walk.leaves[0].is_complex:
         return None, walk.arrays[0]
     vector = _joined(walk.arrays, walk.leaves)
-    return Nesting(tree, walk.leaves, names is not None), vector
+    return Nesting(tree, walk.leaves, names or ()), vector
 
 
 def take_result_apart(value: Any, first: Nesting | None) -> tuple[Nesting | None, Any]:
@@ -177,21 +194,35 @@ def is_named(value: Any) -> bool:
     return _kind_of(value) not in (None, _SEQUENCE)
 
 
-def duplicate(value: Any) -> Any:
-    """A copy of the containers and arrays in a value. Any other object is shared."""
+def duplicate(value: Any, largest: float = np.inf, memo: dict[int, Any] | None = None) -> Any:
+    """A copy of the containers in a value, and of its arrays up to a size. The rest is shared."""
     if type(value) in SCALARS:
         return value
-    if type(value) is TracedArray or isinstance(value, np.ndarray):
-        return value.copy(order="K")
+    memo = {} if memo is None else memo
+    if id(value) not in memo:
+        memo[id(value)] = value, _duplicated(value, largest, memo)
+    return memo[id(value)][1]
+
+
+def _duplicated(value: Any, largest: float, memo: dict[int, Any]) -> Any:
+    cls = type(value)
+    if cls is TracedArray or cls is np.ndarray:
+        return value.copy(order="K") if value.size <= largest else value
+    if (cls is list or cls is tuple) and SCALARS.issuperset(map(type, value)):
+        return cls(value)
     kind = _kind_of(value)
     if kind in (_OBJECT, _BUILT):
         names = [*_keys(kind, value, every=True), *getattr(value, "__dict__", ())]
-        held = {name: duplicate(getattr(value, name)) for name in names}
+        held = {name: duplicate(getattr(value, name), largest, memo) for name in names}
         return _with_attributes(type(value), held.items())
-    if kind is None or (kind == _SEQUENCE and type(value) not in (list, tuple)):
+    if kind is None or not issubclass(cls, (list, tuple, dict, frozendict)):
         return value
     keys = _keys(kind, value)
-    return _made(kind, type(value), keys, [duplicate(_item(kind, value, key)) for key in keys])
+    items = [duplicate(_item(kind, value, key), largest, memo) for key in keys]
+    made = _made(kind, cls, keys, items)
+    if cls is defaultdict:
+        made.default_factory = value.default_factory
+    return made
 
 
 class _Dissection:
@@ -260,7 +291,7 @@ def _keys(kind: str, value: Any, every: bool = False) -> Sequence[Any]:
     if kind == _SEQUENCE:
         return range(len(value))
     if kind in (_KEYED, _RECORD):
-        return list(value if kind == _KEYED else getattr(value, "_fields"))  # noqa: B009
+        return list(value if kind == _KEYED else value._asdict())
     if type(value) is SimpleNamespace:
         return list(vars(value))
     fields = [f for f in dataclasses.fields(value) if f.init or kind == _OBJECT or every]
@@ -400,6 +431,18 @@ def _parts(tree: Tree, value: Any, path: str, is_loose: bool) -> Iterator[Any]:
         raise ValueError(f"{path} must have {wanted}" + (f", but has {found}" if found else ""))
     for key, subtree in zip(keys, subtrees, strict=True):
         yield from _parts(subtree, given.get(key), path + _step(kind, key), is_loose)
+
+
+def _count_leaves(tree: Tree) -> int:
+    return 1 if tree is None else sum(map(_count_leaves, tree[3]))
+
+
+def _shape_of(tree: Tree, leaves: Iterator[Leaf]) -> tuple[int, ...] | None:
+    if tree is None:
+        return next(leaves).shape
+    shapes = {_shape_of(subtree, leaves) for subtree in tree[3]} if tree[0] == _SEQUENCE else set()
+    inner = shapes.pop() if len(shapes) == 1 else None
+    return None if inner is None else (len(tree[3]), *inner)
 
 
 def _listed(keys: Iterable[Any]) -> str:

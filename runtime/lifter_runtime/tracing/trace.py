@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from lifter_runtime.errors import SizeChanged, TraceError
 from lifter_runtime.graph import sites
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import POINT
+from lifter_runtime.graph.kinds import PARAMETERS, POINT
 from lifter_runtime.graph.record import Structure, Trace, numbers_on
 from lifter_runtime.graph.tape import FIRST_ARRAY_ADDRESS, Tape, flatten
 from lifter_runtime.tracing.nesting import Form, Nesting, NotNumbers, take_result_apart
@@ -30,6 +30,14 @@ _writers: WeakSet[Any] = WeakSet()
 
 
 type Where = int | str  # an argument's position among all of them, or its keyword
+
+
+class Parameters(NamedTuple):
+    """The arguments that are inputs beside x. They are traced too, but have no columns."""
+
+    places: tuple[Where, ...]
+    nesting: Nesting
+    values: Array
 
 
 @dataclass(slots=True)
@@ -52,28 +60,42 @@ class Call:
     bounds: tuple[Array, Array] | None = None  # on the ravelled x, outside which it isn't called
     frozen: Memo | None = None  # in a snapshot, what takes the place of each of the user's objects
     nesting: Nesting | None = None  # that of x, unless the function takes one real array
+    parameters: Parameters | None = None
     returned: Returned = field(default_factory=Returned)
 
-    def run(self, x: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
-        function, (args, kwargs) = copy(self.function), self.arguments(x, copy)
+    def run(self, x: Any, copy: Callable[[Any], Any] = lambda v: v, parameters: Any = None) -> Any:
+        function, (args, kwargs) = copy(self.function), self.arguments(x, copy, parameters)
         return function(*args, **kwargs)
 
     def arguments(
-        self, x: Any, copy: Callable[[Any], Any] = lambda value: value
+        self, x: Any, copy: Callable[[Any], Any] = lambda v: v, parameters: Any = None
     ) -> tuple[list[Any], dict[str, Any]]:
-        """All of them, with x in its places."""
+        """All of them. A trace gives its own vector of the parameters."""
         args = list(map(copy, self.args))
         kwargs = {name: copy(value) for name, value in self.kwargs.items()}
         if self.nesting is not None:
             x = self.nesting.unravel(x, copy)
-        if type(self.place) is int:  # the usual case, kept short
+        if type(self.place) is int and self.parameters is None:  # the usual case, kept short
             args.insert(self.place, x)
             return args, kwargs
-        place = self.place
-        given = dict(zip(place, x, strict=True)) if isinstance(place, tuple) else {place: x}
+        given = dict(zip(self.places, x if isinstance(self.place, tuple) else (x,), strict=True))
+        if self.parameters is not None:
+            places, nesting, values = self.parameters
+            items = nesting.unravel(values if parameters is None else parameters, copy)
+            given.update(zip(places, items, strict=True))
         for position in sorted(place for place in given if not isinstance(place, str)):
             args.insert(position, given[position])
         return args, kwargs | {name: v for name, v in given.items() if isinstance(name, str)}
+
+    @property
+    def places(self) -> tuple[Where, ...]:
+        return self.place if isinstance(self.place, tuple) else (self.place,)
+
+    def at(self, values: Array | None) -> Call:
+        """The same call for other values of its parameters."""
+        if self.parameters is None or values is None:
+            return self
+        return replace(self, parameters=self.parameters._replace(values=values))
 
     def input_form(self, shape: tuple[int, ...]) -> Form:
         """How to show an x that has this shape here."""
@@ -86,22 +108,18 @@ class Call:
 
     def plain(self, x: Array) -> Array:
         """The ravelled result of the function as it is written. It may be the function's buffer."""
+        return self.plain_at(x.copy("K") if x.ndim else x[()])
+
+    def plain_at(self, x: Any) -> Array:
+        """The same for an x that the function may keep or change."""
         token = scope.set(None)
         try:
-            result = self.run(x.copy("K") if x.ndim else x[()])
+            result = self.run(x)
             if type(result) is not np.ndarray or result.dtype != float or self.returned.nesting:
                 result = as_output(result, self).__values__.astype(float)
         finally:
             scope.reset(token)
         return result.ravel()
-
-    def inside_bounds(self, x: Array, target: Array) -> Array:
-        """The target, but each entry that it puts outside moves the other way from x."""
-        if self.bounds is None:
-            return target
-        lower, upper = self.bounds
-        is_outside = (target < lower) | (target > upper)
-        return np.clip(np.where(is_outside, 2 * x - target, target), lower, upper)
 
     def snapshot(self) -> Call:
         """The same call on copies of all that it reaches."""
@@ -113,14 +131,21 @@ class Call:
     @property
     def roots(self) -> tuple[Any, ...]:
         """All that it holds of the user's world."""
-        return dict(self.kwargs), self.nesting and self.nesting.tree, self.function, *self.args
+        trees = self.nesting and self.nesting.tree, self.parameters and self.parameters.nesting.tree
+        return dict(self.kwargs), *trees, self.function, *self.args
 
     def on(self, roots: tuple[Any, ...], frozen: Memo | None = None) -> Call:
         """The same call on copies of its `roots`."""
-        kwargs, tree, function, *args = roots
-        nesting = self.nesting and self.nesting.on(tree)
+        kwargs, tree, its_tree, function, *args = roots
+        given = self.parameters
         return replace(
-            self, function=function, args=tuple(args), kwargs=kwargs, frozen=frozen, nesting=nesting
+            self,
+            function=function,
+            args=tuple(args),
+            kwargs=kwargs,
+            frozen=frozen,
+            nesting=self.nesting and self.nesting.on(tree),
+            parameters=given and given._replace(nesting=given.nesting.on(its_tree)),
         )
 
     @property
@@ -132,6 +157,15 @@ class Call:
     def place_in_source(self) -> tuple[str, int] | None:
         code = self.code
         return (code.co_filename, code.co_firstlineno) if code else None
+
+
+def inside_bounds(bounds: tuple[Array, Array] | None, x: Array, target: Array) -> Array:
+    """The target, but each entry that it puts outside moves the other way from x."""
+    if bounds is None:
+        return target
+    lower, upper = bounds
+    is_outside = (target < lower) | (target > upper)
+    return np.clip(np.where(is_outside, 2 * x - target, target), lower, upper)
 
 
 def _users_code(value: Any) -> Iterator[CodeType]:
@@ -182,7 +216,7 @@ def _record(call: Call, x: Array, lifts: Lifting, membrane: Membrane) -> Trace:
         unknowns = TracedArray(values, Storage(values, tape, tape.record(POINT, (), x.size)))
         if not x.flags.c_contiguous:
             unknowns = unknowns.copy("F")  # as `ravel` and `reshape` can tell
-        result = call.run(unknowns if x.ndim else unknowns[()], membrane.copy)
+        result = call.run(unknowns if x.ndim else unknowns[()], membrane.copy, _inputs(call, tape))
         if tape.failure is not None:
             raise tape.failure
         return _finish(membrane, x, as_output(result, call))
@@ -195,6 +229,15 @@ def _record(call: Call, x: Array, lifts: Lifting, membrane: Membrane) -> Trace:
         membrane.release()
         scope.reset(tokens[0])
         lifting.reset(tokens[1])
+
+
+def _inputs(call: Call, tape: Tape) -> TracedArray | None:
+    """The parameters, as traced values."""
+    if call.parameters is None:
+        return None
+    tape.parameters[PARAMETERS] = call.parameters.values
+    values = call.parameters.values.copy()
+    return TracedArray(values, Storage(values, tape, tape.record(PARAMETERS, (), values.size)))
 
 
 def as_output(result: Any, call: Call) -> TracedArray:

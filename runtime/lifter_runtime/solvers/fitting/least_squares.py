@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Wrt
+from lifter_runtime.api.system import System
 from lifter_runtime.solvers.fitting.covariance import Fit
 from lifter_runtime.solvers.fitting.descent import Descent
 from lifter_runtime.solvers.fitting.losses import Loss
-from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.problem import Problem, problem_of
 from lifter_runtime.solvers.progress import (
     CHANGING,
     MOST_FREEZES,
@@ -24,7 +25,7 @@ _SHORT_STRIDE = 0.3
 
 
 def least_squares(
-    f: Callable[..., Any],
+    f: Callable[..., Any] | System,
     x0: Any,
     args: tuple[Any, ...] = (),
     *,
@@ -47,8 +48,7 @@ def least_squares(
     """
     tol, chosen = checked_tolerance(tol), Loss(loss, f_scale)
     with np.errstate(all="ignore"):
-        call, x = Unknown(f, wrt).at(x0, args, kwargs, "x0", allows_complex=True)
-        problem = Problem(call, x, bounds, auto)
+        problem = problem_of(f, x0, args, kwargs, wrt, bounds, auto)
         unknowns, residuals = problem.start.x.size, problem.start.F.size
         if residuals < unknowns:
             raise ValueError(

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Wrt
+from lifter_runtime.api.system import System
 from lifter_runtime.errors import SingularWarning
-from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.problem import problem_of
 from lifter_runtime.solvers.progress import Progress, checked_tolerance
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
 from lifter_runtime.solvers.roots.search import RootSearch
+from lifter_runtime.solvers.roots.sensitivity import Root
 from lifter_runtime.tracing.nesting import has_complex
 
 
 def solve(
-    f: Callable[..., Any],
+    f: Callable[..., Any] | System,
     x0: Any,
     args: tuple[Any, ...] = (),
     method: str = "newton",
@@ -35,7 +37,7 @@ def solve(
     """Find x with f(x, *args) = 0, by Newton steps with the exact lifted Jacobian.
 
     Args:
-        f: gives as many values as x has entries.
+        f: gives as many values as x has entries. A `System` will do, and isn't traced again.
         x0: the start: an array of any shape, real or complex, or a dict, a named tuple, a
             dataclass or a tuple of such.
         method: "newton" recomputes the lifted values at each x, so that lifting changes only the
@@ -49,11 +51,12 @@ def solve(
         linear_solver: "direct", or "petsc" for multigrid in one process or under mpiexec.
         auto: also lift whatever else makes the Jacobian dense.
         kwargs: keyword arguments for f.
-        wrt: the name or position of the parameter that holds x.
+        wrt: the name or position of the parameter that holds x, or a tuple of them.
 
     Returns:
         SciPy's OptimizeResult, with `x`, `fun`, `success`, `status`, `message`, `nit`, `singular`
         and `lifted` (name to value). Without a root, `success` is false and `message` says why.
+        Its method `sensitivity` gives the root's derivative in another argument of f.
 
     Raises:
         ValueError: if the system is not square, x0 is outside the bounds, or F isn't finite there.
@@ -63,8 +66,7 @@ def solve(
     with LINEAR_SOLVERS[linear_solver]() as linear, np.errstate(all="ignore"):
         _require_choice("method", method, ("newton", "lifted"))
         tol = checked_tolerance(tol)
-        call, x = Unknown(f, wrt).at(x0, args, kwargs, "x0", allows_complex=True)
-        problem = Problem(call, x, bounds, auto)
+        problem = problem_of(f, x0, args, kwargs, wrt, bounds, auto)
         unknowns, equations = problem.start.x.size, problem.start.F.size
         if equations != unknowns:
             advice = ". For a best fit, use least_squares" if equations > unknowns else ""
@@ -86,7 +88,8 @@ def solve(
                 "A root was found, but the Jacobian there is singular, so it may not be the only "
                 f"one nearby. {answer.singularity}"
             )
-        result = linear.finish(result)
+        result = Root(linear.finish(result))
+        result.keep(problem, progress.point.x, answer.plain)
     if result.singular:
         warnings.warn(result.message, SingularWarning, stacklevel=2)
     return result
