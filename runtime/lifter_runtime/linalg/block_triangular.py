@@ -100,6 +100,11 @@ class _Stages:
         self._blocks: list[SmallBlocks | LargeBlocks] = []
         self._reads: list[list[Coupling]] = []
         solvers: dict[tuple[bytes, bytes], BorderedSolver] = {}
+
+        def solver_for(pattern: csr_array) -> BorderedSolver:
+            key = pattern.indptr.tobytes(), pattern.indices.tobytes()
+            return solvers.get(key) or solvers.setdefault(key, analyse(pattern))
+
         for start, stop in pairwise(bounds):
             rows = row_range(matrix, start, stop)
             earlier = np.unique(stages[rows.indices[rows.indices < start]]).tolist()
@@ -107,9 +112,7 @@ class _Stages:
             own = rows if stop - start == labels.size else rows[:, start:stop]
             distinct, local = np.unique(labels[start:stop], return_inverse=True)
             if is_large[distinct[0]]:
-                key = own.indptr.tobytes(), own.indices.tobytes()
-                solvers[key] = solvers.get(key) or analyse(own)
-                self._blocks.append(LargeBlocks(own, local, solvers[key]))
+                self._blocks.append(LargeBlocks(own, local, solver_for))
             else:
                 self._blocks.append(SmallBlocks(own, local if distinct.size < local.size else None))
 

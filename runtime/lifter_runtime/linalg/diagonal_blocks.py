@@ -4,6 +4,7 @@ Each class is made from a square matrix whose entries are positions in a data ar
 of each unknown. Its `factor(data)` gives an `Inverse`, or raises `SingularBlock`.
 """
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -162,27 +163,55 @@ def _inverted(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class LargeBlocks:
-    """A block diagonal matrix, whose `labels` ascend from zero."""
+    """A block diagonal matrix, whose `labels` ascend from zero.
 
-    def __init__(self, matrix: csr_array, labels: np.ndarray, solver: BorderedSolver) -> None:
-        self._positions, self._labels, self._solver = matrix, labels, solver
+    Equal blocks, as a solve with several right-hand sides makes, share one factorisation.
+    """
+
+    def __init__(
+        self, matrix: csr_array, labels: np.ndarray, solver_for: Callable[[csr_array], BorderedSolver]
+    ) -> None:
+        self._positions, self._labels, self._solver_for = matrix, labels, solver_for
+        self._solvers: dict[int, BorderedSolver] = {}
+        count = int(labels[-1]) + 1
+        order = labels.size // count
+        is_repeated = (
+            count > 1
+            and _repeats(labels - np.arange(labels.size) // order, count)
+            and _repeats(np.diff(matrix.indptr), count)
+            and _repeats(matrix.indices % order, count)
+        )
+        self._copies = count if is_repeated else 1
+        self._first = matrix[:order, :order] if is_repeated else matrix
 
     def factor(self, data: np.ndarray, known: dict[Any, Any]) -> Inverse:
         """`known` has each solver's last matrix, which the next step of a time loop may repeat."""
-        matrix = with_data(self._positions, data[self._positions.data])
-        if not np.isfinite(matrix.data).all():
-            return _FactoredBlocks(None, self._labels)
-        last, factors = known.get(self._solver, (None, None))
+        values = data[self._positions.data]
+        if not np.isfinite(values).all():
+            return _FactoredBlocks(None, self._labels, 1)
+        copies = self._copies if _repeats(values, self._copies) else 1
+        pattern = self._first if copies > 1 else self._positions
+        matrix = with_data(pattern, values[: pattern.nnz])
+        if copies not in self._solvers:
+            self._solvers[copies] = self._solver_for(pattern)
+        solver = self._solvers[copies]
+        last, factors = known.get(solver, (None, None))
         if last is None or not np.array_equal(last, matrix.data):
             try:
-                factors = self._solver.factor(matrix.data)
-                _require_regular(matrix, factors)
-            except SingularBlock:
-                raise
+                factors = solver.factor(matrix.data)
             except SingularMatrix:
                 raise SingularBlock(0) from None
-            known[self._solver] = matrix.data, factors
-        return _FactoredBlocks(factors, self._labels)
+            _require_regular(matrix, factors)
+            known[solver] = matrix.data, factors
+        return _FactoredBlocks(factors, self._labels, copies)
+
+
+def _repeats(values: np.ndarray, count: int) -> bool:
+    """Whether they are `count` equal parts."""
+    if values.size % count:
+        return False
+    parts = values.reshape(count, -1)
+    return bool((parts[1:] == parts[0]).all())
 
 
 def _require_regular(matrix: csr_array, factors: CheckedFactors) -> None:
@@ -200,13 +229,16 @@ def _require_regular(matrix: csr_array, factors: CheckedFactors) -> None:
 
 
 class _FactoredBlocks:
-    def __init__(self, factors: CheckedFactors | None, labels: np.ndarray) -> None:
-        self._factors, self._labels = factors, labels
+    def __init__(self, factors: CheckedFactors | None, labels: np.ndarray, copies: int) -> None:
+        self._factors, self._labels, self._copies = factors, labels, copies
 
     def dense(self, B: np.ndarray, transpose: bool) -> np.ndarray:
-        if self._factors is None:
+        if self._factors is None or not B.size:
             return np.where(B.any(axis=0), np.full(B.shape, np.nan), 0.0)
-        return self._factors.solve(B, transpose)
+        copies, (height, width) = self._copies, B.shape
+        side_by_side = B.reshape(copies, -1, width).swapaxes(0, 1).reshape(height // copies, -1)
+        X = self._factors.solve(side_by_side, transpose)
+        return X.reshape(-1, copies, width).swapaxes(0, 1).reshape(B.shape)
 
     def sparse(self, B: csr_array, transpose: bool) -> csr_array:
         """Each block packs the columns that reach it to the left, so that all share the solves."""

@@ -8,7 +8,7 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.rules.operands import concatenated, nonzeros, spread
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
-from lifter_runtime.tracing.values.dispatch import adopt, refuse
+from lifter_runtime.tracing.values.dispatch import adopt
 from lifter_runtime.tracing.values.primitives import move, stepwise
 
 # Up to this order, cofactors are the quickest way.
@@ -89,16 +89,11 @@ def _present(a: TracedArray) -> Array:
     return np.asarray(nonzeros(a).any(axis=tuple(range(a.ndim - 2))))
 
 
-def require_moderate(a: TracedArray, sides: int = 0) -> None:
-    """Refuse at once a matrix whose elimination would record too much, judging by its band."""
+def is_moderate(a: TracedArray) -> bool:
+    """Whether its elimination records little enough, judging by its band."""
     rows, columns = np.nonzero(_present(a))
     n, below, above = a.shape[-1], (rows - columns).max(initial=0), (columns - rows).max(initial=0)
-    for_each_side = min(n * n, n * (2 * below + above))
-    if min(n**3 // 3, n * below * (below + above)) + sides * for_each_side > MAX_UPDATES:
-        refuse(
-            f"a dense {n} x {n} matrix that depends on x is too large to factor in a trace",
-            "Make the solution y an unknown, and return A @ y - b among the equations",
-        )
+    return bool(min(n**3 // 3, n * below * (below + above)) <= MAX_UPDATES)
 
 
 def _pivot_order(re: Array, im: Array | None = None, complete: bool = False) -> Array:
@@ -166,7 +161,6 @@ def eliminate(a: TracedArray, steps: int, may_be_singular: bool = False) -> None
 
 def solve(a: TracedArray, b: TracedArray) -> TracedArray:
     """The solutions for matrices `b`, by elimination with partial pivoting."""
-    require_moderate(a, b.shape[-1])
     n, batch = a.shape[-1], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     both = concatenated([spread(part, batch + part.shape[-2:]) for part in (a, b)], -1)
     both = with_rows(both, pivot_order(a, complete=False)[..., 0, :])
@@ -182,7 +176,6 @@ def solve(a: TracedArray, b: TracedArray) -> TracedArray:
 def cholesky(a: TracedArray) -> Any:
     """The lower factor, from the lower triangle."""
     lower = move(np.tril, a)
-    require_moderate(lower)
     for k in range(a.shape[-1]):
         here, rest = slice(k, k + 1), slice(k + 1, None)
         pivot = lower[..., here, here] = np.sqrt(lower[..., here, here].real)

@@ -1,11 +1,13 @@
 """`np.linalg`: solves, inverses, determinants and least squares."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lifter_runtime.rules.numpy import gaussian
 from lifter_runtime.rules.numpy.gaussian import MAX_COFACTOR_ORDER, Cofactors
+from lifter_runtime.rules.numpy.log_determinant import sign_and_logarithm
 from lifter_runtime.rules.numpy.spectra import singular_values
 from lifter_runtime.rules.operands import (
     concatenated,
@@ -13,23 +15,32 @@ from lifter_runtime.rules.operands import (
     setting,
     squared_magnitude,
 )
+from lifter_runtime.rules.solves.cholesky import cholesky_factor
+from lifter_runtime.rules.solves.linear import solved_anew
+from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.values.dispatch import adopt, depends, refuse, rule
 from lifter_runtime.tracing.values.primitives import stepwise
 
+_TINY_ORDER = 4
+_BENIGN = 100.0  # a condition number
+
 # Several rules first call NumPy on the values, so that they raise its `LinAlgError` where it does.
+
+
+def is_tiny(a: TracedArray) -> bool:
+    """Whether to trace a solve's arithmetic, which regroups and compiles with the code round it."""
+    if a.shape[-1] > _TINY_ORDER:
+        return False
+    # A constant one is inverted, so it must be one that loses nothing by that.
+    return depends(a) or (a.size and bool((np.linalg.cond(np.nan_to_num(a.__values__)) < _BENIGN).all()))
 
 
 @rule(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     a, b = inexact(a), inexact(b)
-    if not depends(a):
-        inverse = adopt(np.linalg.inv(a.__values__))
-        return inverse @ b
     np.linalg.solve(a.__values__, b.__values__)
-    if gaussian.suits_cofactors(a):
-        return Cofactors(a).inverse() @ b
-    return gaussian.solve(a, b[:, None])[..., 0] if b.ndim == 1 else gaussian.solve(a, b)
+    return _solved("np.linalg.solve", a, b)
 
 
 @rule(np.linalg.inv)
@@ -38,19 +49,39 @@ def _inv(a: Any) -> Any:
     np.linalg.inv(a.__values__)
     if gaussian.suits_cofactors(a):
         return Cofactors(a).inverse()
-    return gaussian.solve(a, adopt(np.eye(a.shape[-1], dtype=a.dtype)))
+    return _solved("np.linalg.inv", a, adopt(np.eye(a.shape[-1], dtype=a.dtype)))
 
 
-def _factors_of_determinant(a: Any) -> list[Any]:
-    """Arrays whose product along a last axis, and with each other, is the determinant."""
-    a = inexact(a)
+def _solved(name: str, a: TracedArray, b: TracedArray) -> Any:
+    if not is_tiny(a):
+        return solved_anew(name, Matrices.dense(a), b, np.linalg.solve, a)
+    if not depends(a):
+        return adopt(np.linalg.inv(a.__values__)) @ b
+    if gaussian.suits_cofactors(a):
+        return Cofactors(a).inverse() @ b
+    return gaussian.solve(a, b[:, None])[..., 0] if b.ndim == 1 else gaussian.solve(a, b)
+
+
+def _is_large(a: TracedArray) -> bool:
+    """Whether a determinant must come from LAPACK, with first derivatives only."""
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    if a.shape[-1] <= _TINY_ORDER or gaussian.is_moderate(a):
+        return False
+    if a.dtype.kind == "c":
+        refuse(
+            f"a complex matrix of order {a.shape[-1]} is too large for its determinant to be traced",
+            "Its squared modulus is that of the real matrix [[a.real, -a.imag], [a.imag, a.real]]",
+        )
+    return True
+
+
+def _factors_of_determinant(a: TracedArray) -> list[Any]:
+    """Arrays whose product along a last axis, and with each other, is the determinant."""
     if a.shape[-1] <= MAX_COFACTOR_ORDER + 1:
         return [Cofactors(a).determinant()]
     # With complete pivoting, a zero pivot leaves a block of zeros. As that block has three rows
     # at least, the first and second derivatives are zero too, whatever the pivot is replaced by.
-    gaussian.require_moderate(a)
     order, steps = gaussian.pivot_order(a, complete=True), a.shape[-1] - MAX_COFACTOR_ORDER
     a = gaussian.with_rows(gaussian.with_rows(a, order[..., 0, :]).mT, order[..., 1, :])
     gaussian.eliminate(a, steps, may_be_singular=True)
@@ -60,24 +91,33 @@ def _factors_of_determinant(a: Any) -> list[Any]:
 
 @rule(np.linalg.det)
 def _det(a: Any) -> Any:
+    if _is_large(a := inexact(a)):
+        sign, logarithm = sign_and_logarithm(a)
+        return sign * np.exp(logarithm)
     last, *pivots = _factors_of_determinant(a)
     return last * pivots[0].prod(-1) if pivots else last
 
 
 @rule(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
+    result = type(np.linalg.slogdet([[1.0]]))
+    if _is_large(a := inexact(a)):
+        return result(*sign_and_logarithm(a))
     last, *pivots = _factors_of_determinant(a)
     sign, logarithm = np.sign(last), np.log(abs(last))
     if pivots:
         sign = sign * np.sign(pivots[0]).prod(-1)
         logarithm = logarithm + np.log(abs(pivots[0])).sum(-1)
-    return type(np.linalg.slogdet([[1.0]]))(sign, logarithm)
+    return result(sign, logarithm)
 
 
 @rule(np.linalg.cholesky)
 def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
     a = inexact(a)
     np.linalg.cholesky(a.__values__, upper=upper)
+    if not is_tiny(a):
+        routine = partial(np.linalg.cholesky, upper=upper)
+        return cholesky_factor("np.linalg.cholesky", a, routine, not upper)
     return gaussian.cholesky(a.mT).mT if upper else gaussian.cholesky(a)
 
 

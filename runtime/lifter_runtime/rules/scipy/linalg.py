@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from lifter_runtime.rules.numpy.linear_maps import along_dense, require_moderate
 from lifter_runtime.rules.numpy.spectra import decomposition, eigen, found_by, singular_values
 from lifter_runtime.rules.operands import inexact
-from lifter_runtime.rules.substitutes import Substitute
+from lifter_runtime.rules.solves import dense  # noqa: F401 (it registers its rules)
 from lifter_runtime.tracing.values.array import asarray, decided
 from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, depends, real, refuse, rule
 from lifter_runtime.tracing.values.primitives import move
 
-INVERSE = "solving with a matrix"
 # Enough terms of the exponential's series for a matrix of norm 1.
 _TAYLOR_TERMS = 20
 _SUBSETS = {"i": "subset_by_index", "v": "subset_by_value"}
@@ -32,128 +30,6 @@ def _ignoring_hints(traced: Callable[..., Any]) -> Callable[..., Any]:
 
 def _rule(function: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return lambda traced: rule(function)(_ignoring_hints(traced))
-
-
-def solve_dense(a: Any, b: Any, trans: Any = 0) -> Any:
-    a = asarray(a)
-    require_moderate(INVERSE, a.shape[-1] ** 2)
-    if trans not in (0, "N"):
-        a = a.mT if trans in (1, "T") else a.mT.conj()
-    return call(np.linalg.solve, a, b)
-
-
-class Factored(Substitute):
-    """The factors of a matrix that depends on x. Only solving with them is traced."""
-
-    remedy = "Only pass it on to be solved with"
-
-    def __init__(self, matrix: Any, build: Callable[[], Any]) -> None:
-        super().__init__(build)
-        self._matrix = asarray(matrix).copy()
-        self.shape = self._matrix.shape
-
-    def solve(self, rhs: Any, trans: Any = "N") -> Any:
-        return solve_dense(self._matrix, rhs, trans)
-
-
-def _triangle(a: Any, lower: bool, offset: int = 0) -> Any:
-    return call(np.tril, a, -offset) if lower else call(np.triu, a, offset)
-
-
-def _mirrored(a: Any, lower: bool, conjugate: bool = True) -> Any:
-    """The symmetric or Hermitian matrix of which SciPy reads one triangle."""
-    other = _triangle(a, lower, 1).mT
-    return _triangle(a, lower) + (other.conj() if conjugate else other)
-
-
-@_rule(linalg.solve)
-def _solve(
-    a: Any, b: Any, lower: bool = False, *, assume_a: str | None = None, transposed: bool = False
-) -> Any:
-    a, kind = move(np.atleast_2d, a), assume_a or "general"
-    if kind.startswith(("sym", "her", "pos")):
-        a = _mirrored(a, lower, conjugate=not kind.startswith("sym"))
-    elif kind.endswith("triangular"):
-        a = _triangle(a, kind.startswith("lower"))
-    elif kind.endswith("diagonal"):
-        width = int(kind == "tridiagonal")
-        a = _triangle(_triangle(a, True, -width), False, -width)
-    return solve_dense(a, move(np.atleast_1d, b), int(transposed))
-
-
-@_rule(linalg.solve_triangular)
-def _solve_triangular(
-    a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False
-) -> Any:
-    if not depends(a):
-        solve = partial(linalg.solve_triangular, real(a), trans=trans, lower=lower)
-        return along_dense(INVERSE, partial(solve, unit_diagonal=unit_diagonal), b)
-    a = _triangle(a, lower, int(unit_diagonal))
-    return solve_dense(a + np.eye(len(a)) if unit_diagonal else a, b, trans)
-
-
-def _from_bands(ab: Any, above: int) -> Any:
-    bands = asarray(ab)
-    count, n = bands.shape
-    require_moderate(INVERSE, n * n)
-    band = above + np.subtract.outer(np.arange(n), np.arange(n))
-    band[(band < 0) | (band > count)] = count
-    return move(lambda a: np.pad(a, ((0, 1), (0, 0)))[band, np.arange(n)], bands)
-
-
-@_rule(linalg.solve_banded)
-def _solve_banded(l_and_u: Any, ab: Any, b: Any) -> Any:
-    if not depends(ab):
-        return along_dense(INVERSE, partial(linalg.solve_banded, real(l_and_u), real(ab)), b)
-    return solve_dense(_from_bands(ab, l_and_u[1]), b)
-
-
-@_rule(linalg.solveh_banded)
-def _solveh_banded(ab: Any, b: Any, *, lower: bool = False) -> Any:
-    return solve_dense(_mirrored(_from_bands(ab, 0 if lower else len(ab) - 1), lower), b)
-
-
-@_rule(linalg.cho_solve_banded)
-def _cho_solve_banded(cb_and_lower: Any, b: Any) -> Any:
-    bands, lower = cb_and_lower
-    return _cho_solve((_from_bands(bands, 0 if lower else len(bands) - 1), lower), b)
-
-
-@_rule(linalg.lu_factor)
-def _lu_factor(a: Any) -> Any:
-    factors = linalg.lu_factor(asarray(a).__values__)
-    return Factored(a, lambda: factors[0]), Factored(a, lambda: factors[1])
-
-
-@_rule(linalg.lu_solve)
-def _lu_solve(lu_and_piv: Any, b: Any, trans: int = 0) -> Any:
-    lu, pivots = lu_and_piv
-    if isinstance(lu, Factored):
-        return lu.solve(b, trans)
-    if not depends(lu):
-        return along_dense(INVERSE, partial(linalg.lu_solve, real((lu, pivots)), trans=trans), b)
-    product = (_triangle(lu, True, 1) + np.eye(len(lu))) @ _triangle(lu, False)
-    for row, other in reversed(list(enumerate(decided(pivots)))):
-        product[[row, other]] = product[[other, row]]
-    return solve_dense(product, b, trans)
-
-
-@_rule(linalg.cholesky)
-def _cholesky(a: Any, lower: bool = False) -> Any:
-    return call(np.linalg.cholesky, a, upper=not lower)
-
-
-@_rule(linalg.cho_factor)
-def _cho_factor(a: Any, lower: bool = False) -> Any:
-    return _cholesky(a, lower) + _triangle(a, not lower, 1), lower
-
-
-@_rule(linalg.cho_solve)
-def _cho_solve(c_and_lower: Any, b: Any) -> Any:
-    factor, lower = c_and_lower
-    for trans in (0, 2) if lower else (2, 0):
-        b = _solve_triangular(factor, b, trans, bool(lower))
-    return b
 
 
 @_rule(linalg.expm)
@@ -253,7 +129,7 @@ def _toeplitz(c: Any, r: Any = None) -> Any:
     return move(linalg.toeplitz, c, asarray(c).conj() if r is None else r)
 
 
-for _name in ("inv", "det", "norm", "pinv"):
+for _name in ("det", "norm", "pinv"):
     _rule(getattr(linalg, _name))(partial(call, getattr(np.linalg, _name)))
 for _function in (linalg.block_diag, linalg.circulant, linalg.hankel):
     RULES[_function] = partial(move, _function)

@@ -1,4 +1,4 @@
-"""`scipy.sparse.linalg`: direct solves, norms and linear operators."""
+"""`scipy.sparse.linalg`: norms and linear operators."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csc_array, linalg
 
 from lifter_runtime.rules.numpy.linear_maps import along_dense, require_moderate
-from lifter_runtime.rules.scipy.linalg import INVERSE, Factored, solve_dense
+from lifter_runtime.rules.solves import sparse  # noqa: F401 (it registers its rules)
 from lifter_runtime.rules.scipy.sparse_algebra import matrix_power, to_dense
 from lifter_runtime.rules.scipy.sparse_entries import is_sparse, read
 from lifter_runtime.tracing.values.array import asarray
@@ -25,43 +25,6 @@ from lifter_runtime.tracing.values.dispatch import (
 from lifter_runtime.tracing.values.primitives import move
 
 
-def _dense(matrix: Any) -> Any:
-    if not is_sparse(matrix):
-        return asarray(matrix)
-    require_moderate(INVERSE, int(np.prod(real(matrix).shape)))
-    return to_dense(matrix)
-
-
-@method_rule(linalg.SuperLU, "solve")
-def _solve_factored(factors: Any, rhs: Any, trans: str = "N") -> Any:
-    return along_dense(INVERSE, partial(factors.solve, trans=trans), rhs)
-
-
-@rule(linalg.spsolve)
-def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
-    if is_sparse(b) and real(b).shape[1:] not in ((), (1,)):
-        refuse("spsolve has no derivative rule for a sparse right-hand side", "Pass b.toarray()")
-    b = _dense(b)
-    b = b[:, 0] if b.shape[1:] == (1,) else b
-    if depends(A):
-        return solve_dense(_dense(A), b)
-    matrix = csc_array(real(A), copy=True)
-    return along_dense(INVERSE, lambda eye: linalg.spsolve(matrix, eye).reshape(eye.shape), b)
-
-
-@rule(linalg.spsolve_triangular)
-def _spsolve_triangular(A: Any, b: Any, lower: bool = True, *, unit_diagonal: bool = False) -> Any:
-
-    return call(solve_triangular, _dense(A), b, lower=lower, unit_diagonal=unit_diagonal)
-
-
-@rule(linalg.splu)
-def _splu(A: Any, *tuning: Any, **more_tuning: Any) -> Factored:
-    dense = _dense(A)
-    return Factored(dense, lambda: linalg.splu(csc_array(dense.__values__)))
-
-
-RULES[linalg.factorized] = lambda A: partial(Factored.solve, _splu(A))
 RULES[linalg.matrix_power] = matrix_power
 
 
