@@ -1,7 +1,6 @@
 """Linear solves as unknowns with their own equations, against differences and closed forms."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,10 +8,9 @@ import scipy.linalg as la
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from numpy.testing import assert_allclose
-from oracles import assert_close, check_derivatives, check_quickly, complex_steps, differences
 
 import lifter
-from lifter_runtime.linalg.direct.bordered import BorderedSolver
+from oracles import check_derivatives, check_quickly
 
 N = 18  # too large for a solve's arithmetic to be traced, or its block to be inverted
 RANDOM = np.random.default_rng(0)
@@ -161,8 +159,13 @@ def test_both_routes_in_both_tiers(name):
     check_derivatives(summarised(name), X, tolerance=1e-6)
 
 
-@pytest.mark.parametrize("name", ["splu", "constant splu", "time loop", "lu", "cholesky", "cg"])
-def test_a_system_can_be_pickled(name):
-    f = summarised(name)
-    system = pickle.loads(pickle.dumps(lifter.freeze(f, X, compile=False)))
-    assert_allclose(system.residual(1.1 * X), f(1.1 * X))
+def test_a_system_can_be_pickled():
+    def f(v):
+        a = SPD + np.diag(v)
+        y = sla.splu(varying(v)).solve(v) + sla.spsolve(SPARSE, v) + sla.splu(SPARSE).solve(v)
+        y = la.lu_solve(la.lu_factor(a), y) + la.cho_solve(la.cho_factor(a), y)
+        return np.linalg.cholesky(a) @ sla.cg(a, y, **TIGHT)[0]
+
+    v = SHAPES @ X
+    system = pickle.loads(pickle.dumps(lifter.freeze(f, v, compile=False)))
+    assert_allclose(system.residual(1.1 * v), f(1.1 * v))

@@ -169,7 +169,10 @@ class LargeBlocks:
     """
 
     def __init__(
-        self, matrix: csr_array, labels: np.ndarray, solver_for: Callable[[csr_array], BorderedSolver]
+        self,
+        matrix: csr_array,
+        labels: np.ndarray,
+        solver_for: Callable[[csr_array], BorderedSolver],
     ) -> None:
         self._positions, self._labels, self._solver_for = matrix, labels, solver_for
         self._solvers: dict[int, BorderedSolver] = {}

@@ -22,7 +22,7 @@ from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.values.dispatch import adopt, depends, refuse, rule
 from lifter_runtime.tracing.values.primitives import stepwise
 
-_TINY_ORDER = 4
+_TINY_ORDER, _TINY_CONSTANT_ORDER = 4, 16  # above which an inner solve is about as quick
 _BENIGN = 100.0  # a condition number
 
 # Several rules first call NumPy on the values, so that they raise its `LinAlgError` where it does.
@@ -30,31 +30,32 @@ _BENIGN = 100.0  # a condition number
 
 def is_tiny(a: TracedArray) -> bool:
     """Whether to trace a solve's arithmetic, which regroups and compiles with the code round it."""
-    if a.shape[-1] > _TINY_ORDER:
-        return False
+    if depends(a):
+        return a.shape[-1] <= _TINY_ORDER
     # A constant one is inverted, so it must be one that loses nothing by that.
-    return depends(a) or (a.size and bool((np.linalg.cond(np.nan_to_num(a.__values__)) < _BENIGN).all()))
+    if not (a.size and a.shape[-1] <= _TINY_CONSTANT_ORDER and np.isfinite(a.__values__).all()):
+        return False
+    return bool((np.linalg.cond(a.__values__) < _BENIGN).all())
 
 
 @rule(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     a, b = inexact(a), inexact(b)
-    np.linalg.solve(a.__values__, b.__values__)
-    return _solved("np.linalg.solve", a, b)
+    return _solved("np.linalg.solve", a, b, np.linalg.solve(a.__values__, b.__values__))
 
 
 @rule(np.linalg.inv)
 def _inv(a: Any) -> Any:
     a = inexact(a)
-    np.linalg.inv(a.__values__)
+    value = np.linalg.inv(a.__values__)
     if gaussian.suits_cofactors(a):
         return Cofactors(a).inverse()
-    return _solved("np.linalg.inv", a, adopt(np.eye(a.shape[-1], dtype=a.dtype)))
+    return _solved("np.linalg.inv", a, adopt(np.eye(a.shape[-1], dtype=a.dtype)), value)
 
 
-def _solved(name: str, a: TracedArray, b: TracedArray) -> Any:
+def _solved(name: str, a: TracedArray, b: TracedArray, value: Any) -> Any:
     if not is_tiny(a):
-        return solved_anew(name, Matrices.dense(a), b, np.linalg.solve, a)
+        return solved_anew(name, Matrices.dense(a), b, np.linalg.solve, a, value=value)
     if not depends(a):
         return adopt(np.linalg.inv(a.__values__)) @ b
     if gaussian.suits_cofactors(a):
@@ -70,7 +71,7 @@ def _is_large(a: TracedArray) -> bool:
         return False
     if a.dtype.kind == "c":
         refuse(
-            f"a complex matrix of order {a.shape[-1]} is too large for its determinant to be traced",
+            f"a complex matrix of order {a.shape[-1]} is too large for a traced determinant",
             "Its squared modulus is that of the real matrix [[a.real, -a.imag], [a.imag, a.real]]",
         )
     return True

@@ -13,7 +13,7 @@ from lifter_runtime.rules.numpy.spectra import decomposition, eigen, found_by, s
 from lifter_runtime.rules.operands import inexact
 from lifter_runtime.rules.solves import dense  # noqa: F401 (it registers its rules)
 from lifter_runtime.tracing.values.array import asarray, decided
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, depends, real, refuse, rule
+from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, real, refuse, rule
 from lifter_runtime.tracing.values.primitives import move
 
 # Enough terms of the exponential's series for a matrix of norm 1.

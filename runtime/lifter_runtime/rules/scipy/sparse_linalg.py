@@ -4,13 +4,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.sparse import csc_array, linalg
+from scipy.sparse import linalg
 
-from lifter_runtime.rules.numpy.linear_maps import along_dense, require_moderate
+from lifter_runtime.rules.numpy.linear_maps import along_dense
+from lifter_runtime.rules.scipy.sparse_algebra import matrix_power
+from lifter_runtime.rules.scipy.sparse_entries import read
 from lifter_runtime.rules.solves import sparse  # noqa: F401 (it registers its rules)
-from lifter_runtime.rules.scipy.sparse_algebra import matrix_power, to_dense
-from lifter_runtime.rules.scipy.sparse_entries import is_sparse, read
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import (
     RULES,
@@ -18,12 +17,10 @@ from lifter_runtime.tracing.values.dispatch import (
     call,
     depends,
     method_rule,
-    real,
     refuse,
     rule,
 )
 from lifter_runtime.tracing.values.primitives import move
-
 
 RULES[linalg.matrix_power] = matrix_power
 

@@ -42,12 +42,14 @@ def cholesky_factor(
     left = origins[rows][which] + inner
 
     def residual(L: TracedArray) -> Any:
-        left_over = Matrices(terms, L[..., left]).times(conjugated(L)[..., None])[..., 0] - a[places]
+        left_over = (
+            Matrices(terms, L[..., left]).times(conjugated(L)[..., None])[..., 0] - a[places]
+        )
         if L.dtype.kind == "c":  # the diagonal is real
             left_over.imag[..., rows == columns] = L.imag[..., rows == columns]
         return left_over
 
-    factor = adopt(value.copy())
+    factor = a.copy() if banded else adopt(np.zeros_like(value))  # a band keeps its unused corner
     factor[places] = found_by(name, residual, _Picked(routine, places), a, value=value[places])
     return factor
 

@@ -16,7 +16,7 @@ from lifter_runtime.rules.solves.factored import Factored, LazyFactor
 from lifter_runtime.rules.solves.linear import Routine, solved, solved_anew
 from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
-from lifter_runtime.tracing.values.dispatch import adopt, call, depends, real, refuse
+from lifter_runtime.tracing.values.dispatch import adopt, call, real, refuse
 from lifter_runtime.tracing.values.primitives import move
 
 _LAZY_ORDER = 16  # above it, a Cholesky factor's own equations cost far more than a solve's
@@ -152,7 +152,12 @@ def _cholesky(a: Any, lower: bool = False) -> Any:
 
 
 def _lazy(
-    name: str, a: TracedArray, half: Matrices, lower: bool, explicit: Callable[..., Any], *routines: Any
+    name: str,
+    a: TracedArray,
+    half: Matrices,
+    lower: bool,
+    explicit: Callable[..., Any],
+    routines: tuple[Any, Any],
 ) -> Any:
     """`routines` are those that make the factor, and that solve with it and `lower`."""
     if half.order <= _LAZY_ORDER:
@@ -171,15 +176,17 @@ def _cho_factor(a: Any, lower: bool = False) -> Any:
     a, explicit = inexact(a), partial(_cholesky, lower=lower)
     flag = adopt(linalg.cho_factor(a.__values__, lower)[1])
     routines = linalg.cholesky, linalg.cho_solve
-    return _lazy("cho_solve", a, Matrices.dense(a), lower, explicit, *routines), flag
+    return _lazy("cho_solve", a, Matrices.dense(a), lower, explicit, routines), flag
 
 
 @rule_by_name(linalg.cholesky_banded)
 def _cholesky_banded(ab: Any, lower: bool = False) -> Any:
     ab, routine = inexact(ab), partial(linalg.cholesky_banded, lower=lower)
-    explicit = partial(cholesky_factor, "cholesky_banded", routine=routine, lower=lower, banded=True)
+    explicit = partial(
+        cholesky_factor, "cholesky_banded", routine=routine, lower=lower, banded=True
+    )
     routines = linalg.cholesky_banded, linalg.cho_solve_banded
-    return _lazy("cho_solve_banded", ab, _half_band(ab, lower), lower, explicit, *routines)
+    return _lazy("cho_solve_banded", ab, _half_band(ab, lower), lower, explicit, routines)
 
 
 def _solved_twice(triangular: Callable[..., Any], factor: Any, lower: Any, b: Any) -> Any:

@@ -14,7 +14,7 @@ from lifter_runtime.tracing.values.operators import ArrayOperators
 
 
 class Factored(Substitute):
-    """`factor(a)` makes a routine for b. `build` makes what the user's code holds of the factors."""
+    """`factor(a)` makes a routine for b. `build(a)` makes what a plain call returns."""
 
     remedy = "Only pass it on to be solved with"
 

@@ -66,13 +66,21 @@ def found_by(
     return convert(_from_parts(y, answer.dtype), answer.dtype)
 
 
-def solved_anew(name: str, matrix: Matrices, b: Any, routine: Routine, *operands: Any) -> Any:
+def solved_anew(
+    name: str,
+    matrix: Matrices,
+    b: Any,
+    routine: Routine,
+    *operands: Any,
+    value: Array | None = None,
+) -> Any:
     """The same for a routine that factors its matrix at each call.
 
     A `System` factors a constant matrix only once, for all the solves with it and for every x.
     """
     b = asarray(b)
-    value = routine(*[asarray(array).__values__ for array in (*operands, b)])
+    if value is None:
+        value = routine(*[asarray(array).__values__ for array in (*operands, b)])
     if depends(matrix.data) or matrix.data.ndim > 1 or b.ndim > 2:
         return solved(name, matrix, b, routine, *operands, value=value)
     pattern, data = matrix.pattern, np.ascontiguousarray(matrix.data.__values__)

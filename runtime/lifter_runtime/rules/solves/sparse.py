@@ -77,7 +77,9 @@ def _solve_by_constant_factors(lu: Any, rhs: Any, trans: str = "N") -> Any:
     b = asarray(rhs)
     lu.solve(b.__values__, trans)  # to raise where SuperLU does
     y = b[np.argsort(given)]
-    for lower, factor in zip((True, False), (lu.L, lu.U)[:: 1 if trans == "N" else -1], strict=True):
+    for lower, factor in zip(
+        (True, False), (lu.L, lu.U)[:: 1 if trans == "N" else -1], strict=True
+    ):
         y = _triangular("SuperLU.solve", Matrices.sparse(factor).transposed(trans), y, lower)
     return y[found]
 
@@ -107,7 +109,7 @@ def _unwrapped(operator: Any) -> Any:
 
 
 class _Iteration:
-    """A routine whose first operands are the options in `patterns`: a matrix's data, or a vector."""
+    """A routine whose first operands are named in `patterns`: a matrix's data, or an array."""
 
     def __init__(
         self, solver: Any, patterns: dict[str, csr_array | None], options: dict[str, Any]
@@ -159,7 +161,9 @@ def _iterate(solver: Any, b: Any, callback: Any = None, **options: Any) -> Any:
         return unsolved(name, _not_converged(info), value, *parts), info
     matrix = matrices["A"]
     if shift:
-        matrix = Matrices.sparse(write(Entries(*matrix), matrix.pattern) - shift * eye_array(b.size))
+        matrix = Matrices.sparse(
+            write(Entries(*matrix), matrix.pattern) - shift * eye_array(b.size)
+        )
     return solved(name, matrix, b, routine, *operands, value=value), info
 
 
