@@ -207,7 +207,7 @@ def test_equality_that_holds_around_x_is_true():
     ("f", "cause"),
     [
         (lambda x: np.linalg.pinv(np.outer(x, x)), "lost rank"),
-        (lambda x: np.linalg.solve(np.resize(x, (300, 300)) + np.eye(300), np.ones(300)), "large"),
+        (lambda x: np.linalg.det(np.resize(x, (300, 300)) + 1j * np.eye(300)).real, "large"),
         (lambda x: x.view(np.int64), "bytes"),
         (lambda x: np.quantile(x, x[0]), "depends on x"),
         (lambda x: np.roll(x, x[0]), "option"),

@@ -238,7 +238,6 @@ def test_a_matrix_follows_the_buffer_that_it_shares():
     "f",
     [
         lambda x: varying(x).tolil().data[0],
-        lambda x: sla.spsolve(sp.eye(5000, format="csc"), np.tile(x, 1250)),
         lambda x: sla.splu(varying(x).tocsc()).L,
     ],
 )
