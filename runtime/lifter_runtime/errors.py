@@ -28,12 +28,18 @@ class InnerSolveFailed(TraceError, ArithmeticError, ValueError, RuntimeError):
     """
 
     @classmethod
-    def of(cls, solver: str, cause: str, place: tuple[str, int] | None) -> InnerSolveFailed:
-        return cls(
-            f"{solver} has no derivative here, since {cause.rstrip('. ')}. Give it a start or a "
-            "bracket from which it finds a simple root, or move x to where there is one.",
-            *place or (),
+    def of(
+        cls, solver: str, cause: str, place: tuple[str, int] | None, remedy: str | None = None
+    ) -> InnerSolveFailed:
+        remedy = remedy or (
+            "Give it a start or a bracket from which it finds a simple root, or move x to where "
+            "there is one"
         )
+        message = f"{solver} has no derivative here, since {cause.rstrip('. ')}. {remedy}."
+        return cls(message, *place or ())
+
+
+SINGULAR_REMEDY = "Fix the unknowns that its matrix leaves free, or move x to where none is"
 
 
 class PatternChanged(ValueError):

@@ -29,7 +29,7 @@ REFUSED = [
     ("scipy.integrate.solve_ivp", "steps", lambda x: integrate.solve_ivp(np.add, (0, 1), x).y),
     ("scipy.integrate.quad", "fixed_quad", lambda x: integrate.quad(lambda t: t * x[0], 0, 1)),
     ("scipy.optimize.linprog", "unknown", lambda x: optimize.linprog(x, bounds=(0, 1)).x),
-    ("scipy.sparse.linalg.cg", "unknown", lambda x: sparse.linalg.cg(np.eye(4), x)[0]),
+    ("scipy.sparse.linalg.eigsh", "unknown", lambda x: sparse.linalg.eigsh(np.diag(x), 1)[0]),
     ("scipy.spatial.KDTree.query", "opaque", lambda x: TREE.query(x.reshape(2, 2))[0]),
     ("scipy.special.mathieu_a", "elementwise", lambda x: special.mathieu_a(2, x)),
     ("scipy.special.jv", "elementwise", lambda x: special.jv(x, 2.0)),

@@ -7,7 +7,7 @@ within the distance to which the root is known. That is the test in Kantorovich'
 
 import numpy as np
 
-from lifter_runtime.errors import InnerSolveFailed
+from lifter_runtime.errors import SINGULAR_REMEDY, InnerSolveFailed
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularBlock
 from lifter_runtime.linalg.lifted import LiftedMatrix
@@ -30,7 +30,8 @@ def require_regular(bound: BoundPlan, z: Array, lifted: LiftedMatrix) -> None:
         labels = lifted.pattern.lifts.labels  # a cut may share a block with an inner solve
         first = unknown if labels is None else int(np.argmax(labels == labels[unknown]))
         solver = solvers[owners[min(first, owners.size - 1)]]
-        return InnerSolveFailed.of(solver.name, cause, solver.place)
+        remedy = SINGULAR_REMEDY if solver.tolerance is None else None
+        return InnerSolveFailed.of(solver.name, cause, solver.place, remedy)
 
     if not lifted.is_finite:
         return

@@ -16,6 +16,7 @@ from lifter_runtime.rules.operands import (
     squared_magnitude,
 )
 from lifter_runtime.rules.solves.cholesky import cholesky_factor
+from lifter_runtime.rules.solves.kept import lu_routine
 from lifter_runtime.rules.solves.linear import solved_anew
 from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
@@ -55,7 +56,7 @@ def _inv(a: Any) -> Any:
 
 def _solved(name: str, a: TracedArray, b: TracedArray, value: Any) -> Any:
     if not is_tiny(a):
-        return solved_anew(name, Matrices.dense(a), b, np.linalg.solve, a, value=value)
+        return solved_anew(name, Matrices.dense(a), b, np.linalg.solve, a, value, lu_routine)
     if not depends(a):
         return adopt(np.linalg.inv(a.__values__)) @ b
     if gaussian.suits_cofactors(a):

@@ -7,7 +7,8 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.rules.operands import conjugated
-from lifter_runtime.rules.solves.linear import Routine, found_by
+from lifter_runtime.rules.solves.kept import Routine
+from lifter_runtime.rules.solves.linear import found_by
 from lifter_runtime.rules.solves.matrices import Matrices, ragged_ranges
 from lifter_runtime.tracing.values.array import TracedArray
 from lifter_runtime.tracing.values.dispatch import adopt

@@ -13,7 +13,8 @@ from lifter_runtime.rules.operands import concatenated, conjugated, inexact, set
 from lifter_runtime.rules.scipy.arguments import rule_by_name
 from lifter_runtime.rules.solves.cholesky import cholesky_factor
 from lifter_runtime.rules.solves.factored import Factored, LazyFactor
-from lifter_runtime.rules.solves.linear import Routine, solved, solved_anew
+from lifter_runtime.rules.solves.kept import Routine, lu_routine
+from lifter_runtime.rules.solves.linear import solved, solved_anew
 from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.values.dispatch import adopt, call, real, refuse
@@ -52,7 +53,12 @@ def _solve(
     if a.shape[-1] != a.shape[-2]:
         routine(a.__values__, b.__values__)
     matrix = _assumed(a, assume_a, lower).transposed(int(transposed))
-    return _solved_dense(solved_anew, "scipy.linalg.solve", matrix, b, routine, a)
+    factor: Any = None if assume_a or transposed else lu_routine
+    if (assume_a or "").startswith("pos"):
+        factor = partial(_cholesky_routine, linalg.cholesky, linalg.cho_solve, lower)
+    return _solved_dense(
+        partial(solved_anew, factor=factor), "scipy.linalg.solve", matrix, b, routine, a
+    )
 
 
 @rule_by_name(linalg.inv)
@@ -88,7 +94,9 @@ def _half_band(bands: TracedArray, lower: bool) -> Matrices:
 @rule_by_name(linalg.solveh_banded)
 def _solveh_banded(ab: Any, b: Any, lower: bool = False) -> Any:
     ab, routine = asarray(ab), partial(linalg.solveh_banded, lower=lower)
-    return solved_anew("solveh_banded", _half_band(ab, lower).mirrored(lower), b, routine, ab)
+    factor = partial(_cholesky_routine, linalg.cholesky_banded, linalg.cho_solve_banded, lower)
+    matrix = _half_band(ab, lower).mirrored(lower)
+    return solved_anew("solveh_banded", matrix, b, routine, ab, factor=factor)
 
 
 def _levinson(c: Array, r: Array, b: Array) -> Array:
@@ -118,14 +126,10 @@ def _solve_circulant(c: Any, b: Any, baxis: int = 0, outaxis: int = 0, **options
     return call(np.moveaxis, y.reshape(b.shape), 0, outaxis)
 
 
-def _factors(factor: Callable[..., Any], solve: Callable[..., Any], a: Array) -> Routine:
-    return partial(solve, factor(a))
-
-
 @rule_by_name(linalg.lu_factor)
 def _lu_factor(a: Any) -> Any:
-    a, factor = inexact(a), partial(_factors, linalg.lu_factor, linalg.lu_solve)
-    lu = Factored("lu_solve", Matrices.dense(a), a, factor, lambda a: linalg.lu_factor(a)[0])
+    a = inexact(a)
+    lu = Factored("lu_solve", Matrices.dense(a), a, lu_routine, lambda a: linalg.lu_factor(a)[0])
     return lu, lu.holding(lambda a: linalg.lu_factor(a)[1])
 
 

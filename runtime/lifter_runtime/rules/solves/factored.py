@@ -5,7 +5,8 @@ from functools import cached_property, partial
 from typing import Any
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.rules.solves.linear import KeptFactors, Routine, solved
+from lifter_runtime.rules.solves.kept import KeptFactors, Routine
+from lifter_runtime.rules.solves.linear import solved
 from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.rules.substitutes import Substitute
 from lifter_runtime.tracing.values.array import TracedArray

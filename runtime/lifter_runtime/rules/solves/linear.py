@@ -4,11 +4,9 @@ The library's own *routine* finds y, from the arrays that hold the matrix and th
 calls it again at each x, so it must be picklable.
 """
 
-import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,13 +16,12 @@ from lifter_runtime.linalg.lifted import direct_solver
 from lifter_runtime.rules.numpy.complex_numbers import join, split
 from lifter_runtime.rules.numpy.pairs import Pair
 from lifter_runtime.rules.operands import convert
+from lifter_runtime.rules.solves.kept import ConstantFactors, Routine, if_equivalent
 from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.tracing.values.array import TracedArray, asarray
 from lifter_runtime.tracing.values.dispatch import adopt, any_depends, depends
 from lifter_runtime.tracing.values.implicit import implicit
 from lifter_runtime.tracing.values.primitives import move
-
-type Routine = Callable[..., Array]
 
 
 def solved(
@@ -71,49 +68,23 @@ def solved_anew(
     matrix: Matrices,
     b: Any,
     routine: Routine,
-    *operands: Any,
+    a: TracedArray,
     value: Array | None = None,
+    factor: Callable[[Array], Routine] | None = None,
 ) -> Any:
-    """The same for a routine that factors its matrix at each call.
+    """`solved`, for a routine that factors its matrix at each call.
 
-    A `System` factors a constant matrix only once, for all the solves with it and for every x.
+    A `System` factors a constant matrix once, for all the solves with it and for every x. It uses
+    `factor(a)` if the library has that step on its own, and otherwise our direct solver.
     """
     b = asarray(b)
-    if value is None:
-        value = routine(*[asarray(array).__values__ for array in (*operands, b)])
-    if depends(matrix.data) or matrix.data.ndim > 1 or b.ndim > 2:
-        return solved(name, matrix, b, routine, *operands, value=value)
-    pattern, data = matrix.pattern, np.ascontiguousarray(matrix.data.__values__)
-    key = pattern.indptr.tobytes(), pattern.indices.tobytes(), zlib.crc32(data)
-    factors = _CONSTANT_MATRICES.setdefault(key, KeptFactors(partial(_factored, pattern)))
-    return solved(name, matrix, b, factors, matrix.data, value=value)
-
-
-class KeptFactors:
-    """A routine that factors again only if its matrix has changed.
-
-    `factor(a)` gives a function of b and of any options.
-    """
-
-    def __init__(self, factor: Callable[[Array], Routine]) -> None:
-        self._factor = factor
-        self._last: tuple[Array, Routine] | None = None
-
-    def of(self, a: Array) -> Routine:
-        last = self._last  # another thread may replace it
-        if last is None or not np.array_equal(last[0], a):
-            a = a.copy()
-            last = self._last = a, self._factor(a)
-        return last[1]
-
-    def __call__(self, a: Array, b: Array, **options: Any) -> Array:
-        return self.of(a)(b, **options)
-
-    def __reduce__(self) -> tuple[type, tuple[Any]]:
-        return KeptFactors, (self._factor,)
-
-
-_CONSTANT_MATRICES: WeakValueDictionary[Any, KeptFactors] = WeakValueDictionary()
+    if depends(a) or matrix.data.ndim > 1 or b.ndim > 2:
+        return solved(name, matrix, b, routine, a, value=value)
+    value = routine(a.__values__, b.__values__) if value is None else value
+    ours = partial(_factored, matrix.pattern, matrix.data.__values__)
+    factoring = ours if factor is None else partial(factor, a.__values__)
+    kept = ConstantFactors.made_by(if_equivalent, factoring, partial(routine, a.__values__), len(b))
+    return solved(name, matrix, b, kept, value=value)
 
 
 def _factored(pattern: csr_array, data: Array) -> Routine:

@@ -7,20 +7,25 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array, csr_array, eye_array, linalg
 
+from lifter_runtime.errors import SINGULAR_REMEDY
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.direct.superlu import factor_in_order
 from lifter_runtime.rules.operands import setting
 from lifter_runtime.rules.scipy.arguments import rule_by_name
 from lifter_runtime.rules.scipy.sparse_algebra import to_dense
 from lifter_runtime.rules.scipy.sparse_entries import Entries, is_sparse, read, write
 from lifter_runtime.rules.scipy.sparse_zeros import mark_padded
 from lifter_runtime.rules.solves.factored import Factored
-from lifter_runtime.rules.solves.linear import Routine, solved, solved_anew
+from lifter_runtime.rules.solves.kept import ConstantFactors, Routine
+from lifter_runtime.rules.solves.linear import solved, solved_anew
 from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import RULES, adopt, depends, method_rule, real, refuse
 from lifter_runtime.tracing.values.implicit import failure, unsolved
 
 _ITERATIVE = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr"
+_SINGULAR = "its matrix is singular"
+_ITERATE_MORE = "Raise maxiter or rtol, give it a preconditioner, or use spsolve"
 _PRECONDITIONERS = ("M", "M1", "M2")
 
 
@@ -33,8 +38,23 @@ def _spsolve_routine(
 ) -> Array:
     y = linalg.spsolve(_holding(pattern, data).asformat(form), b, **options)
     if y.size and np.isnan(y).all() and np.isfinite(data).all() and np.isfinite(b).all():
-        raise failure("spsolve", "its matrix is singular")
+        raise failure("spsolve", _SINGULAR, SINGULAR_REMEDY)
     return y
+
+
+def _spsolve_factors(pattern: csr_array, form: str, ordering: str | None, data: Array) -> Routine:
+    """As in `spsolve`, which factors the transpose of a CSR matrix."""
+    matrix = _holding(pattern, data.astype(np.result_type(data, float)))
+    if form == "csr":
+        return partial(_by_parts, linalg.splu(matrix.T, ordering), trans="T")
+    return partial(_by_parts, linalg.splu(matrix.tocsc(), ordering))
+
+
+def _by_parts(lu: Any, b: Array, trans: str = "N") -> Array:
+    """Real factors take no complex b."""
+    if b.dtype.kind == "c":
+        return lu.solve(b.real, trans) + 1j * lu.solve(b.imag, trans)
+    return lu.solve(b, trans)
 
 
 @rule_by_name(linalg.spsolve)
@@ -44,7 +64,8 @@ def _spsolve(A: Any, b: Any, **options: Any) -> Any:
     columns = columns[:, 0] if columns.shape[1:] == (1,) else columns
     form = "csr" if getattr(target, "format", None) == "csr" else "csc"
     routine = partial(_spsolve_routine, matrix.pattern, form, options)
-    y = solved_anew("spsolve", matrix, columns, routine, matrix.data)
+    factor = partial(_spsolve_factors, matrix.pattern, form, options.get("permc_spec"))
+    y = solved_anew("spsolve", matrix, columns, routine, matrix.data, factor=factor)
     if y.ndim == 1 or not is_sparse(b):
         return y
     like = target if getattr(target, "format", None) == form else csc_array(target)
@@ -55,10 +76,6 @@ def _substitute(pattern: csr_array, lower: bool, data: Array, b: Array) -> Array
     return linalg.spsolve_triangular(_holding(pattern, data), b, lower)
 
 
-def _triangular(name: str, matrix: Matrices, b: Any, lower: bool) -> Any:
-    return solved(name, matrix, b, partial(_substitute, matrix.pattern, lower), matrix.data)
-
-
 @rule_by_name(linalg.spsolve_triangular)
 def _spsolve_triangular(A: Any, b: Any, lower: bool = True, unit_diagonal: bool = False) -> Any:
     matrix = Matrices.sparse(A)
@@ -67,7 +84,14 @@ def _spsolve_triangular(A: Any, b: Any, lower: bool = True, unit_diagonal: bool 
             f"spsolve_triangular was given entries {'above' if lower else 'below'} the diagonal",
             f"Pass scipy.sparse.{'tril' if lower else 'triu'}(A)",
         )
-    return _triangular("spsolve_triangular", matrix.triangle(lower, unit_diagonal), b, lower)
+    matrix = matrix.triangle(lower, unit_diagonal)
+    routine = partial(_substitute, matrix.pattern, lower)
+    return solved("spsolve_triangular", matrix, b, routine, matrix.data)
+
+
+def _substitution(triangle: csc_array, trans: str) -> Routine:
+    """Unlike `spsolve_triangular`, this rounds none of the entries."""
+    return partial(factor_in_order(triangle).solve, trans=trans)
 
 
 @method_rule(linalg.SuperLU, "solve")
@@ -77,15 +101,19 @@ def _solve_by_constant_factors(lu: Any, rhs: Any, trans: str = "N") -> Any:
     b = asarray(rhs)
     lu.solve(b.__values__, trans)  # to raise where SuperLU does
     y = b[np.argsort(given)]
-    for lower, factor in zip(
-        (True, False), (lu.L, lu.U)[:: 1 if trans == "N" else -1], strict=True
-    ):
-        y = _triangular("SuperLU.solve", Matrices.sparse(factor).transposed(trans), y, lower)
+    for factor in (lu.L, lu.U) if trans == "N" else (lu.U, lu.L):
+        routine = ConstantFactors.made_by(_substitution, factor, trans)
+        y = solved("SuperLU.solve", Matrices.sparse(factor).transposed(trans), y, routine)
     return y[found]
 
 
 def _superlu(pattern: csr_array, options: dict[str, Any], data: Array) -> Any:
-    return linalg.splu(_holding(pattern, data).tocsc(), **options)
+    try:
+        return linalg.splu(_holding(pattern, data).tocsc(), **options)
+    except RuntimeError as error:
+        if "singular" not in str(error):
+            raise
+    raise failure("splu", _SINGULAR, SINGULAR_REMEDY)
 
 
 def _superlu_routine(build: Callable[[Array], Any], data: Array) -> Routine:
@@ -108,7 +136,7 @@ def _unwrapped(operator: Any) -> Any:
     return adopt(target.A) if type(target).__name__ == "MatrixLinearOperator" else operator
 
 
-class _Iteration:
+class _KrylovRoutine:
     """A routine whose first operands are named in `patterns`: a matrix's data, or an array."""
 
     def __init__(
@@ -124,7 +152,7 @@ class _Iteration:
     def __call__(self, *arrays: Array) -> Array:
         y, info = self.run(*arrays)
         if info:
-            raise failure(self._solver.__name__, _not_converged(info))
+            raise failure(self._solver.__name__, _not_converged(info), _ITERATE_MORE)
         return y
 
 
@@ -153,12 +181,12 @@ def _iterate(solver: Any, b: Any, callback: Any = None, **options: Any) -> Any:
         patterns[key] = None
         operands.append(asarray(options.pop(key)))
     shift = options.get("shift", 0.0)
-    routine = _Iteration(solver, patterns, setting(options))
+    routine = _KrylovRoutine(solver, patterns, setting(options))
     report = None if callback is None else lambda state: callback(adopt(np.copy(state)[()]))
     value, info = routine.run(*[array.__values__ for array in (*operands, b)], callback=report)
     if info:
         parts = [part for array in (operands[0], b) for part in (array.real, array.imag)]
-        return unsolved(name, _not_converged(info), value, *parts), info
+        return unsolved(name, _not_converged(info), value, *parts, remedy=_ITERATE_MORE), info
     matrix = matrices["A"]
     if shift:
         matrix = Matrices.sparse(

@@ -131,18 +131,18 @@ def addresses_of(value: Any) -> Index:
     return locate(array, array.shape)
 
 
-def failure(name: str, cause: str) -> InnerSolveFailed:
+def failure(name: str, cause: str, remedy: str | None = None) -> InnerSolveFailed:
     """The error for a solver that has found no answer. The user's code may catch it."""
     note_error()
-    return InnerSolveFailed.of(name, cause, users_place())
+    return InnerSolveFailed.of(name, cause, users_place(), remedy)
 
 
-def unsolved(name: str, cause: str, value: Any, *inputs: Any) -> Any:
+def unsolved(name: str, cause: str, value: Any, *inputs: Any, remedy: str | None = None) -> Any:
     """What a solver returned though it failed. The user's code may drop it and try another way.
 
     So it raises only if the result needs its derivative in the `inputs`.
     """
-    error = failure(name, cause)
+    error = failure(name, cause, remedy)
 
     def no_slope(*operands: Any) -> NoReturn:
         raise error
