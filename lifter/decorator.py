@@ -13,21 +13,19 @@ from typing import TYPE_CHECKING, Any
 from lifter.live.wrappers import Function, find_definition, rewrap
 from lifter.request import Request, make_request
 from lifter_runtime.errors import LiftError
-from lifter_runtime.lifts import Lifted
+from lifter_runtime.lifts import Lifted, Wrt
 from lifter_runtime.signatures import signature
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def lift(
-    *names: str | Sequence[str], wrt: str | int | None = None
-) -> Callable[[Any], LiftedCallable]:
+def lift(*names: str | Sequence[str], wrt: Wrt = None) -> Callable[[Any], LiftedCallable]:
     """Make each named variable of a function an unknown with its own equation.
 
-    `wrt` is the parameter that holds x, by name or position: the first after `self` unless given.
-    The result is called as before, and has `lifted`, `intermediates`, `source` and
-    `lifted_jacobian`. Raises `LiftError` if the function's source can't be lifted.
+    `wrt` is the parameter that holds x, by name or position, or a tuple of several: the first after
+    `self` unless given. The result is called as before, and has `lifted`, `intermediates`,
+    `source` and `lifted_jacobian`. Raises `LiftError` if the function's source can't be lifted.
     """
     try:
         request = make_request(names, wrt)
@@ -121,7 +119,7 @@ class LiftedFunction(LiftedCallable):
         )
         self.names = request.names
         self.repeated = frozenset(planned.key for planned in plan.lifts if planned.repeated)
-        self.wrt = plan.x if plan.has_receiver or request.wrt is not None else None
+        self.wrt = plan.wrt if plan.has_receiver or request.wrt is not None else None
         if self._translation.is_decorated_above:
             # A wrapper made with `functools.wraps` gets only what is in `__dict__` by then.
             vars(self).update({name: getattr(self, name) for name in _ATTRIBUTES})

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from lifter_runtime.lifts import Wrt
 
 
 @dataclass(frozen=True)
 class Request:
     names: tuple[str, ...]
-    wrt: str | int | None = None
+    wrt: Wrt = None
 
     def over(self, inner: Request) -> Request:
         """Two stacked `@lift` lines act as one, read from the top."""
@@ -15,7 +18,7 @@ class Request:
         return Request(names, inner.wrt if self.wrt is None else self.wrt)
 
 
-def make_request(names: Sequence[object], wrt: object = None) -> Request:
+def make_request(names: Sequence[object], wrt: Any = None) -> Request:
     """Raises `ValueError`, for the caller to locate."""
     if len(names) == 1 and isinstance(names[0], list | tuple):
         names = names[0]
@@ -31,6 +34,9 @@ def make_request(names: Sequence[object], wrt: object = None) -> Request:
         if name in checked:
             raise ValueError(f"{name!r} is given to lift twice; name it once")
         checked.append(name)
-    if isinstance(wrt, bool) or not isinstance(wrt, str | int | None):
-        raise ValueError(f"wrt must be a parameter's name or position, not {wrt!r}")
-    return Request(tuple(checked), wrt)
+    several = tuple(wrt) if isinstance(wrt, list | tuple) else ()
+    if wrt is not None and not all(
+        isinstance(each, str | int) and not isinstance(each, bool) for each in several or [wrt]
+    ):
+        raise ValueError(f"wrt must be a parameter's name or position, or a tuple, not {wrt!r}")
+    return Request(tuple(checked), several or wrt)

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import libcst as cst
 
@@ -17,6 +18,7 @@ from lifter.analysis.steps import Place, Step, flattened, read_body
 from lifter.analysis.syntax import descendants, dotted, is_name, normalized
 from lifter.analysis.values import ValueKind, is_used_as_number
 from lifter.analysis.variable import Variable
+from lifter_runtime.lifts import Wrt
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +40,22 @@ class Lift:
 class LiftingPlan:
     definition: Definition
     lifts: list[Lift]
-    x: str
+    x: str  # the parameter that the unknowns follow: of several in `wrt`, the last to be declared
+    wrt: str | tuple[str, ...]
     has_receiver: bool
     falls_off_end: bool
 
 
-def make_plan(definition: Definition, names: Sequence[str], wrt: str | int | None) -> LiftingPlan:
+def make_plan(definition: Definition, names: Sequence[str], wrt: Wrt) -> LiftingPlan:
     if definition.function.asynchronous:
         raise definition.error(
             f"{definition.name} is a coroutine; lift a plain function that does its arithmetic"
         )
     body, scanner = read_body(definition)
     has_receiver = _has_receiver(definition)
-    x = _find_x(definition, wrt, has_receiver)
+    chosen: Any = wrt if isinstance(wrt, tuple) else (wrt,)
+    found = tuple(_find_x(definition, each, has_receiver) for each in chosen)
+    x = max(found, key=definition.parameters.index)
     varying = varying_names(body, definition.parameters)
     variables = {key: Variable(normalized(key), body, definition) for key in names}
     for variable in variables.values():
@@ -59,7 +64,9 @@ def make_plan(definition: Definition, names: Sequence[str], wrt: str | int | Non
     named_sites = [(variables[key].name, site) for key in names for site in sites[key]]
     fates = follow_storage(definition, body, named_sites, x)
     lifts = [_lift(k, variables[k], {s: fates[s] for s in sites[k]}, body) for k in names]
-    return LiftingPlan(definition, lifts, x, has_receiver, bool(SiteCounter(()).block(body, {0})))
+    named = found if isinstance(wrt, tuple) else x
+    falls_off_end = bool(SiteCounter(()).block(body, {0}))
+    return LiftingPlan(definition, lifts, x, named, has_receiver, falls_off_end)
 
 
 def _has_receiver(definition: Definition) -> bool:

@@ -11,9 +11,9 @@ from lifter.explanation.faults import find_faults
 from lifter.explanation.findings import Findings, Summary
 from lifter.explanation.plot import Patterns, draw
 from lifter.explanation.suggestions import NameSearch
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.derivatives.coloring import Coloring
-from lifter_runtime.lifts import Lifted
+from lifter_runtime.lifts import Lifted, Wrt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,7 +38,9 @@ def explain(
     unknown = Unknown(f, wrt)
     call, x = unknown.at(x, args, kwargs, allows_complex=True)
     position, name = unknown.slots[0]
-    parameter = None if position == 0 else name
+    parameter: Wrt = None if position == 0 else name
+    if unknown.is_several:
+        parameter = tuple(slot.name for slot in unknown.slots if slot.name)
     search = NameSearch(call, x, parameter)
     best = search.best()
 
@@ -96,8 +98,10 @@ def _is_dense(summary: Summary, has_lifts: bool) -> bool:
     return is_mostly_full or summary.entries > _SPARSE_WIDTH * max(rows, columns)
 
 
-def _decorator(names: tuple[str, ...], wrt: str | None) -> str:
-    arguments = [f'"{name}"' for name in names] + [f'wrt="{wrt}"'] * (wrt is not None)
+def _decorator(names: tuple[str, ...], wrt: Wrt) -> str:
+    arguments = [f'"{name}"' for name in names] + [f"wrt={wrt!r}".replace("'", '"')] * (
+        wrt is not None
+    )
     return f"@lift({', '.join(arguments)})" if names else ""
 
 

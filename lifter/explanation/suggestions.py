@@ -16,6 +16,7 @@ from lifter_runtime.errors import LiftError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.sites import Frame, Site
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.plan import Plan
@@ -54,7 +55,7 @@ class Trial:
 
 
 class NameSearch:
-    def __init__(self, call: Call, x: Array, wrt: str | None) -> None:
+    def __init__(self, call: Call, x: Array, wrt: Wrt) -> None:
         self._call, self._x, self._wrt = call, x, wrt
         self.first = Trial.run(call, x)
         self.refusals: dict[str, LiftError] = {}

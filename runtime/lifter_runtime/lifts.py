@@ -1,9 +1,11 @@
 """What the runtime needs to know about a function that has lifted names."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
+
+type Wrt = str | int | Sequence[str | int] | None  # the parameter that holds x, or several
 
 
 class Lifted(ABC):
@@ -11,7 +13,7 @@ class Lifted(ABC):
 
     names: tuple[str, ...]
     repeated: frozenset[str]  # the names whose values form a list
-    wrt: str | int | None
+    wrt: Wrt
 
     @property
     @abstractmethod

@@ -175,6 +175,19 @@ def test_a_lifted_function():
     assert_allclose([result.x["T"], result.lifted["s"]], 6)
 
 
+def test_lifting_in_several_arguments():
+    def f(a, k, b=2.0):
+        s = np.sum(a) * b
+        return a * s - k
+
+    found = lifter.explain(f, (2.0, np.ones(200)), (1.0,), wrt=("b", "a"))
+    assert found.decorator == '@lift("s", wrt=("b", "a"))'
+    lifted = lifter.lift("s", wrt=("b", "a"))(f)
+    assert "def f_lifted(a, k, b=2.0, s=None)" in lifted.source
+    want = [[0, 8, 0, 1], [0, 0, 8, 3], [-4, -2, -2, 1]]
+    assert_allclose(lifted.lifted_jacobian(np.array([1.0, 3]), 1).toarray(), want)
+
+
 def bratu(u, lam=1.0, source=0.0, *, shift=2):
     return np.diff(np.pad(u, 1), 2) + lam * np.exp(u) + shift * source
 
@@ -238,7 +251,7 @@ def test_minimize(make, bounds):
         make(X[:3], 0.0),
         bounds=bounds,
         constraints=constraints,
-        callback=seen.append,
+        callback=lambda x, state: seen.append(x) or repr(state),
     )
     assert result.success and type(seen[-1]) is type(result.x) is type(make(0, 0))
     assert_allclose(np.append(*result.x), [2, 3, 0, 1], atol=1e-6)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, sparse
+from scipy.sparse.linalg import spsolve
 
 import lifter
 from oracles import assert_close, differences
@@ -42,6 +43,11 @@ def inner_root(u, a, b):
     return u - np.tanh(u + shift * b)
 
 
+def inner_matrix(u, a, b):
+    matrix = sparse.diags_array([2 + a * u, -b / 9 + 0 * u[1:]], offsets=[0, 1]).tocsc()
+    return u - spsolve(matrix, np.exp(b * u))
+
+
 def branching(u, a, b):
     return u * a**2 + b if a > 1 else np.roll(u, 1) * a * b
 
@@ -53,7 +59,7 @@ def catching(u, a, b):
         return u * a * b
 
 
-MODELS = [named, unnamed, recurrence, inner_root, branching, catching]
+MODELS = [named, unnamed, recurrence, inner_root, inner_matrix, branching, catching]
 
 
 @pytest.mark.parametrize("auto", [False, True])
@@ -170,7 +176,7 @@ def test_a_leak_that_only_a_parameter_shows():
         return u * next(reader)
 
     f(U, 2.0)
-    with pytest.raises(lifter.TraceError, match="parameters count as x"):
+    with pytest.raises(lifter.TraceError, match="holds here for lam"):
         lifter.freeze(f, 0 * U, (2.0,), parameters="lam")
 
 

@@ -149,6 +149,16 @@ def test_a_system_whose_lifts_change_on_the_way():
     assert_allclose(result.sensitivity("level"), 0.5)
 
 
+def test_a_lift_that_one_value_switches_off():
+    def f(x, gain):
+        return x - 1 + gain * np.sum(x**2) * x if gain else x - 1
+
+    x0 = np.ones(300)
+    for model in f, lifter.freeze(f, x0, (0,), True, parameters="gain"):
+        result = lifter.solve(model, x0, (0,) if model is f else ())
+        assert_allclose(result.sensitivity("gain"), -300)
+
+
 def test_a_fit_with_a_system():
     t = np.linspace(0, 2, 30)
     system = lifter.freeze(lambda p, y: p[0] * np.exp(-p[1] * t) - y, [1, 1], (t,), parameters="y")

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.lifts import Lifted
+from lifter_runtime.lifts import Lifted, Wrt
 from lifter_runtime.signatures import signature
-from lifter_runtime.tracing.nesting import Form, Nesting, NotNumbers, is_named, take_apart
+from lifter_runtime.tracing.nesting import Form, Nesting, NotNumbers, take_apart
 from lifter_runtime.tracing.trace import Call
-
-type Wrt = str | int | Sequence[str | int] | None
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _ONLY_REAL = "must be real; pass its real and imaginary parts as separate unknowns"
@@ -33,8 +31,8 @@ def as_vector(x: Any, form: Form, name: str = "x") -> Array:
     """A value of x, or its vector, as that vector."""
     if not isinstance(form, Nesting):
         return as_point(x, name).reshape(-1)
-    is_vector = isinstance(x, (np.ndarray, list)) and not is_named(x) and len(x) == form.size
-    if is_vector and all(isinstance(item, float) for item in x[:1]):
+    is_flat = type(x) is np.ndarray and x.ndim == 1
+    if (is_flat or (type(x) is list and all(map(np.isscalar, x)))) and len(x) == form.size:
         return as_point(x, name)
     return form.ravel(x, name)
 
@@ -171,15 +169,17 @@ class Unknown:
         return replace(call, nesting=nesting), vector
 
 
-def _default(function: Any, parameters: list[inspect.Parameter]) -> str | int:
+def _default(function: Any, parameters: list[inspect.Parameter]) -> Any:
     """The parameter that `lift` was told of, or else the first that is free."""
     names = [p.name for p in parameters]
     bound: set[str] = set()
     while isinstance(function := inspect.unwrap(function, stop=_is_lifted), partial):
         bound.update(function.keywords)
         function = function.func
-    if isinstance(function, Lifted) and function.wrt in set(names) - bound:
-        return function.wrt
+    if isinstance(function, Lifted):
+        chosen = function.wrt if isinstance(function.wrt, tuple) else (function.wrt,)
+        if set(chosen) <= set(names) - bound:
+            return function.wrt
     free = [p for p in parameters if p.name not in bound]
     if len(free) > 1 and free[0].name in ("self", "cls"):
         return free[1].name if free[1].kind is not free[1].VAR_POSITIONAL else 1

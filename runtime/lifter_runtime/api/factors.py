@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from scipy.sparse import block_array, csr_array
 
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.checking.check import Care, Check
 from lifter_runtime.derivatives.zeros import settled, zero_partial_wins
 from lifter_runtime.errors import TraceError
@@ -17,6 +17,7 @@ from lifter_runtime.graph.kinks import KINKS
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.tape import Instruction
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import compact_indices
 from lifter_runtime.linalg.reachability import Edges

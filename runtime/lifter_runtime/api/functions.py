@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.graph.index import Array
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.linalg.patterns import with_values
 from lifter_runtime.planning.branch import Branch

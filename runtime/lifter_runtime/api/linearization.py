@@ -7,9 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator
 
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.planning.cutting import Mode

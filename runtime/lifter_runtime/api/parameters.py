@@ -1,6 +1,7 @@
 """A function's other arguments as inputs, which are traced like x."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.checking.parameters import steps_by_leaf
+from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.tracing.nesting import Nesting, duplicate, take_apart
 from lifter_runtime.tracing.trace import Call, Parameters, Where
@@ -62,6 +64,16 @@ def with_parameters(call: Call, x: Array, names: Sequence[str]) -> Call:
         kwargs={name: value for name, value in kwargs.items() if name not in taken},
         parameters=Parameters(other.places, other.nesting, values),
     )
+
+
+@contextmanager
+def counting_as_x(names: Sequence[str]) -> Iterator[None]:
+    """A refusal speaks of x, and may mean one of these."""
+    try:
+        yield
+    except TraceError as error:
+        error.add_note(f"What is said of x holds here for {', '.join(map(str, names))}.")
+        raise
 
 
 def _with_counts(call: Call, nesting: Nesting, values: Array, given: tuple[Any, ...]) -> Nesting:

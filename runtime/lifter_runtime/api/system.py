@@ -10,14 +10,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime import costs
-from lifter_runtime.api.arguments import Unknown, Wrt, as_point, as_vector
+from lifter_runtime.api.arguments import Unknown, as_point, as_vector
 from lifter_runtime.api.outputs import apart_from
-from lifter_runtime.api.parameters import Setter, with_parameters
+from lifter_runtime.api.parameters import Setter, counting_as_x, with_parameters
 from lifter_runtime.api.patterns import Union
 from lifter_runtime.concurrency import Lock
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import LiftLayout
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.linalg.patterns import with_values
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
@@ -55,7 +56,8 @@ def freeze(
     call, x = Unknown(f, wrt).at(x0, args, kwargs, "x0")
     mode = Mode(auto=auto, method=method)
     if names := (parameters,) if isinstance(parameters, str) else tuple(parameters):
-        call = with_parameters(call, x, names)
+        with counting_as_x(names):
+            return System(with_parameters(call, x, names), x, mode, compile)
     return System(call, x, mode, compile)
 
 
@@ -124,7 +126,7 @@ class System:
 
     def _twin(self, setting: Setting) -> System:
         other = object.__new__(System)
-        vars(other).update(vars(self))
+        other.__dict__ = self.__dict__.copy()
         other._setting = setting
         return other
 

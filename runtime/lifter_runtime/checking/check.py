@@ -209,8 +209,6 @@ def _refusal(call: Call, trace: Trace, rows: Array, fault: tuple[str, str]) -> T
         cause = _OPAQUE
     elif trace.structure.layouts and fault is not _BETWEEN:
         cause += ". If it can be differentiated without @lift, lift another name"
-    if call.parameters is not None:
-        cause += ". The parameters count as x here"
     if call.frozen is not None and fault is not _BETWEEN:
         cause += ". If it stores x in an object that an installed package keeps, freeze it anew"
     return TraceError(

@@ -15,12 +15,12 @@ from lifter_runtime.tracing.nesting import Nesting
 
 
 def steps_by_leaf(nesting: Nesting, values: Array) -> Array:
-    """A small step for each parameter, in its own units. A count has none."""
+    """A small step for each parameter, in its own units. A count or an infinity has none."""
     step = np.zeros(values.size)
     for leaf, span in nesting.spans():
         if leaf.size and not leaf.is_count:
             step[span] = step_from(values[span], span.start + 1)
-    return step
+    return np.where(np.isfinite(values), step, 0.0)
 
 
 class _Joint(Comparison):

@@ -6,7 +6,7 @@ import numpy as np
 
 from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Numbers, Parameter
+from lifter_runtime.graph.kinds import PARAMETERS, Numbers, Parameter
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.kernels.interpreter import Interpreter
 
@@ -48,3 +48,27 @@ class Folding:
                 now[node] = np.ascontiguousarray(values)
         self._last = now
         return [now[node] for node in self._results]
+
+
+class Refolding:
+    """The same in two stages, of which only the second reads a system's own parameters."""
+
+    def __init__(self, results: Sequence[Node]) -> None:
+        nodes = ancestry(results)
+        sources = [node for node in nodes if node.kind == PARAMETERS]
+        moving = set(sources)
+        for node in nodes:
+            if not moving.isdisjoint(node.operands):
+                moving.add(node)
+        computed = [node for node in nodes if node in moving and node.operands]
+        read = [*results, *[operand for node in computed for operand in node.operands]]
+        held = [node for node in dict.fromkeys(read) if node not in moving]
+        self.first_stage = Folding(held)
+        self._second = Interpreter([*held, *sources], computed, results)
+        self._reads_them = bool(sources)
+
+    @np.errstate(all="ignore")
+    def run(self, held: list[Array], parameters: Array) -> list[Array]:
+        """`held` is from the first stage."""
+        values = self._second.run([*held, parameters] if self._reads_them else held)
+        return list(map(np.ascontiguousarray, values))

@@ -1,5 +1,6 @@
 """One node of a graph, ready to be evaluated many times."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import Input, Inputs, Numbers, Scatter
 from lifter_runtime.graph.kinks import watched
 from lifter_runtime.graph.nodes import Node, ancestry
-from lifter_runtime.kernels.folding import Folding
+from lifter_runtime.kernels.folding import Folding, Refolding
 from lifter_runtime.kernels.interpreter import Interpreter
 
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ class Program:
     def bind(self, numbers: Numbers) -> list[Array]:
         """The constants that `run` needs, for these parameters."""
         return self._folding.run(numbers)
+
+    @cached_property
+    def refolding(self) -> Refolding:
+        """Gives those constants again when only a system's own parameters have changed."""
+        return Refolding(self.constants)
 
     def run(
         self,

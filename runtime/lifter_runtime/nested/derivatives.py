@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.api.functions import Derivative, require_scalar
 from lifter_runtime.api.linearization import Linearization, linearize
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.nested.calls import flattened
 from lifter_runtime.rules.operands import inexact
 from lifter_runtime.rules.scipy.sparse_algebra import to_dense

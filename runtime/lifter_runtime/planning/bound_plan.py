@@ -46,7 +46,7 @@ class BoundPlan:
         # A path holds at the point where it was traced, whatever its guards can vouch for.
         self.traced_at = recorded.point.copy() if recorded.volatile or structure.catches else None
         self.is_guarded = self.traced_at is not None or structure.guards.size > 0
-        self.constants: dict[Program, list[Array]] = {}
+        self.constants: dict[Any, list[Array]] = {}  # by the program that needs them
         if structure.solves:
             self.is_guarded = True  # only a new trace can tell why a solver fails
             z = np.concatenate([recorded.point, *[solver.answer for solver in self.solvers]])

@@ -29,11 +29,20 @@ class Branch(BoundPlan):
 
     def at(self, parameters: Array) -> Branch:
         """The same path for other values of the parameters, at which it need not hold."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        other.numbers, other.constants = {**self.numbers, PARAMETERS: parameters}, {}
-        other.traced_at, other.origin = None, self.origin or self
+        other, origin = object.__new__(type(self)), self.origin or self
+        other.__dict__ = origin.__dict__.copy()
+        other.numbers, other.constants = {**origin.numbers, PARAMETERS: parameters}, {}
+        other.traced_at, other.origin = None, origin
         return other
+
+    def bound(self, program: Program) -> list[Array]:
+        origin = self.origin
+        if origin is not None and program not in self.constants:
+            refolding = program.refolding
+            if (held := origin.constants.get(refolding)) is None:
+                held = origin.constants[refolding] = refolding.first_stage.run(self.numbers)
+            self.constants[program] = refolding.run(held, self.numbers[PARAMETERS])
+        return super().bound(program)
 
     def samples(self, z: Array) -> list[Array]:
         """The points at which its formula is taken, to give their mean for z."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.api.arguments import Unknown, Wrt, as_vector
+from lifter_runtime.api.arguments import Unknown, as_vector
 from lifter_runtime.api.system import System
 from lifter_runtime.diagnosis.effort import is_quick_to_factor
 from lifter_runtime.diagnosis.nans import first_nan
@@ -16,6 +16,7 @@ from lifter_runtime.diagnosis.rank import Singularity, singularity, zero_lines
 from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.kernels.rounding import underflows
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.points import LocalModel, Point

@@ -344,7 +344,9 @@ def _numbers(value: Any, path: str) -> Any:
             return _if_numeric(array, path)
     try:
         array = asarray(value)
-    except TypeError:
+    except (TypeError, ValueError) as error:
+        if isinstance(error, ValueError) and _kind_of(value) == _SEQUENCE:
+            raise  # it is ragged
         raise NotNumbers(path, f"a {type(real(value)).__name__}") from None
     return _if_numeric(array if scope.get() else array.__values__, path)
 

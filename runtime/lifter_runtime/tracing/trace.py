@@ -19,6 +19,7 @@ from lifter_runtime.graph.tape import FIRST_ARRAY_ADDRESS, Tape, flatten
 from lifter_runtime.tracing.nesting import Form, Nesting, NotNumbers, take_result_apart
 from lifter_runtime.tracing.values.array import TracedArray, asarray, locate
 from lifter_runtime.tracing.values.dispatch import refuse, scope
+from lifter_runtime.tracing.values.scalar import SCALARS
 from lifter_runtime.tracing.values.storage import Storage
 from lifter_runtime.tracing.world.copier import Memo
 from lifter_runtime.tracing.world.marks import Lifting, lifting
@@ -243,9 +244,9 @@ def _inputs(call: Call, tape: Tape) -> TracedArray | None:
 def as_output(result: Any, call: Call) -> TracedArray:
     """What the function returned, as one real array."""
     returned = call.returned
-    if type(result) is TracedArray and result.dtype.kind == "f" and returned.nesting is None:
+    if returned.nesting is None and _is_real_array(result):  # the usual case, kept short
         returned.is_known = True
-        return result
+        return result if type(result) is TracedArray else asarray(result)
     try:
         nesting, output = take_result_apart(result, returned.nesting)
         leaves = () if returned.allows_complex or nesting is None else nesting.leaves
@@ -261,6 +262,13 @@ def as_output(result: Any, call: Call) -> TracedArray:
     if not returned.is_known:
         returned.is_known, returned.nesting = True, nesting
     return asarray(output)
+
+
+def _is_real_array(result: Any) -> bool:
+    kind = type(result)
+    if kind is list or kind is tuple:
+        return SCALARS.issuperset(map(type, result))
+    return result.dtype.kind == "f" if kind is TracedArray else kind in SCALARS
 
 
 def _finish(membrane: Membrane, x: Array, output: TracedArray) -> Trace:

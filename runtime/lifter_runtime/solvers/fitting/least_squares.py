@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Wrt
 from lifter_runtime.api.system import System
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.solvers.fitting.covariance import Fit
 from lifter_runtime.solvers.fitting.descent import Descent
 from lifter_runtime.solvers.fitting.losses import Loss

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Unknown, Wrt
+from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.diagnosis.nans import first_nan
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.solvers.optimization.run import MESSAGES, SearchStatus, Settings, Tally
 from lifter_runtime.solvers.optimization.search import Search
 from lifter_runtime.solvers.optimization.statement import Statement

@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.signatures import signature
+from lifter_runtime.solvers.progress import Result
 from lifter_runtime.tracing.nesting import Form, shaped
 
 # The barrier's first weight in a warm run, and how far that may push x off a bound.
@@ -99,7 +100,7 @@ class Tally:
             x = shaped(np.array(x), self._form)
             fun = objective() if callable(objective) else objective
             try:
-                self._notify(OptimizeResult(x=x, fun=fun, nit=self.nit))
+                self._notify(Result(x=x, fun=fun, nit=self.nit))
             except StopIteration:
                 self.stopped = True
         return not self.stopped

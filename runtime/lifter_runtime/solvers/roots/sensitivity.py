@@ -9,17 +9,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 lazy import cloudpickle
 
-from lifter_runtime.api.parameters import in_arguments
+from lifter_runtime.api.parameters import counting_as_x, in_arguments
 from lifter_runtime.api.system import System
 from lifter_runtime.diagnosis.rank import seems_singular
+from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
 from lifter_runtime.solvers.linear import DirectSolver
-from lifter_runtime.solvers.points import LocalModel
+from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.solvers.problem import Problem, SystemProblem
 from lifter_runtime.solvers.progress import Result
 from lifter_runtime.solvers.roots.step import NewtonStep
@@ -94,21 +96,16 @@ class _SolvedProblem:
         return cls(model, problem.shaped(x).copy("K"), plain.copy(), problem.box, problem.auto)
 
     def sensitivity(self, name: str) -> Any:
-        model = self.model
         problem: Problem
-        if isinstance(model, System):
-            nesting, span = model.parameter_columns(name)
-            problem = SystemProblem(model, self.x, self.bounds)
+        if isinstance(self.model, System):
+            problem = SystemProblem(self.model, self.x, self.bounds)
             local = problem.linearize(problem.start)
-            slopes = problem.start.system.parameter_jacobian(problem.start.z)[:, span]
+            nesting, slopes = self._slopes_of_system(problem.start, name)
         else:
-            problem = Problem(model, self.x, self.bounds, self.auto)
+            problem = Problem(self.model, self.x, self.bounds, self.auto)
             local = problem.linearize(problem.start)
             self._require_unchanged(problem, local)
-            call, values = in_arguments(model, self.x, (name,), "sensitivity")
-            assert call.nesting is not None
-            (nesting, _), *_ = call.nesting.items()
-            slopes = record(call, values, Mode(named=False))[0].jacobian(values)
+            nesting, slopes = self._slopes_of_function(self.model, name)
         if all(leaf.is_count for leaf in nesting.leaves):
             raise ValueError(f"x has no derivative in {name}, which must be a whole number")
         require_memory(3 * local.point.z.size * nesting.size)
@@ -117,6 +114,23 @@ class _SolvedProblem:
         if not np.isfinite(b).all():
             raise np.linalg.LinAlgError(f"the slope of F in {name} is not finite at this root")
         return _by_unknown(_solve(problem, local, b)[: self.x.size], problem.form, nesting)
+
+    def _slopes_of_function(self, call: Call, name: str) -> tuple[Nesting, csr_array]:
+        """How the argument is nested, and F's Jacobian in it."""
+        other, values = in_arguments(call, self.x, (name,), "sensitivity")
+        assert other.nesting is not None
+        with counting_as_x((name,)):
+            branch, _ = record(other, values, Mode(named=False))
+        return next(other.nesting.items())[0], branch.jacobian(values)
+
+    def _slopes_of_system(self, root: Point, name: str) -> tuple[Nesting, csr_array]:
+        nesting, columns = root.system.parameter_columns(name)
+        try:
+            return nesting, root.system.parameter_jacobian(root.z)[:, columns]
+        except SizeChanged:  # as when `if gain:` skips a sum that is lifted for any other gain
+            call = root.system.as_call()
+            assert call is not None
+            return nesting, self._slopes_of_function(call, name)[1]
 
     def _require_unchanged(self, problem: Problem, local: LocalModel) -> None:
         now = problem.plain(problem.start)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from lifter_runtime.api.arguments import Wrt
 from lifter_runtime.api.system import System
 from lifter_runtime.errors import SingularWarning
+from lifter_runtime.lifts import Wrt
 from lifter_runtime.solvers.problem import problem_of
 from lifter_runtime.solvers.progress import Progress, checked_tolerance
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
