@@ -22,7 +22,7 @@ from suite.tables import (
     table,
     value_row,
 )
-from suite.timing import least, load_lifter, timed
+from suite.timing import in_turn, least, load_lifter, timed
 
 
 def measure(model: str, n: int) -> Result:
@@ -128,6 +128,15 @@ def _changed_row(model: str, n: int, result: Result) -> Row:
     return cost_row(what, extra, figure(result, "plain"))
 
 
+def measure_parameters(model: str, n: int) -> Result:
+    load_lifter(solvers=False)
+    f, x, values = getattr(models, model), np.linspace(0.1, 0.2, n), count(1.0, 1e-6)
+    system = lifter.freeze(f, x, auto=True, parameters="lam")
+    z = system.expand(x)
+    works = {"at": lambda: system.at(lam=next(values)).residual(z), "plain": lambda: f(x, 1.5)}
+    return in_turn(works, 10_000)
+
+
 def run(session: Session) -> Report:
     n, calls = (10_000, 2000) if session.quick else (100_000, 10_000)
     results = []
@@ -146,6 +155,10 @@ def run(session: Session) -> Report:
     if counts := [result["rebuilt"] for result in results if "rebuilt" in result]:
         what = "plans and kernels built by the calls with new x and λ"
         rows.append(value_row(what, str(sum(counts))))
+    for model in ("heating", "bratu"):
+        result = session.measure(("tracing", model, "parameters"), measure_parameters, model, 100)
+        what = f"{model}, n = 100: `system.at(lam=...)` and a residual, against a plain call"
+        rows.append(cost_row(what, figure(result, "at"), figure(result, "plain")))
 
     used = session.measure(("tracing", "memory", "lifter"), measure_memory, calls)
     what = f"memory after {calls:,} changing calls, against {calls // 5:,}"
