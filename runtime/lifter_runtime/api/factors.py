@@ -37,7 +37,7 @@ class Factors(NamedTuple):
     """F(x), and the matrices of J = P L⁻¹ Mᵀ for the program u = Φ(u, x)."""
 
     value: Any
-    L: csr_array  # I - ∂Φ/∂u, unit lower triangular
+    L: csr_array  # I - ∂Φ/∂u, unit lower triangular but for the rows of inner solves
     Mt: csr_array  # ∂Φ/∂x
     P: csr_array  # selects the outputs from u
 
@@ -78,10 +78,13 @@ def factors(
     replayed, recorded = Check(call, x, make).run()
     listing = replayed.listing
     memory = replay(listing, recorded.numbers, x.ravel())
-    if _meets_kink(listing, memory):
+    if listing.solves or _meets_kink(listing, memory):
         mode = Mode(named=False)
         plan = plans.plan(recorded, mode, lambda: trace(call, x, Lifting(False), locate=True))
-        if Branch(plan, recorded, False).passes_through_kink(x.ravel()):
+        branch = Branch(plan, recorded, False)
+        if listing.solves:
+            branch.lifted_jacobian(x.ravel())  # raises for an inner solve that has no derivative
+        if branch.passes_through_kink(x.ravel()):
             raise TraceError(
                 "the function is smooth at this x, but passes through a kink such as that of abs "
                 "at 0, so the partials of its operations don't give its slopes. Take the factors "
@@ -92,6 +95,10 @@ def factors(
     vertices, count = _number_vertices(listing, instructions, memory.size)
     with np.errstate(all="ignore"):
         parts = [part.between(vertices) for part in tape_edges(listing, instructions, memory)]
+    # The answer y of an inner solve counts as y = y - g(y), which makes its row that of g.
+    for unknowns, equations in zip(listing.solved, listing.inner_equations, strict=True):
+        for sources, partial in ((unknowns, 1.0), (equations, -1.0)):
+            parts.append(TapeEdges.of(sources.array, unknowns.array, partial).between(vertices))
 
     # P selects only nodes, so an input that is returned as it is gets one that copies it.
     outputs = vertices[listing.outputs.array]
@@ -237,6 +244,8 @@ def _number_vertices(
         is_node[span], times[span] = _makes_nodes(kind), 2 * scalars_before
         if kind is ops.positive:
             origins[span] = reads[0].array
+    for unknowns in listing.solved:
+        is_node[unknowns.array] = True
     while not np.array_equal(earlier := origins[origins], origins):  # copies of copies
         origins = earlier
 

@@ -197,6 +197,10 @@ class System:
         """For the solvers: what a function of `kernels.rounding` finds in computing G(z)."""
         return self._branch_at(z).examine(z, how)
 
+    def hidden_error(self, z: Array) -> Array:
+        """For the solvers: the error in G(z) from the inner solves that are not part of z."""
+        return self._branch_at(z).hidden_error(z)
+
     def jacobian(self, z: Any, out: csr_array | None = None) -> csr_array:
         """The Jacobian of G at z. `out`, which has the pattern of `sparsity`, is overwritten."""
         z = _vector(z, self.shape[1], "z")

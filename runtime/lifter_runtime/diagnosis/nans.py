@@ -90,7 +90,7 @@ class _LocatedRun:
         return TapeEdges(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _other_steps(self) -> Iterator[TapeEdges]:
-        """Through copies and step functions, which have no partials but can pass on a NaN."""
+        """Through copies, step functions and solvers, which can pass on a NaN with no partial."""
         listing = self.listing
         yield TapeEdges.of(np.empty(0, np.intp), np.empty(0, np.intp), 0.0)
         groups: list[tuple[Kind, Array, list[Array]]] = []
@@ -102,6 +102,10 @@ class _LocatedRun:
         for kind, reads, start, size, _ in listing.instructions:
             if kind is ops.positive or _is_step(kind):
                 groups.append((kind, np.arange(start, start + size), [i.array for i in reads]))
+        for solve in listing.solves:
+            for operand in solve.operands:
+                if (bad := operand.array[~np.isfinite(self.memory[operand.array])]).size:
+                    yield TapeEdges.of(bad[:1], solve.unknowns.array, 0.0, True)
         for kind, results, operands in groups:
             if kind is ops.positive:
                 yield TapeEdges.of(operands[0], results, 1.0)

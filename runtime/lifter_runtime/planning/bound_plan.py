@@ -17,7 +17,8 @@ from lifter_runtime.graph.inner import INNER_SOLVERS, InnerSolver
 from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs, Numbers
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
-from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
+from lifter_runtime.linalg.inexact import inner_error
+from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
 from lifter_runtime.structure.listing import Listing
@@ -175,6 +176,15 @@ class BoundPlan:
         program = self.plan.residual
         return how(program, self.bound(program), self.readable(z))
 
+    def hidden_error(self, z: Array) -> Array:
+        """How far each row is out because the inner solves that z leaves out are not exact."""
+        plan = self.plan
+        if not plan.hides_solves:
+            return np.zeros(plan.num_rows)
+        left = np.zeros(plan.num_all - plan.num_unknowns)
+        left[: plan.listing.num_solved] = self.run(plan.inner_residual, self.readable(z))
+        return inner_error(self.local_lifted(z, []), self.with_hidden(z), left)
+
     def local_jacobian(self, z: Array, fired: list[bool], out: Array | None = None) -> Array:
         """The values that the operations' own rules give."""
         plan = self.plan
@@ -195,7 +205,7 @@ class BoundPlan:
 
     def as_lifted(self, matrix: SparseMatrix, values: Array) -> LiftedMatrix:
         shape = self.plan.num_rows, self.plan.num_unknowns
-        return LiftedMatrix(LiftedPattern(matrix.whole, shape), values)
+        return LiftedMatrix(matrix.lifted(shape), values)
 
     def local_hessian(self, z: Array, weights: Array, fired: list[bool], out: Array) -> Array:
         curvature, run = self.plan.curvature, partial(self.run, fired=fired)

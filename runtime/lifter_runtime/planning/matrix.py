@@ -34,6 +34,7 @@ class SparseMatrix:
         self.colored: ColoredJacobian | None = None
         self._elimination: Elimination | None = None
         self._kept: Any = slice(None)  # the entries of `whole` that the elimination needs
+        self._lifted: dict[tuple[int, int], LiftedPattern] = {}
         self._lock = Lock()
 
     @classmethod
@@ -45,11 +46,17 @@ class SparseMatrix:
     def program(self) -> Program:
         return Program(self._blocks(), self.whole.nnz, watches=True)
 
+    def lifted(self, shape: tuple[int, int]) -> LiftedPattern:
+        """`whole` as the lifted pattern of a J of this shape, whose analyses are then kept."""
+        return self._lifted.get(shape) or self._lifted.setdefault(
+            shape, LiftedPattern(self.whole, shape)
+        )
+
     def hide(self, count: int) -> SparseMatrix:
         with self._lock:
             if count and self._elimination is None:
                 rows, columns = (size - count for size in self.whole.shape)
-                lifted = LiftedPattern(self.whole, (rows, columns))
+                lifted = self.lifted((rows, columns))
                 if count > costs.FEW_HIDDEN:
                     lifted, self._kept = lifted.without_idle_lifts()
                 self.pattern = lifted.elimination.pattern

@@ -9,15 +9,13 @@ from scipy.sparse import csr_array
 from lifter_runtime.api.system import System
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.kernels.rounding import rounding_error
+from lifter_runtime.linalg.inexact import inner_error
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.patterns import row_range
 from lifter_runtime.solvers.analyses import analysis_for
 
 EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
-_DRAWS = 3  # of random rounding errors, so that they don't cancel by chance
-_MARGIN = 4  # an inner solve's error at the next point may be this much larger
-_MOST_INEXACT = 1e-4  # of a row's terms: an inner solve that is rougher than that excuses nothing
 
 
 def norm(v: np.ndarray) -> float:
@@ -36,20 +34,6 @@ def largest(v: np.ndarray) -> float:
 def reciprocal(sizes: np.ndarray) -> np.ndarray:
     """Weights that measure things by these sizes. What has no size has no weight."""
     return np.divide(1.0, sizes, out=np.zeros(sizes.size), where=sizes > TINY)
-
-
-def inner_error(jacobian: LiftedMatrix, z: np.ndarray, G: np.ndarray) -> np.ndarray:
-    """How far each entry of F is out because its inner solves are not exact.
-
-    Their equations are left with a residual, and with the rounding of their terms. Both go through
-    D⁻¹ with signs, as a bound would be far too high where a solve is ill conditioned.
-    """
-    rows = jacobian.shape[0]
-    terms = jacobian.sizes @ np.abs(z)
-    signs = np.random.default_rng(0).normal(size=(terms.size - rows, _DRAWS))
-    left = np.column_stack([_MARGIN * G[rows:], EPSILON * terms[rows:, None] * signs])
-    error = np.abs(jacobian.through_lifts(left)).max(axis=1)
-    return np.nan_to_num(np.minimum(error, _MOST_INEXACT * terms[:rows]), posinf=0.0)
 
 
 @dataclass(eq=False)
@@ -121,14 +105,16 @@ class LocalModel:
 
     def noise_at(self, point: Point) -> np.ndarray:
         """The same for rounding inside the function and for its inner solves. It is slow."""
-        error = 4 * point.system.examine(point.z, rounding_error)
+        error = 4 * point.system.examine(point.z, rounding_error) + point.system.hidden_error(
+            point.z
+        )
         own, lifted = error[: self.rows], error[self.rows :]
         if not lifted.size or point.system is not self.point.system:
             return own
         moves = np.concatenate([np.zeros(self.columns), self.jacobian.least_moves(lifted)])
         own += (self.sizes @ moves)[: self.rows]
         if not self.jacobian.is_explicit:
-            own += inner_error(self.jacobian, point.z, point.system.residual(point.z))
+            own += inner_error(self.jacobian, point.z, point.system.residual(point.z)[self.rows :])
         return own
 
     def reach_of(self, moves: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.inexact import inner_error
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import with_data
 from lifter_runtime.solvers.optimization.statement import Statement
-from lifter_runtime.solvers.points import inner_error
 
 ROUNDING = 30 * np.finfo(float).eps  # the relative error of a short computation
 _PROBES = 3  # random moves of x, the largest response to which gives a lifted value's unit
@@ -94,8 +94,8 @@ class Candidate:
         sizes[self.x.size :] = self.lifted.least_moves((self.magnitudes @ sizes)[count:])
         error = ROUNDING * (abs(self.values) + (self.magnitudes @ sizes)[:count])
         if not self.lifted.is_explicit:
-            error += inner_error(self.lifted, self.z, self._rows)
-        return error
+            error += inner_error(self.lifted, self.z, self._rows[count:])
+        return error + self.system.hidden_error(self.z)[:count]
 
     @property
     def noise(self) -> float:
