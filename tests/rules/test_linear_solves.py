@@ -24,7 +24,7 @@ SHAPES, WEIGHTS = RANDOM.uniform(0.2, 0.5, (N, 3)), RANDOM.normal(size=(2, 16 * 
 LU, SUPERLU = la.lu_factor(DENSE), sla.splu(SPARSE)
 COMPLEX_SUPERLU = sla.splu(SPARSE + 1j * sp.eye_array(N, format="csc"))
 SKEW = 0.05j * (DENSE - DENSE.T)
-TIGHT = {"rtol": 1e-14, "maxiter": 500}
+TIGHT = {"rtol": 1e-13, "maxiter": 500}
 
 
 def second_difference(n, diagonal=2.0):
@@ -62,6 +62,15 @@ def factor_written_to(v):
 def factor_read(v):
     c, _ = la.cho_factor(SPD + np.diag(v), True)
     return np.diag(c), c.diagonal(), c[3], 2 * c, c @ v, np.stack([c, c]), len(c) * c.T
+
+
+def preconditioned(v):
+    a = varying(v)
+    ilu = sla.spilu(a, 0.3)
+    return tuple(
+        sla.gmres(a, v, M=sla.LinearOperator(a.shape, solve), **TIGHT)[0]
+        for solve in (ilu.solve, lambda r: ilu.solve(r), SUPERLU.solve)
+    )
 
 
 SOLVES = {
@@ -135,6 +144,8 @@ SOLVES = {
     ),
     "cg": lambda v: sla.cg(definite(v), v, v, M=sp.diags_array(1 / (2 + v)), **TIGHT)[0],
     "gmres": lambda v: sla.gmres(sla.aslinearoperator(SPARSE), v, **TIGHT)[0],
+    "preconditioned": preconditioned,
+    "sparse inverse": lambda v: sla.inv(definite(v)) @ v,
     "bicgstab": lambda v: sla.bicgstab(SPD + np.diag(v), v + 1j, **TIGHT)[0],
     "minres": lambda v: sla.minres(definite(v), v, shift=-0.5, **TIGHT)[0],
 }

@@ -9,7 +9,7 @@ from scipy.sparse import linalg
 from lifter_runtime.rules.numpy.linear_maps import along_dense
 from lifter_runtime.rules.scipy.sparse_algebra import matrix_power
 from lifter_runtime.rules.scipy.sparse_entries import read
-from lifter_runtime.rules.solves import sparse  # noqa: F401 (it registers its rules)
+from lifter_runtime.rules.solves import krylov, sparse  # noqa: F401 (they register their rules)
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import (
     RULES,
