@@ -243,7 +243,7 @@ def test_bounds_by_field(bounds):
 def test_minimize(make, bounds):
     seen = []
     constraints = [
-        NonlinearConstraint(lambda s: {"first": s[0][0]}, 2, np.inf),
+        NonlinearConstraint(lambda s: {"free": s[1], "first": s[0][0]}, {"first": 2}, np.inf),
         LinearConstraint([[0, 1, 0, 0]], 3, 3),
     ]
     result = lifter.minimize(
@@ -288,7 +288,8 @@ def test_complex_fits():
     fit = lifter.least_squares(lambda z: A @ z - b, np.zeros(2, complex))
     assert_allclose(fit.x, np.linalg.lstsq(A, b)[0], rtol=1e-7)
     assert fit.cost == pytest.approx(np.sum(abs(A @ fit.x - b) ** 2) / 2)
-    assert lifter.minimize(lambda z: abs(z - 1 - 2j) ** 2, 0j).x == pytest.approx(1 + 2j)
+    found = lifter.minimize(lambda z: abs(z - 1 - 2j) ** 2, 0j, bounds=[(None, 1.5)])
+    assert found.x == pytest.approx(1 + 1.5j)
 
 
 def test_messages_name_the_field():

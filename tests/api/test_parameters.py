@@ -234,6 +234,11 @@ def truncating(u, lam):
         (lambda s: s.at(lam=1j), ValueError, "lam is complex"),
         (lambda s: s.at(lam="2"), TypeError, "lam must be numbers"),
         (lambda s: lifter.solve(s, U, (2.0,)), TypeError, "System.at"),
+        (
+            lambda s: lifter.freeze(lambda u: lifter.solve(s, u).x, U),
+            lifter.TraceError,
+            "frozen from",
+        ),
         (lambda s: lifter.solve(s, U[1:]), ValueError, "x0 has 59"),
         (lambda s: lifter.freeze(bratu, U).parameter_jacobian(U), ValueError, "no parameters"),
         (lambda s: lifter.freeze(bratu, U, parameters="u"), ValueError, "holds x"),

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from lifter_runtime.api.arguments import Unknown
+from lifter_runtime.api.system import System
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.inner import OffPath
@@ -70,6 +71,11 @@ def _fault(result: OptimizeResult) -> str | None:
 @solver_rule(solve, least_squares)
 def _solve(solver: Any, *args: Any, **kwargs: Any) -> OptimizeResult:
     given = inspect.signature(solver).bind(*args, **kwargs).arguments
+    if isinstance(real(given["f"]), System):
+        refuse(
+            "a System can't be solved inside a function that is being differentiated",
+            "Pass the function that it was frozen from, with its arguments",
+        )
     name, unknown = f"lifter.{solver.__name__}", Unknown(given["f"], given.get("wrt"))
     call = unknown.with_others(given.get("args", ()), given.get("kwargs"))
     call.returned.allows_complex = True

@@ -17,7 +17,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import has_pairs_by_name, limits
 from lifter_runtime.tracing.adapters import product, stacked
-from lifter_runtime.tracing.nesting import Form, Nesting, entry, is_named
+from lifter_runtime.tracing.nesting import Form, Nesting, entry, is_named, shaped
 from lifter_runtime.tracing.trace import Call
 
 # How far a start is moved off a bound, in its unit. Interior-point solvers go as far themselves.
@@ -98,13 +98,20 @@ class Statement:
         if sizes[0] != 1:
             raise ValueError(f"the objective must be a scalar, but it has {sizes[0]:,} values")
         ranges = [
-            _range(lower, upper, size, f"constraint {number}")
-            for number, ((_, lower, upper), size) in enumerate(zip(given, sizes[1:], strict=True))
+            _range(*self._limits_of(*constraint), size, f"constraint {number}")
+            for number, (constraint, size) in enumerate(zip(given, sizes[1:], strict=True))
         ]
         self.limits = Range(
             np.concatenate([[], *[each.lower for each in ranges]]),
             np.concatenate([[], *[each.upper for each in ranges]]),
         )
+
+    def _limits_of(self, call: Call, lower: Any, upper: Any) -> tuple[Any, Any]:
+        """Limits that are given by field are ravelled as the constraint's values are."""
+        if not (is_named(lower) or is_named(upper)):
+            return lower, upper
+        values = call.plain_at(shaped(self.first_point.copy(), self.form))
+        return limits((lower, upper), call.output_form(values.shape), are_pairs=False)
 
     @property
     def num_inequalities(self) -> int:
@@ -171,6 +178,8 @@ def _nested_bounds(given: Any, nesting: Nesting) -> Range:
         return _range(*limits(given, nesting, are_pairs=not is_sides), nesting.size, "bounds")
     if is_listed and nesting.root_class in (list, tuple) and 0 < len(given) != nesting.size:
         return _range(*limits(given, nesting, are_pairs=True), nesting.size, "bounds")
+    if is_listed and nesting.tree is None and 2 * len(given) == nesting.size:  # one complex array
+        return _range(*limits(zip(*given, strict=True), nesting, False), nesting.size, "bounds")
     return _bounds(given, (nesting.size,))
 
 
