@@ -36,19 +36,22 @@ def answer(result: Any) -> np.ndarray:
     return result.x
 
 
-def three_parameters(fit: Callable[..., Any], n: int) -> np.ndarray:
+def three_parameters(n: int) -> Callable[[Any], np.ndarray]:
     def state(p: Any) -> np.ndarray:
         return lifter.solve(bratu, np.zeros(n), tuple(p)).x[:: n // 50]
 
     data = state([2.0, 3.0, 4.0])
-    return answer(fit(lambda p: state(p) - data, [1.0, 0.0, 0.0]))
+    return lambda p: state(p) - data
 
 
 class Plate:
     """Conduction with a cubic loss on a square, whose log-conductivity m is to be found."""
 
     def __init__(self, side: int) -> None:
-        step, same = sparse.eye_array(side + 1, side) - sparse.eye_array(side + 1, side, k=-1), sparse.eye_array(side)
+        step, same = (
+            sparse.eye_array(side + 1, side) - sparse.eye_array(side + 1, side, k=-1),
+            sparse.eye_array(side),
+        )
         self.slopes = sparse.vstack([sparse.kron(step, same), sparse.kron(same, step)]).tocsr()
         self.means = (sparse.diags_array(1 / abs(self.slopes).sum(1)) @ abs(self.slopes)).tocsr()
         self.divergence, self.size = (side + 1) ** 2 * self.slopes.T.tocsr(), side * side
@@ -94,8 +97,8 @@ def field_by_casadi(plate: Plate) -> np.ndarray:
 WAYS: dict[str, tuple[Callable[[Any], np.ndarray], Callable[[int], Any]]] = {
     "root": (lambda n: answer(lifter.solve(with_inner_root, np.zeros(n))), int),
     "root-by-hand": (lambda n: answer(lifter.solve(lifted_by_hand, np.zeros(n + 1)))[:-1], int),
-    "three": (partial(three_parameters, lifter.least_squares), int),
-    "three-scipy": (partial(three_parameters, optimize.least_squares), int),
+    "three": (lambda f: answer(lifter.least_squares(f, [1.0, 0.0, 0.0])), three_parameters),
+    "three-scipy": (lambda f: answer(optimize.least_squares(f, [1.0, 0.0, 0.0])), three_parameters),
     "field-fit": (field_by_fit, Plate),
     "field-minimum": (field_by_minimum, Plate),
     "field-casadi": (field_by_casadi, Plate),

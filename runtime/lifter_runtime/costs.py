@@ -94,6 +94,8 @@ LIFTED_RECURRENCE_DEPTH, HIDDEN_RECURRENCE_DEPTH = 12, 40
 WIDE_GROUP, WIDE_GROUP_PATIENCE = 32, 10
 # With more hidden cuts than this, a search for those that no output needs is worth its time.
 FEW_HIDDEN = 64
+# The points whose inner solves a branch remembers: a solver's own, and the trials around it.
+RECENT_POINTS = 4
 # Up to this many lifted values, a sweep of the graph for each is quicker than replaying the tape.
 MAX_SWEEPS = 4
 

@@ -28,6 +28,7 @@ from lifter_runtime.tracing.nesting import Nesting, is_named, shaped
 from lifter_runtime.tracing.trace import Call
 lazy from lifter_runtime.api.special_cases import with_special_cases
 lazy from lifter_runtime.derivatives.coloring import Coloring
+lazy from lifter_runtime.planning.following import Follower
 lazy from lifter_runtime.planning.slopes import parameter_jacobian
 
 _FLOAT = np.dtype(float)
@@ -168,6 +169,18 @@ class System:
         other.input_form = self.input_form  # with the user's own classes, and not their copies
         other._setter = self._setter
         return other
+
+    @property
+    def has_inner_solves(self) -> bool:
+        return self._plan.listing.num_solved > 0
+
+    def follow(self, follower: Follower, near: Array, x: Array) -> None:
+        """For the solvers: prepare to expand x, with the inner roots that continue those at z."""
+        follower.move(self._branch_at(near), near[: x.size], x)
+
+    def forget_followed(self) -> None:
+        for branch in self._branches:
+            branch.forget()
 
     def expand(self, x: Any) -> Array:
         """z = (x, u(x))."""

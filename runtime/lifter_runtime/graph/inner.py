@@ -63,7 +63,8 @@ class InnerSolver(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]  # of the operands
     outcomes: tuple[Array, ...]  # of each probe's guards
     answer: Array
-    # How far the answer may be from a root: in itself, and as a share of its size. None if linear.
+    # How far the answer may be from a root: in itself, and as a share of its size. None if that
+    # needs no test, as after a linear solve.
     tolerance: tuple[float, float] | None
 
 

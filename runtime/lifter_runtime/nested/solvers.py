@@ -37,6 +37,8 @@ _MARGIN = 10  # between a solver's tolerance and the error that is taken for a f
 class _Repetition:
     """Our solver on the fragments of the user's function. The operands end with their captures."""
 
+    fails_slowly = True  # it tries much else before it gives up, so `Follower` doesn't wait for it
+
     solver: Callable[..., OptimizeResult]
     options: dict[str, Any]
     fragments: list[Fragment] = field(default_factory=list)
@@ -109,14 +111,15 @@ def _solve(solver: Any, *args: Any, **kwargs: Any) -> OptimizeResult:
         x, fun = (unsolved(name, fault, plain, *operands) for plain in (result.x, result.fun))
         fun = fun.reshape(asarray(inner.calls[0].result).shape)
     else:
-        absolute, relative = OPEN_TOLERANCE
+        # `solve` has tested its own root, and that it is a simple one.
+        relative = max(OPEN_TOLERANCE[1], _MARGIN * (options.get("tol") or 0.0))
         x = implicit(
             name,
             result.x,
             residuals,
             repetition,
             *operands,
-            tolerance=(absolute, max(relative, _MARGIN * (options.get("tol") or 0.0))),
+            tolerance=None if solver is solve else (OPEN_TOLERANCE[0], relative),
             condition=condition if solver is least_squares else None,
         )
         fun = values[0]

@@ -6,7 +6,7 @@ them, computed from those before.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ class Expansion(NamedTuple):
 
 
 class BoundPlan:
-    _last: Expansion | None = None
+    _recent: tuple[Expansion, ...] = ()
     _traced: Expansion | None = None  # without the carried scalars
 
     def __init__(self, plan: Plan, recorded: Trace, compile: bool | None) -> None:
@@ -53,14 +53,14 @@ class BoundPlan:
             z = np.concatenate([recorded.point, *[solver.answer for solver in self.solvers]])
             self._traced = Expansion(z, self.numbers, recorded.point.size)
 
-    @property
+    @cached_property
     def solvers(self) -> list[InnerSolver]:
         """Those of the inner solves, in the order of their unknowns."""
         every = self.numbers.get(INNER_SOLVERS, ())
         return [every[k] for site in self.plan.listing.solves_by_site.values() for k in site]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"constants": {}, "_last": None}
+        return vars(self) | {"constants": {}, "_recent": ()}
 
     def run(
         self,
@@ -102,9 +102,9 @@ class BoundPlan:
     def _replayed(self, given: Array) -> Expansion:
         """From x, or x and the named unknowns. A solver asks several things of each point."""
         plan, listing = self.plan, self.plan.listing
-        known = [each for each in (self._last, self._traced) if each and each.is_at(given, self)]
-        if known and known[0].z.size == plan.num_traced:
-            return known[0]
+        known = next((e for e in (*self._recent, self._traced) if e and e.is_at(given, self)), None)
+        if known and known.z.size == plan.num_traced:
+            return self._keep(known)
         machine = Replay(listing, self.numbers, given)
         needs_all = plan.carried.size or given.size < listing.num_named
         last = max((numbers[-1] for numbers in listing.solves_by_site.values()), default=0)
@@ -115,8 +115,25 @@ class BoundPlan:
         )
         carried = memory[plan.carried + listing.first_scalar]
         z = np.concatenate([given, *[index.take(memory) for index in found], carried])
-        last_point = self._last = Expansion(z, self.numbers, given.size, machine.is_faithful)
-        return last_point
+        return self._keep(Expansion(z, self.numbers, given.size, machine.is_faithful))
+
+    def _keep(self, latest: Expansion) -> Expansion:
+        others = [each for each in self._recent if each is not latest]
+        self._recent = latest, *others[: costs.RECENT_POINTS - 1]
+        return latest
+
+    def remember(self, z: Array) -> None:
+        """Take these for the solved unknowns at z's x, which another method has found."""
+        self._keep(Expansion(z, self.numbers, self.plan.num_inputs))
+
+    def forget(self) -> None:
+        self._recent = ()
+
+    def with_cuts(self, z: Array) -> Array:
+        """z up to its carried scalars, followed by the visible cuts and the hidden ones."""
+        plan = self.plan
+        visible = [self.run(plan.visible_values, z)] if plan.visible_cuts else []
+        return self.with_hidden(np.concatenate([z, *visible]))
 
     def with_automatic(self, named: Array) -> Array:
         """z, given x and the named unknowns."""

@@ -22,20 +22,30 @@ from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.tracing.nesting import Form, entry
 from lifter_runtime.tracing.trace import Call, inside_bounds
+lazy from lifter_runtime.planning.following import Follower
 
 # The two ways in which the math module words a domain error.
 _DOMAIN_ERRORS = ("math domain error", "expected a ")
 _UNDERFLOW = 1e-295
+# An inner solver's error is a smaller share of F's change than this, and another root a larger one.
+_SAME_ROOT = 1e-3
+
+
+class Astray(Exception):
+    """Following the inner roots has led to others than the function itself finds."""
 
 
 class Problem:
     """Evaluates f inside its bounds, and freezes it again if a branch changes what is lifted."""
+
+    _follower: Follower | None = None
 
     def __init__(self, call: Call, x: Array, bounds: Any, auto: bool) -> None:
         self._prepare(call.input_form(x.shape), x, bounds)
         self.model: Any = replace(call, bounds=self.box)
         self.auto = auto
         self._begin(x)
+        self._follower = Follower() if self.start.system.has_inner_solves else None
 
     def _prepare(self, form: Form, x: Array, bounds: Any) -> None:
         if fault := _not_finite("x0", x.ravel(), form):
@@ -58,6 +68,8 @@ class Problem:
 
         def evaluate() -> Point | None:
             try:
+                if self._follower is not None and near.consistent:
+                    near.system.follow(self._follower, near.z, x)
                 return _consistent_point(near.system, x)
             except SizeChanged:
                 return self._frozen_at(x) if refreeze else None
@@ -89,7 +101,25 @@ class Problem:
 
     def plain(self, point: Point) -> Array:
         """F by the user's function itself."""
-        return self.model.plain(self.shaped(point.x)).copy()
+        if not self.has_followed:
+            return self.model.plain(self.shaped(point.x)).copy()
+        plain = np.full(point.F.size, np.nan)
+        with suppress(ArithmeticError, ValueError, RuntimeError):
+            plain = self.model.plain(self.shaped(point.x)).copy()
+        allowed = _SAME_ROOT * np.abs(self.start.F - point.F).max()
+        if plain.size != point.F.size or not np.abs(plain - point.F).max() <= allowed:
+            raise Astray
+        return plain
+
+    @property
+    def has_followed(self) -> bool:
+        """Whether inner roots have come from a `Follower`, and not from the user's own solver."""
+        return self._follower is not None and self._follower.has_moved
+
+    def stop_following(self, point: Point) -> None:
+        self._follower = None
+        for system in (self.start.system, point.system):
+            system.forget_followed()
 
     def has_underflowed(self, point: Point) -> bool:
         """Whether a row has become zero, with its slope, only because floats can't be smaller."""
@@ -106,6 +136,10 @@ class Problem:
         allowed = 2 * local.floor + 1e-9 * np.abs(point.F)
         if (np.abs(plain - point.F) <= allowed).all():
             return None
+        if self.has_followed:  # the user's solver is less exact, and its answers are what count
+            self.stop_following(point)
+            if exact := self.at(point.x, point):
+                return exact
         # Freezing checks the trace against plain calls, and knows float32 from a difference.
         fresh = self._frozen_at(point.x)
         return None if (np.abs(fresh.F - point.F) <= allowed).all() else fresh

@@ -1,6 +1,7 @@
 """Counts and reports a solver's steps, and builds its result."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from scipy.optimize import OptimizeResult
 
 from lifter_runtime.signatures import signature
 from lifter_runtime.solvers.points import Point, largest
-from lifter_runtime.solvers.problem import Problem
+from lifter_runtime.solvers.problem import Astray, Problem
 from lifter_runtime.tracing.nesting import laid_out, shaped
 
 DEFAULT_TOLERANCE = 1e-8
@@ -161,3 +162,17 @@ class Progress:
         if len(required) == 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters.values()):
             return lambda: callback(self._x(), self._fun())
         return lambda: callback(self._x())
+
+
+def confirmed[T: tuple[Any, ...]](
+    problem: Problem, progress: Progress, search: Callable[[], T]
+) -> T:
+    """A search's outcome, and the rest. If it followed inner roots and failed, it runs again."""
+    with suppress(Astray):
+        outcome, *_ = result = search()
+        is_final = outcome.status in (Status.CONVERGED, Status.STOPPED, Status.ITERATION_LIMIT)
+        if is_final or not problem.has_followed:
+            return result
+    problem.stop_following(progress.point)
+    progress.point = problem.start
+    return search()

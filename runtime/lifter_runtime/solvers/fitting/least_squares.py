@@ -19,6 +19,7 @@ from lifter_runtime.solvers.progress import (
     Progress,
     Status,
     checked_tolerance,
+    confirmed,
 )
 
 _SHORT_STRIDE = 0.3
@@ -56,7 +57,7 @@ def least_squares(
                 f"{residuals} for {unknowns}. Append residuals that say which solution you want"
             )
         progress = Progress(problem.start, maxiter, callback, verbose)
-        return _fit(problem, progress, chosen, tol)
+        return confirmed(problem, progress, lambda: _fit(problem, progress, chosen, tol))[1]
 
 
 def _descend(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Outcome:
@@ -72,7 +73,7 @@ def _descend(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Ou
     return bold
 
 
-def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Fit:
+def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> tuple[Outcome, Fit]:
     for _ in range(MOST_FREEZES):
         outcome = _descend(problem, progress, loss, tol)
         local, plain = problem.linearize(progress.point), problem.plain(progress.point)
@@ -85,4 +86,4 @@ def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Fit:
         progress.point, outcome = fresh, CHANGING
     result = Fit(progress.result(outcome, plain), cost=loss.cost(plain))
     result.keep(loss.squares(local).jacobian)
-    return result
+    return outcome, result

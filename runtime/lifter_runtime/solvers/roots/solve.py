@@ -11,7 +11,7 @@ from lifter_runtime.api.system import System
 from lifter_runtime.errors import SingularWarning
 from lifter_runtime.lifts import Wrt
 from lifter_runtime.solvers.problem import problem_of
-from lifter_runtime.solvers.progress import Progress, checked_tolerance
+from lifter_runtime.solvers.progress import Progress, checked_tolerance, confirmed
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
 from lifter_runtime.solvers.roots.search import RootSearch
 from lifter_runtime.solvers.roots.sensitivity import Root
@@ -80,7 +80,8 @@ def solve(
             problem.start, maxiter, callback, verbose and linear.prints, linear.anywhere
         )
         linear.begin(problem.start)
-        answer = RootSearch(problem, progress, linear, tol, method == "lifted").run()
+        search = RootSearch(problem, progress, linear, tol, method == "lifted")
+        answer = confirmed(problem, progress, search.run)
         result = progress.result(answer.outcome, answer.plain)
         result["singular"] = answer.singularity is not None
         if answer.singularity:
