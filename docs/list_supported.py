@@ -30,7 +30,7 @@ NAMESPACES = (
         "numpy.ufunc",
         "numpy.linalg",
     ),
-    *("numpy.fft", "numpy.emath", "numpy.lib.stride_tricks"),
+    *("scipy.optimize.elementwise", "numpy.fft", "numpy.emath", "numpy.lib.stride_tricks"),
     *(f"numpy.polynomial.{basis}" for basis in BASES),
 )
 

@@ -11,6 +11,7 @@ from lifter.explanation.counts import eliminated
 from lifter.explanation.findings import Cause, Quotation, Standing, Summary
 from lifter.explanation.suggestions import NameSearch, Trial, advice
 from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.inner import INNER_SOLVERS
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.sites import Site
 from lifter_runtime.linalg.lifted import LiftedPattern
@@ -24,6 +25,7 @@ class Group:
     name: str | None
     status: Standing
     sites: list[Site]
+    solver: str = ""
     spans: list[range] = field(default_factory=list)
 
     @property
@@ -39,6 +41,11 @@ def group_lifts(first: Trial, best: Trial) -> list[Group]:
     covered = [site for lines, site in written.items() if lines not in left]
     covered = covered or list(written.values())
     groups: dict[tuple[str | None, source.Lines], Group] = {}
+    solvers = {s.place: s.name for s in first.trace.numbers.get(INNER_SOLVERS, ())}
+
+    def solver_at(site: Site) -> str:
+        return next((solvers[p] for f in site.frames if (p := (f.filename, f.line)) in solvers), "")
+
     end = plan.num_inputs
     for number, layout in enumerate(plan.layouts):
         span = range(end, end := end + layout.size)
@@ -49,14 +56,15 @@ def group_lifts(first: Trial, best: Trial) -> list[Group]:
             site = plan.automatic[automatic].site
             if first is not best:
                 site = _as_written(site, first)
-            group = Group(site.name, Standing.AUTOMATIC, [site])
+            group = Group(site.name, Standing.AUTOMATIC, [site], solver_at(site))
         else:
             site = _site_of_named(best, number)
-            group = Group(layout.key.partition("#")[0], Standing.LIFTED, [site])
+            group = Group(layout.key.partition("#")[0], Standing.LIFTED, [site], solver_at(site))
             if layout.key in best.names:
                 own = [s for s in covered if layout.key in _assigned(s)]
                 unclaimed = [s for s in covered if not _assigned(s).intersection(best.names)]
-                group = Group(layout.key, Standing.SUGGESTED, own or [*unclaimed, site])
+                sites = own or [*unclaimed, site]
+                group = Group(layout.key, Standing.SUGGESTED, sites, solver_at(sites[0]))
         groups.setdefault((group.name, source.lines_of(site)), group).spans.append(span)
     return list(groups.values())
 
@@ -89,7 +97,9 @@ def describe(group: Group, lifted: csr_array, plain: Summary, search: NameSearch
         entries, formed = eliminated(own)
         is_exact = formed is not None
     parts = own.partition
-    is_recurrence, is_automatic = parts.links.nnz > 0, group.status is Standing.AUTOMATIC
+    is_recurrence = parts.links.nnz > 0
+    # No name would help an inner solve, as its equation isn't in the source.
+    needs_advice = group.status is Standing.AUTOMATIC and not group.solver
     return Cause(
         group.name,
         group.status,
@@ -100,7 +110,8 @@ def describe(group: Group, lifted: csr_array, plain: Summary, search: NameSearch
         is_recurrence=is_recurrence,
         saves=entries - lifted.nnz,
         saves_is_exact=is_exact,
-        advice=advice(group.sites[0], is_recurrence, search) if is_automatic else "",
+        advice=advice(group.sites[0], is_recurrence, search) if needs_advice else "",
+        solver=group.solver,
     )
 
 

@@ -48,6 +48,7 @@ class Cause:
     saves: int  # entries, when all the other causes are lifted
     saves_is_exact: bool
     advice: str = ""  # what to write, if no suggested name covers it
+    solver: str = ""  # the function whose answer the values are, if that is an inner solve
 
 
 @dataclass(frozen=True)

@@ -152,8 +152,8 @@ def _verdict(findings: Findings) -> str:
         return f"{subject} has too few rows or columns for lifting to save entries."
     if not causes:
         return f"{subject} is dense, and lifting can't make it sparse."
-    names = list(dict.fromkeys(f"`{cause.name}`" for cause in causes if cause.name))
-    if unnamed := sum(not cause.name for cause in causes):
+    names = list(dict.fromkeys(filter(None, map(_title, causes))))
+    if unnamed := sum(not (cause.name or cause.solver) for cause in causes):
         names.append("an unnamed value" if unnamed == 1 else f"{unnamed:,} unnamed values")
     verdict = f"{subject} is dense because of {_listed(names)}"
     if all(cause.status is Standing.LIFTED for cause in causes):
@@ -161,15 +161,21 @@ def _verdict(findings: Findings) -> str:
     return f"{verdict}."
 
 
+def _title(cause: Cause) -> str:
+    if cause.name and cause.solver:
+        return f"`{cause.name}`, the answer of `{cause.solver}`"
+    return f"`{label}`" if (label := cause.name or cause.solver) else ""
+
+
 def _cause(cause: Cause, has_others: bool) -> Iterator[Paragraph]:
-    title = f"`{cause.name}`" if cause.name else "An unnamed value"
+    title = _title(cause) or "An unnamed value"
     yield Prose(title + " (lifted already)" * (cause.status is Standing.LIFTED), is_heading=True)
     yield from _excerpts(cause.excerpts)
     reads, readers = counted(cause.reads, "unknown"), counted(cause.readers, "row")
     if cause.size == 1:
         role = f"It reads {reads}, and is read by {readers}."
     else:
-        chained = "build on one another, " * cause.is_recurrence
+        chained = f"{'depend' if cause.solver else 'build'} on one another, " * cause.is_recurrence
         role = f"Its {cause.size:,} values {chained}read {reads}, and are read by {readers}."
     saving = "no entries at this size"
     if cause.saves > 0:

@@ -182,11 +182,6 @@ def is_worth_sharing(passes: int, loads: int, stores: int, operations: int) -> b
     return passes * (loads / 4 + stores + operations / 10) >= 250_000
 
 
-# Each use of an `out=` matrix compares this many indices at either end with the pattern's, or all
-# of them if there are at most four times as many. That takes a few percent of the quickest call.
-WATCHED_INDICES = 256
-
-
 # Keeping plans
 
 # The newest plan is always kept. Older ones go past this many, or this many entries in all.

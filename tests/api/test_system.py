@@ -47,6 +47,17 @@ def test_out_has_every_entry_written(compiled):
         assert_close(out, differences(system.residual, z))
 
 
+def test_an_index_edited_anywhere_in_out_is_seen_at_any_call():
+    z = np.ones(5000)
+    system = lifter.freeze(np.diff, z)
+    out = system.sparsity
+    for _ in range(5):
+        system.jacobian(z, out=out)
+    out.indices[[4000, 4001]] = out.indices[[4001, 4000]]
+    with pytest.raises(lifter.PatternChanged):
+        system.jacobian(z, out=out)
+
+
 def test_a_new_branch_grows_the_pattern_and_outdates_out():
     system = lifter.freeze(switch, [1, 1])
     out = system.jacobian([1, 1], out=system.sparsity)

@@ -420,7 +420,7 @@ def test_a_lost_term_is_noticed_when_its_coefficient_stops_being_zero(sine):
             assert_close(jacobian(x, k), np.diag(2 * x + k * np.cos(x)))
 
 
-@pytest.mark.parametrize("f", [np.sort, lambda x: x[np.argsort(x)], np.unique])
+@pytest.mark.parametrize("f", [np.sort, lambda x: x[np.argsort(x)], np.unique, sorted])
 def test_a_sort_of_values_closer_than_the_step_is_not_taken_for_a_search(f):
     x = 1 + np.random.default_rng(0).random(30_000)
     assert (lifter.jacobian(f)(x).indices == np.argsort(x)).all()

@@ -231,7 +231,6 @@ REFUSED = {
     "key": (lambda x: {x[0]: 1.0}[x[0]], 0),
     "complex values": (lambda x: 1j * x, 0),
     "None": (lambda x: None, 0),
-    "jacobian": (lambda x: lifter.jacobian(np.sin)(x), 0),
 }
 
 

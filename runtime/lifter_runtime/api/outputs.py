@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime import costs
 from lifter_runtime.errors import PatternChanged
 from lifter_runtime.graph.index import Array
 
@@ -18,28 +17,25 @@ class CheckedOut:
     def __init__(self, out: Any, pattern: csr_array) -> None:
         if getattr(out, "format", None) != "csr":
             raise TypeError("out must be a csr_array, such as system.sparsity")
-        self._pattern, self._nnz = pattern, pattern.nnz
-        self._matrix_type, self._indices, self._indptr = type(out), out.indices, out.indptr
-        if out.shape != pattern.shape or not self._has_pattern():
+        self._nnz, self._matrix_type = pattern.nnz, type(out)
+        self._indices, self._indptr = out.indices, out.indptr
+        pairs = (out.indptr, pattern.indptr), (out.indices, pattern.indices)
+        if out.shape != pattern.shape or not all(np.array_equal(*pair) for pair in pairs):
             raise PatternChanged(
                 f"out, with {out.nnz:,} entries, doesn't have the system's pattern, which now has "
                 f"{pattern.nnz:,}. A new branch can add entries, and eliminate_zeros removes "
                 "some: take a fresh system.sparsity"
             )
-        self._uses = 0
-        self._ends = [end.data for array in (out.indices, out.indptr) for end in _ends(array)]
-        self._as_checked = list(map(bytearray, self._ends))  # the quickest type to compare
+        if not (out.indices.flags.c_contiguous and out.indptr.flags.c_contiguous):
+            raise TypeError("out must have contiguous indices, as system.sparsity does")
+        self._now = [out.indices.data, out.indptr.data]
+        self._as_checked = list(map(bytearray, self._now))  # which Python compares by `memcmp`
         if not self.covers(out):
             raise TypeError("out must hold writeable, contiguous float64 values")
 
     def covers(self, out: Any) -> bool:
-        """Whether `out` is that matrix still, or shares its indices.
-
-        Comparing all the indices of a large matrix would take as long as computing its values.
-        So each use compares their ends, which whatever adds, removes or renumbers entries will
-        change, and uses 2, 4, 8 and so on compare them all.
-        """
-        if not (
+        """Whether `out` is that matrix still, or shares its indices."""
+        return (
             type(out) is self._matrix_type
             and out.indices is self._indices
             and out.indptr is self._indptr
@@ -47,22 +43,8 @@ class CheckedOut:
             and data.size == self._nnz
             and (data.dtype is _FLOAT or data.dtype == _FLOAT)
             and data.flags.carray
-            and self._as_checked == self._ends
-        ):
-            return False
-        uses = self._uses = self._uses + 1
-        return uses & (uses - 1) != 0 or uses == 1 or self._has_pattern()
-
-    def _has_pattern(self) -> bool:
-        pairs = (self._indptr, self._pattern.indptr), (self._indices, self._pattern.indices)
-        return all(np.array_equal(*pair) for pair in pairs)
-
-
-def _ends(array: Array) -> list[Array]:
-    count = costs.WATCHED_INDICES
-    if not array.flags.c_contiguous:
-        raise TypeError("out must have contiguous indices, as system.sparsity does")
-    return [array] if array.size <= 4 * count else [array[:count], array[-count:]]
+            and self._as_checked == self._now
+        )
 
 
 def apart_from(data: Array, vector: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS, Stepwise
-from lifter_runtime.graph.operations import Operation, positive
+from lifter_runtime.graph.operations import OPERATIONS, Operation, positive
 from lifter_runtime.graph.record import Structure
 from lifter_runtime.graph.tape import (
     CONSTANT,
@@ -23,6 +23,8 @@ from lifter_runtime.graph.tape import (
     Move,
     join,
 )
+
+_SORT = 64  # fewer values than this many comparisons sort are seldom close enough to matter
 
 
 class Listing:
@@ -139,7 +141,17 @@ class Listing:
         """Which guards hold only the order of some values, as a mask."""
         kinds = [instruction.kind for instruction in self.instructions]
         sorts = [k for k, kind in enumerate(kinds) if type(kind) is Stepwise and kind.reorders]
-        return np.isin(self.units(self.guards.array), sorts)
+        units = self.units(self.guards.array)
+        return np.isin(units, [*sorts, *(self._sorting_scalars() + len(kinds))])
+
+    def _sorting_scalars(self) -> Array:
+        """The comparisons that Python's own sorts make: many in a row, and none with a constant."""
+        compares = np.zeros(self.num_scalars, bool)
+        for comparison in (np.less, np.greater, np.equal):
+            compares |= self.scalars_of(OPERATIONS[comparison])
+        compares &= (self.structure.operands != CONSTANT).all(axis=0)
+        runs = np.cumsum(~compares)
+        return np.flatnonzero(compares & (np.bincount(runs)[runs] > _SORT))
 
     @cached_property
     def operations(self) -> list[Operation]:

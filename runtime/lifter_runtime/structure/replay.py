@@ -90,9 +90,9 @@ class Machine:
         self._compute_scalars(done, end.scalars)
 
     def _compute_scalars(self, start: int, end: int) -> None:
-        memory, (targets, functions, left, right) = self.memory, self.scalars
-        for k in range(start, end):
-            memory[targets[k]] = functions[k](memory[left[k]], memory[right[k]])
+        memory, steps = self.memory, [column[start:end] for column in self.scalars]
+        for target, function, a, b in zip(*steps, strict=False):
+            memory[target] = function(memory[a], memory[b])
 
     def _solved(self, solve: InnerSolve, solver: InnerSolver) -> Array:
         memory = self.memory

@@ -105,6 +105,10 @@ class _Calls:
         self._first: list[tuple[Array, Array]] = []
 
     def values(self, y: Any) -> Array:
+        if type(y) is float and len(self._first) == 2 and self._iteration.layout == [()]:
+            values = self._function(y)  # a loop of scalar roots makes most calls here
+            self._last = np.float64(y).tobytes(), values
+            return values
         if np.iscomplexobj(y):
             refuse(f"{self._iteration.name} was given complex numbers", _AS_PAIRS)
         point = np.array(y, dtype=float)
@@ -244,7 +248,7 @@ def solved(
         if not shapes:
             shapes.append(np.shape(y))
             together.wants_float = type(y) is float
-        return inner(np.reshape(y, shapes[0]))
+        return inner(np.asarray(y).reshape(shapes[0]))
 
     try:
         with warnings.catch_warnings(action="ignore"):  # the plain call gives them
