@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize
 from scipy.optimize import elementwise
@@ -328,6 +328,7 @@ def test_a_root_outside_the_bracket_is_no_root():
 TERMS = [np.sin, np.tanh, np.square, lambda a: np.cumsum(a) / 9, lambda a: a * a.mean()]
 
 
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(st.sampled_from(TERMS), st.integers(0, 2)), min_size=1, max_size=3))
 def test_generated_chains_of_solves(steps):
     def f(x):

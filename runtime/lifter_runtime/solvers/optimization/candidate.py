@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.api.system import System
+from lifter_runtime.errors import InnerSolveFailed
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.inexact import inner_error
 from lifter_runtime.linalg.lifted import LiftedMatrix
@@ -24,11 +25,14 @@ class Candidate:
         self, statement: Statement, system: System, x: Array, multipliers: Array | None = None
     ) -> None:
         self.statement, self.x = statement, x
-        self.system, self.z = statement.lift(system, x)
+        try:
+            self.system, self.z = statement.lift(system, x)
+            self._rows, self.jacobian = self.system.residual(self.z), self.system.jacobian(self.z)
+        except InnerSolveFailed:  # like any other point where the functions have no value
+            self.system, self.z = system, np.append(x, np.full(system.shape[1] - x.size, np.nan))
+            self._rows, self.jacobian = np.full(system.shape[0], np.nan), system.sparsity * np.nan
         count = self.system.num_outputs
-        self._rows = self.system.residual(self.z)
         self.values = self._rows[:count]
-        self.jacobian = self.system.jacobian(self.z)
         self.lifted = LiftedMatrix.of(self.jacobian, (count, x.size))
         self.multipliers = np.zeros(count - 1) if multipliers is None else multipliers
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.errors import PatternChanged, SizeChanged
+from lifter_runtime.errors import InnerSolveFailed, PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_rows
 from lifter_runtime.solvers.optimization.candidate import Candidate
@@ -57,10 +57,16 @@ class LiftedProblem:
         return self._hessian_rows[self._lower], self._hessian.indices[self._lower]
 
     def objective(self, z: Array) -> float:
-        return float(self.remembered("values", self.compute_values, z)[0])
+        return float(self.remembered("values", self._values_or_nan, z)[0])
 
     def constraints(self, z: Array) -> Array:
-        return self.remembered("values", self.compute_values, z)[1:]
+        return self.remembered("values", self._values_or_nan, z)[1:]
+
+    def _values_or_nan(self, z: Array) -> Array:
+        try:
+            return self.compute_values(z)
+        except InnerSolveFailed:  # the solver then takes a shorter step
+            return np.full(self.row_units.size, np.nan)
 
     def gradient(self, z: Array) -> Array:
         matrix, count, gradient = self.slopes(z), self._gradient_entries, np.zeros(z.size)

@@ -10,7 +10,15 @@ from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.inner import InnerProbe, InnerSolve, InnerSolver
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.graph.sites import users_place
-from lifter_runtime.graph.tape import CONSTANT, NO_OPERAND, SOLVED, Tape, flatten, join
+from lifter_runtime.graph.tape import (
+    CONSTANT,
+    FIRST_ARRAY_ADDRESS,
+    NO_OPERAND,
+    SOLVED,
+    Tape,
+    flatten,
+    join,
+)
 from lifter_runtime.tracing.values import scalar
 from lifter_runtime.tracing.values.array import TracedArray, asarray, assemble, locate
 from lifter_runtime.tracing.values.dispatch import adopt, current_tape, depends, note_error, refuse
@@ -140,7 +148,7 @@ def failure(name: str, cause: str, remedy: str | None = None) -> InnerSolveFaile
 def unsolved(name: str, cause: str, value: Any, *inputs: Any, remedy: str | None = None) -> Any:
     """What a solver returned though it failed. The user's code may drop it and try another way.
 
-    So it raises only if the result needs its derivative in the `inputs`.
+    So it raises only if its `inputs` depend on x, and the function's result reads it.
     """
     error = failure(name, cause, remedy)
 
@@ -150,7 +158,9 @@ def unsolved(name: str, cause: str, value: Any, *inputs: Any, remedy: str | None
     def zeros(a: Any) -> Any:
         return np.zeros_like(a, float)[()]
 
-    result = adopt(value)
-    for each in filter(depends, inputs):
-        result = result + apply(Operation("unsolved", zeros, (no_slope,)), np.sum(each))
-    return result
+    if not depends(inputs):
+        return adopt(value)
+    # They may depend on x through a step, which has no slope to ask for. The first of x has one.
+    tape = current_tape()
+    first = scalar.make(np.float64(0), FIRST_ARRAY_ADDRESS, tape)
+    return adopt(value) + apply(Operation("unsolved", zeros, (no_slope,)), first)
