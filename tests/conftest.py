@@ -1,5 +1,6 @@
 """Every Jacobian that any test evaluates is also computed by the other route, and compared."""
 
+import sys
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -11,6 +12,11 @@ from lifter_runtime.graph.kinds import POINT
 from lifter_runtime.linalg.patterns import entry_rows
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.colored import ColoredJacobian
+
+# These use Python 3.15's syntax. CI runs them on that.
+collect_ignore = ["tracing/test_versions.py", "lifting/test_newer_python.py"] * (
+    sys.version_info < (3, 15)
+)
 
 # A large dense Jacobian needs a colour for each column, which takes minutes.
 MOST_WORK = 50_000_000

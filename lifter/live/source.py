@@ -9,7 +9,7 @@ import re
 import sys
 import tokenize
 from collections.abc import Iterator
-from types import CodeType, FunctionType, LazyImportType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from lifter.excerpt import Excerpt
@@ -17,6 +17,7 @@ from lifter.live.compiling import compile_like, nested_code, parse_function, ren
 from lifter.live.wrappers import captured
 from lifter.nesting import check_depth
 from lifter_runtime.errors import LiftError
+from lifter_runtime.newer import LazyImportType
 
 _NO_SOURCE_NEEDED = (
     "lifter.solve and lifter.freeze(auto=True) lift automatically and need no source"

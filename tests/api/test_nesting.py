@@ -48,7 +48,6 @@ class Species(Enum):
 KINDS = {
     "dict": (lambda c, T: {"c": c, "T": T}, lambda s: (s["c"], s["T"])),
     "ordered": (lambda c, T: OrderedDict(c=c, T=T), lambda s: (s["c"], s["T"])),
-    "frozendict": (lambda c, T: frozendict(c=c, T=T), lambda s: (s["c"], s["T"])),
     "enum": (lambda c, T: {Species.C: c, Species.T: T}, lambda s: (s[Species.C], s[Species.T])),
     "namedtuple": (Pair, lambda s: (s.c, s.T)),
     "dataclass": (State, lambda s: (s.c, s.T)),

@@ -214,6 +214,7 @@ def caught_in_the_other_order(x):
 
 FEATURES = {
     "a global frozendict": in_a_frozendict,
+    "a frozendict as x": lambda x: lifter.gradient(lambda s: s["a"] @ s["a"])(frozendict(a=x))["a"],
     "a new frozendict": lambda x: (frozendict(a=x * x) | {"b": x})["a"],
     "options in a frozendict": lambda x: np.clip(x * x, **frozendict(min=x[0], max=1.0)),
     "a frozendict's subclass": lambda x: SETTINGS.scaled(x * x),

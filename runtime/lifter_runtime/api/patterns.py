@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,7 +13,9 @@ from lifter_runtime.derivatives.pattern import csr_pattern
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_keys, with_values
 from lifter_runtime.planning.matrix import SparseMatrix
-lazy from lifter_runtime.derivatives.coloring import Coloring
+
+if TYPE_CHECKING:
+    from lifter_runtime.derivatives.coloring import Coloring
 
 
 class Union:
@@ -32,6 +34,8 @@ class Union:
 
     @cached_property
     def coloring(self) -> Coloring:
+        from lifter_runtime.derivatives.coloring import Coloring
+
         return Coloring.of(self.pattern)
 
     def including(self, matrix: SparseMatrix) -> Union:

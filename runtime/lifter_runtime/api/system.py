@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -26,10 +26,10 @@ from lifter_runtime.planning.plan import Plan
 from lifter_runtime.planning.recording import FrozenCall, Setting
 from lifter_runtime.tracing.nesting import Nesting, is_named, shaped
 from lifter_runtime.tracing.trace import Call
-lazy from lifter_runtime.api.special_cases import with_special_cases
-lazy from lifter_runtime.derivatives.coloring import Coloring
-lazy from lifter_runtime.planning.following import Follower
-lazy from lifter_runtime.planning.slopes import parameter_jacobian
+
+if TYPE_CHECKING:
+    from lifter_runtime.derivatives.coloring import Coloring
+    from lifter_runtime.planning.following import Follower
 
 _FLOAT = np.dtype(float)
 _HINTS = {"z": "; z is system.expand(x)"}
@@ -133,6 +133,9 @@ class System:
 
     def parameter_jacobian(self, z: Any) -> csr_array:
         """∂G/∂parameters at z, with the columns of each parameter in turn, ravelled."""
+        from lifter_runtime.api.special_cases import with_special_cases
+        from lifter_runtime.planning.slopes import parameter_jacobian
+
         z, values, nesting = (
             _vector(z, self.shape[1], "z"),
             self._setting.parameters,

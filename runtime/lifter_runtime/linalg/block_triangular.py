@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -31,7 +31,9 @@ from lifter_runtime.linalg.patterns import (
     with_data,
 )
 from lifter_runtime.linalg.reachability import cyclic_blocks, longest_paths, merged
-lazy from lifter_runtime.linalg.direct.bordered import BorderedSolver
+
+if TYPE_CHECKING:
+    from lifter_runtime.linalg.direct.bordered import BorderedSolver
 
 _SMALL_BLOCK = 16  # up to this order, one call inverts a stack faster than a loop can factor it
 

@@ -5,7 +5,7 @@ of each unknown. Its `factor(data)` gives an `Inverse`, or raises `SingularBlock
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -23,7 +23,9 @@ from lifter_runtime.linalg.patterns import (
     with_data,
 )
 from lifter_runtime.linalg.triangular import Substitution
-lazy from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
+
+if TYPE_CHECKING:
+    from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
 
 # A condition number at which rounding the entries leaves no digit of the solution.
 _SINGULAR = 0.25 / np.finfo(float).eps

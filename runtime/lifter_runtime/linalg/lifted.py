@@ -10,7 +10,7 @@ diagonal are the *links*. Without inner solves, it is unit triangular in some or
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -30,19 +30,23 @@ from lifter_runtime.linalg.patterns import (
     with_data,
     with_values,
 )
-lazy from lifter_runtime.linalg.block_triangular import BlockTriangular
-lazy from lifter_runtime.linalg.damped import DampedLeastSquares
-lazy from lifter_runtime.linalg.diagonal_blocks import Inverse
-lazy from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
-lazy from lifter_runtime.linalg.elimination import Elimination
-lazy from lifter_runtime.linalg.partition import Partition
-lazy from lifter_runtime.linalg.reachability import Edges
+
+if TYPE_CHECKING:
+    from lifter_runtime.linalg.block_triangular import BlockTriangular
+    from lifter_runtime.linalg.damped import DampedLeastSquares
+    from lifter_runtime.linalg.diagonal_blocks import Inverse
+    from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
+    from lifter_runtime.linalg.elimination import Elimination
+    from lifter_runtime.linalg.partition import Partition
+    from lifter_runtime.linalg.reachability import Edges
 
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 
 
 def direct_solver(pattern: csr_array) -> BorderedSolver:
     """The `Factorizer` for a square pattern. No other place makes a direct one."""
+    from lifter_runtime.linalg.direct.bordered import BorderedSolver
+
     return BorderedSolver(pattern)
 
 
@@ -59,6 +63,8 @@ class LiftedPattern:
     @cached_property
     def lifts(self) -> BlockTriangular:
         """What solves with D. Each entry of its `matrix` is a position in the whole one's data."""
+        from lifter_runtime.linalg.block_triangular import BlockTriangular
+
         rows, columns = self.shape
         first, bottom = self.whole.indptr[rows], row_range(self.whole, rows)
         D = numbered(bottom)[:, columns:]
@@ -67,6 +73,8 @@ class LiftedPattern:
     @cached_property
     def elimination(self) -> Elimination:
         """What forms J. Its `pattern` is J's."""
+        from lifter_runtime.linalg.elimination import Elimination
+
         return Elimination(self.whole, *self.shape, self.lifts)
 
     @cached_property
@@ -78,6 +86,8 @@ class LiftedPattern:
         return self.damped_by(direct_solver)
 
     def damped_by(self, analyse: Callable[[csr_array], Factorizer]) -> DampedLeastSquares:
+        from lifter_runtime.linalg.damped import DampedLeastSquares
+
         return DampedLeastSquares(self.whole, *self.shape, analyse)
 
     @cached_property
@@ -92,6 +102,8 @@ class LiftedPattern:
 
     @property
     def partition(self) -> Partition:
+        from lifter_runtime.linalg.partition import Partition
+
         return Partition.split(ones_like(self.whole), *self.shape)
 
     def estimate_entries(self) -> int:
@@ -106,6 +118,8 @@ class LiftedPattern:
 
     def as_graph(self) -> tuple[Edges, np.ndarray, np.ndarray]:
         """An edge for each entry, from what is read to what reads it; the inputs; the outputs."""
+        from lifter_runtime.linalg.reachability import Edges
+
         (outputs, inputs), width = self.shape, self.whole.shape[1]
         # The vertices are the columns, and then the outputs. Any other row defines a column.
         rows = entry_rows(self.whole).astype(np.intp)
@@ -328,6 +342,8 @@ class LiftedMatrix:
 
     @cached_property
     def _nonzero_parts(self) -> Partition:
+        from lifter_runtime.linalg.partition import Partition
+
         return Partition.split(nonzeros(self.whole), *self.shape)
 
     def _multipliers(self, pulled: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One path through a function, with derivatives that are true also where it passes a kink."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,10 +15,10 @@ from lifter_runtime.linalg.factoring import SingularBlock
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import entry_rows, with_values
 from lifter_runtime.planning.bound_plan import BoundPlan
-lazy from lifter_runtime.kernels.limits import joined
-lazy from lifter_runtime.kernels.series import PowerSeries
-lazy from lifter_runtime.planning.kinks import FLOOR, Rays, Side, limits_of, near_limits_of
-lazy from lifter_runtime.planning.regularity import require_regular
+
+if TYPE_CHECKING:
+    from lifter_runtime.kernels.series import PowerSeries
+    from lifter_runtime.planning.kinks import Rays, Side
 
 Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a kink fired
 
@@ -68,6 +68,8 @@ class Branch(BoundPlan):
 
     def lifted_jacobian(self, z: Array) -> LiftedMatrix:
         """The Jacobian at z, with the hidden cuts kept as lifted unknowns."""
+        from lifter_runtime.planning.regularity import require_regular
+
         fired: list[bool] = []
         matrix = self.local_lifted(z, fired)
         if self.plan.hides_solves:
@@ -88,6 +90,8 @@ class Branch(BoundPlan):
 
     def _with_solves(self, z: Array, evaluate: Callable[..., Array], *arguments: Any) -> None:
         """Evaluate a derivative, or raise for a hidden inner solve that has none."""
+        from lifter_runtime.planning.regularity import require_regular
+
         if self.plan.hides_solves and any(solver.tolerance for solver in self.solvers):
             require_regular(self, z, self.local_lifted(z, []))
         try:
@@ -97,6 +101,8 @@ class Branch(BoundPlan):
             raise
 
     def _rays(self, z: Array) -> Rays:
+        from lifter_runtime.planning.kinks import Rays
+
         return Rays(self.plan, self.readable(z), self.bound)
 
     def _jumps(self, z: Array, rays: Rays) -> Array:
@@ -122,6 +128,8 @@ class Branch(BoundPlan):
         floor: float,
         evaluate: Evaluate,
     ) -> tuple[Array, Array]:
+        from lifter_runtime.planning.kinks import FLOOR
+
         found, limits = rays.agreed(local, pattern, side, floor=floor)
         if rays.z.size == z.size:  # no scalars are carried
             return found, limits
@@ -132,6 +140,8 @@ class Branch(BoundPlan):
     @np.errstate(all="ignore")
     def _mend_jacobian(self, z: Array, out: Array) -> bool:
         """Put the limits in `out` where they are the true slopes, and say if there were any."""
+        from lifter_runtime.planning.kinks import FLOOR, Side, limits_of, near_limits_of
+
         plan, rays = self.plan, self._rays(z)
         matrix, hides = plan.jacobian, plan.num_all > plan.num_unknowns
         if not self._may_mend(z, rays, out, matrix.pattern, self.local_jacobian):
@@ -154,6 +164,8 @@ class Branch(BoundPlan):
     @np.errstate(all="ignore")
     def _mended_lifted(self, z: Array, local: LiftedMatrix) -> LiftedMatrix | None:
         """With hidden cuts, a product with one vector stands for the Jacobian that isn't formed."""
+        from lifter_runtime.planning.kinks import FLOOR, Side, near_limits_of
+
         plan, matrix = self.plan, self.plan.whole_jacobian
         if plan.num_all == plan.num_unknowns:
             values = local.data.copy()
@@ -186,6 +198,10 @@ class Branch(BoundPlan):
 
     @np.errstate(all="ignore")
     def _mend_hessian(self, z: Array, weights: Array, out: Array) -> None:
+        from lifter_runtime.kernels.limits import joined
+        from lifter_runtime.kernels.series import PowerSeries
+        from lifter_runtime.planning.kinks import FLOOR, Side, limits_of, near_limits_of
+
         curvature, rays = self.plan.curvature, self._rays(z)
         matrix, jacobian = curvature.hessian, curvature.jacobian
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,8 +16,10 @@ from lifter_runtime.graph.kinds import Inputs
 from lifter_runtime.graph.nodes import Graph, Node
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.lifted import LiftedPattern
-lazy from lifter_runtime.linalg.elimination import Elimination
-lazy from lifter_runtime.planning.colored import ColoredJacobian
+
+if TYPE_CHECKING:
+    from lifter_runtime.linalg.elimination import Elimination
+    from lifter_runtime.planning.colored import ColoredJacobian
 
 Run = Callable[..., Array]  # `Branch.run`
 

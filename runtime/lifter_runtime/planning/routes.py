@@ -5,6 +5,8 @@ compute zeros too, but all in one node, and a dense matrix multiplies all of the
 So colours win where a program is too long to compile, and in chains of small dense products.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from lifter_runtime import costs
@@ -13,16 +15,19 @@ from lifter_runtime.derivatives.matrix import stored_values
 from lifter_runtime.graph.kinds import POINT, Product
 from lifter_runtime.graph.nodes import Graph, Node, Rows, ancestry
 from lifter_runtime.planning.matrix import SparseMatrix
-lazy from lifter_runtime.derivatives.bitsets import Traffic, detect_pattern
-lazy from lifter_runtime.derivatives.coloring import Coloring
-lazy from lifter_runtime.derivatives.vector import LinearizedGraph, is_matrix_product
-lazy from lifter_runtime.planning.colored import ColoredJacobian
+
+if TYPE_CHECKING:
+    from lifter_runtime.derivatives.bitsets import Traffic
+    from lifter_runtime.derivatives.vector import LinearizedGraph
 
 
 def by_colors_alone(
     graph: Graph, rows: Rows, num_columns: int, method: str | None
 ) -> SparseMatrix | None:
     """The Jacobian with no block sweep, if it has few columns and colours are chosen."""
+    from lifter_runtime.derivatives.bitsets import detect_pattern
+    from lifter_runtime.derivatives.vector import LinearizedGraph
+
     if method == "blocks" or num_columns > costs.FEW_UNKNOWNS:
         return None
     if method is None and not _may_favour_colors(rows, num_columns):
@@ -40,6 +45,8 @@ def by_colors_alone(
 
 def choose_route(matrix: SparseMatrix, rows: Rows, method: str | None) -> None:
     """Switch a matrix from its blocks to colours, if those are asked for or cheaper."""
+    from lifter_runtime.derivatives.vector import LinearizedGraph
+
     # Once compiled, blocks were the quicker on every program that `benchmarks/` measures.
     if method == "colors" or (method is None and matrix.program.is_too_long):
         rival = np.inf if method else matrix.program.numpy_seconds
@@ -47,6 +54,9 @@ def choose_route(matrix: SparseMatrix, rows: Rows, method: str | None) -> None:
 
 
 def _color_if_cheaper(matrix: SparseMatrix, linearized: LinearizedGraph, rival: float) -> bool:
+    from lifter_runtime.derivatives.coloring import Coloring
+    from lifter_runtime.planning.colored import ColoredJacobian
+
     affordable = rival / costs.COLORS_MARGIN
     typical = float(np.median(np.diff(matrix.whole.indptr))) if matrix.whole.nnz else 0.0
     if _colors_seconds(linearized, typical) > affordable:  # a row needs as many as it is long
@@ -69,6 +79,8 @@ def _may_favour_colors(rows: Rows, num_columns: int) -> bool:
 
 def _colors_seconds(linearized: LinearizedGraph, forward: float, reverse: int = 0) -> float:
     """One evaluation with this many seeds in each direction."""
+    from lifter_runtime.derivatives.vector import is_matrix_product
+
     nodes = elements = products = 0.0
     for node, found in linearized.dependences.items():
         for d in found:
@@ -85,6 +97,8 @@ def _colors_seconds(linearized: LinearizedGraph, forward: float, reverse: int = 
 
 def _blocks_seconds(traffic: list[Traffic]) -> float:
     """One evaluation by blocks, foreseen from how full the tangents are."""
+    from lifter_runtime.derivatives.vector import is_matrix_product
+
     nodes = elements = gathered = 0.0
     for node, d, widest, entries in traffic:
         if is_matrix_product(node, d):

@@ -18,13 +18,14 @@ from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cuts import differentiate, with_cuts
 from lifter_runtime.planning.matrix import SparseMatrix
 from lifter_runtime.planning.plan import Plan
-lazy from lifter_runtime.planning.regularity import require_regular
 
 _HELD = Parameter("z, held still")
 
 
 def parameter_jacobian(branch: Branch, z: Array) -> csr_array:
     """∂G/∂parameters at z, by the formula of this branch."""
+    from lifter_runtime.planning.regularity import require_regular
+
     values = branch.numbers[PARAMETERS]
     if branch.plan.hides_solves:
         require_regular(branch, z, branch.local_lifted(z, []))

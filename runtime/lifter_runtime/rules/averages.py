@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-lazy from scipy import special
 
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.values.dispatch import REPLACEMENTS, any_depends, call, real, refuse
@@ -75,6 +74,8 @@ def _listed(value: Any) -> Any:
 
 
 def _normal_quantile(p: Any, mu: Any, sigma: Any) -> Any:
+    from scipy import special
+
     return mu + sigma * call(float, call(special.ndtri, p))
 
 

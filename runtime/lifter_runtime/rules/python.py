@@ -63,7 +63,6 @@ _SAME_AS_NUMPY = [
     "isnan",
     "isinf",
     "isfinite",
-    "signbit",
     "floor",
     "ceil",
     "trunc",
@@ -141,17 +140,18 @@ RULES.update(
         math.modf: lambda a: call(np.modf, a),
         math.frexp: lambda a: call(np.frexp, a),
         math.fma: lambda a, b, c: call(float, _number(a) * _number(b) + _number(c)),
-        math.fmax: _through_numpy(np.fmax),
-        math.fmin: _through_numpy(np.fmin),
         math.ulp: lambda a: _through_numpy(np.spacing)(abs(a)),
-        math.isnormal: lambda a: (abs(a) >= sys.float_info.min) & (abs(a) < math.inf),
-        math.issubnormal: lambda a: (abs(a) < sys.float_info.min) & (a != 0),
         math.erf: _special("erf"),
         math.erfc: _special("erfc"),
         math.gamma: _special("gamma"),
         math.lgamma: _special("gammaln"),
     }
 )
+if sys.version_info >= (3, 15):
+    RULES[math.fmax], RULES[math.fmin] = _through_numpy(np.fmax), _through_numpy(np.fmin)
+    RULES[math.signbit] = _on_scalars(OPERATIONS[np.signbit], math.signbit)
+    RULES[math.isnormal] = lambda a: (abs(a) >= sys.float_info.min) & (abs(a) < math.inf)
+    RULES[math.issubnormal] = lambda a: (abs(a) < sys.float_info.min) & (a != 0)
 
 
 @rule(float, float.from_number)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -22,7 +22,9 @@ from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.tracing.nesting import Form, entry
 from lifter_runtime.tracing.trace import Call, inside_bounds
-lazy from lifter_runtime.planning.following import Follower
+
+if TYPE_CHECKING:
+    from lifter_runtime.planning.following import Follower
 
 # The two ways in which the math module words a domain error.
 _DOMAIN_ERRORS = ("math domain error", "expected a ")
@@ -41,6 +43,8 @@ class Problem:
     _follower: Follower | None = None
 
     def __init__(self, call: Call, x: Array, bounds: Any, auto: bool) -> None:
+        from lifter_runtime.planning.following import Follower
+
         self._prepare(call.input_form(x.shape), x, bounds)
         self.model: Any = replace(call, bounds=self.box)
         self.auto = auto

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lifter_runtime.newer import frozendict
 from lifter_runtime.tracing.values.array import TracedArray, asarray, decided
 from lifter_runtime.tracing.values.dispatch import real, scope
 from lifter_runtime.tracing.values.scalar import SCALARS

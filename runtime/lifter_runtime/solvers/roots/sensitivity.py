@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
-lazy import cloudpickle
 
 from lifter_runtime.api.parameters import counting_as_x, in_arguments
 from lifter_runtime.api.system import System
@@ -66,6 +65,8 @@ class Root(Result):
 
     def __getstate__(self) -> bytes:
         """The function goes along if it can, and is loaded only if it is needed."""
+        import cloudpickle
+
         with suppress(Exception):
             solved = self._solved
             return solved if isinstance(solved, bytes) else cloudpickle.dumps(solved)

@@ -18,6 +18,7 @@ import numpy as np
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.sites import running_frames, users_place
 from lifter_runtime.graph.tape import Tape
+from lifter_runtime.newer import frozendict
 from lifter_runtime.tracing.values.wording import (
     ELEMENTWISE_REMEDY,
     GENERAL_REMEDY,

@@ -29,6 +29,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lifter_runtime.lifts import Lifted
+from lifter_runtime.newer import frozendict, sentinel
 from lifter_runtime.tracing.values.dispatch import ATOMS
 from lifter_runtime.tracing.world.containers import SETS, keeping, set_in_order
 from lifter_runtime.tracing.world.memory import Memory

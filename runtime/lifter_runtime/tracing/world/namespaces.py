@@ -5,8 +5,10 @@ import sys
 from collections.abc import Callable, Set
 from contextlib import suppress
 from importlib import import_module
-from types import LazyImportType, ModuleType
+from types import ModuleType
 from typing import Any
+
+from lifter_runtime.newer import LazyImportType
 
 _MODULE_FACTS = ("__name__", "__package__", "__spec__", "__file__")
 # `vars` of a module, without copying the names that a copied one has yet to read.
@@ -45,7 +47,7 @@ class Namespace(dict[str, Any]):
         """Those that the module has, once the parts that `lazy import a.b` promised are loaded."""
         if "__path__" in self.source:
             for name in names - self.source.keys():
-                if (part := f"{self.names['__name__']}.{name}") in sys.lazy_modules:
+                if (part := f"{self.names['__name__']}.{name}") in getattr(sys, "lazy_modules", ()):
                     with suppress(Exception):  # as above
                         self.source.setdefault(name, import_module(part))
         return names & self.source.keys()

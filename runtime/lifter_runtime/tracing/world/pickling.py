@@ -14,12 +14,13 @@ from contextlib import suppress
 from enum import Enum
 from functools import partial
 from importlib import import_module
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, LazyImportType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.newer import LazyImportType, sentinel
 from lifter_runtime.tracing.values.dispatch import ATOMS
 from lifter_runtime.tracing.values.storage import pointer, root_of
 from lifter_runtime.tracing.world.copier import Copier, is_marker
