@@ -1,6 +1,7 @@
 """Write the tables at the end of supported.md from the rules: `python docs/list_supported.py`."""
 
 import operator
+import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -15,8 +16,8 @@ from lifter_runtime.tracing.world.foreign_objects import STORAGE_IS_READ
 
 PAGE = Path(__file__).with_name("supported.md")
 MARK = "<!-- What follows is written by list_supported.py. -->\n"
-VERSIONS = "NumPy {}.{} and SciPy {}.{}".format(
-    *np.__version__.split(".")[:2], *scipy.__version__.split(".")[:2]
+VERSIONS = "Python {}.{}, NumPy {}.{} and SciPy {}.{}".format(
+    *sys.version_info[:2], *np.__version__.split(".")[:2], *scipy.__version__.split(".")[:2]
 )
 BASES = "polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e"
 NAMESPACES = (

@@ -29,7 +29,7 @@ from lifter_runtime.tracing.trace import Call
 
 if TYPE_CHECKING:
     from lifter_runtime.derivatives.coloring import Coloring
-    from lifter_runtime.planning.following import Follower
+    from lifter_runtime.planning.following import RootFollower
 
 _FLOAT = np.dtype(float)
 _HINTS = {"z": "; z is system.expand(x)"}
@@ -177,7 +177,7 @@ class System:
     def has_inner_solves(self) -> bool:
         return self._plan.listing.num_solved > 0
 
-    def follow(self, follower: Follower, near: Array, x: Array) -> None:
+    def follow(self, follower: RootFollower, near: Array, x: Array) -> None:
         """For the solvers: prepare to expand x, with the inner roots that continue those at z."""
         follower.move(self._branch_at(near), near[: x.size], x)
 

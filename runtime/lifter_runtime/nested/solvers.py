@@ -37,7 +37,7 @@ _MARGIN = 10  # between a solver's tolerance and the error that is taken for a f
 class _Repetition:
     """Our solver on the fragments of the user's function. The operands end with their captures."""
 
-    fails_slowly = True  # it tries much else before it gives up, so `Follower` doesn't wait for it
+    fails_slowly = True  # it tries much else before it gives up, which `RootFollower` avoids
 
     solver: Callable[..., OptimizeResult]
     options: dict[str, Any]

@@ -19,7 +19,7 @@ _EXACT = 1e-13  # the share of an unknown that may be left of its error
 _STALE = 0.02  # if a step is more than this share of the last, the Jacobian is evaluated again
 
 
-class Follower:
+class RootFollower:
     def __init__(self) -> None:
         self.has_moved = False
         self._patterns: dict[Plan, LiftedPattern] = {}

@@ -24,7 +24,7 @@ from lifter_runtime.tracing.nesting import Form, entry
 from lifter_runtime.tracing.trace import Call, inside_bounds
 
 if TYPE_CHECKING:
-    from lifter_runtime.planning.following import Follower
+    from lifter_runtime.planning.following import RootFollower
 
 # The two ways in which the math module words a domain error.
 _DOMAIN_ERRORS = ("math domain error", "expected a ")
@@ -40,16 +40,16 @@ class Astray(Exception):
 class Problem:
     """Evaluates f inside its bounds, and freezes it again if a branch changes what is lifted."""
 
-    _follower: Follower | None = None
+    _follower: RootFollower | None = None
 
     def __init__(self, call: Call, x: Array, bounds: Any, auto: bool) -> None:
-        from lifter_runtime.planning.following import Follower
+        from lifter_runtime.planning.following import RootFollower
 
         self._prepare(call.input_form(x.shape), x, bounds)
         self.model: Any = replace(call, bounds=self.box)
         self.auto = auto
         self._begin(x)
-        self._follower = Follower() if self.start.system.has_inner_solves else None
+        self._follower = RootFollower() if self.start.system.has_inner_solves else None
 
     def _prepare(self, form: Form, x: Array, bounds: Any) -> None:
         if fault := _not_finite("x0", x.ravel(), form):
@@ -117,7 +117,7 @@ class Problem:
 
     @property
     def has_followed(self) -> bool:
-        """Whether inner roots have come from a `Follower`, and not from the user's own solver."""
+        """Whether inner roots have come from a `RootFollower`, and not from the user's own solver."""
         return self._follower is not None and self._follower.has_moved
 
     def stop_following(self, point: Point) -> None:
