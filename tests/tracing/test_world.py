@@ -226,7 +226,7 @@ REFUSED = {
     "shares memory": (fills_a_spline, 2),
     "kolmogi": (swallows, 2),
     "int64": (stores_in_integers, 2),
-    "quad": (lambda x: scipy.integrate.quad(math.sin, 0, x[0])[0], 0),
+    "tanhsinh": (lambda x: scipy.integrate.tanhsinh(np.sin, 0, x[0]).integral, 0),
     "plain float": (lambda x: struct.unpack("d", struct.pack("d", x[0])), 0),
     "key": (lambda x: {x[0]: 1.0}[x[0]], 0),
     "complex values": (lambda x: 1j * x, 0),

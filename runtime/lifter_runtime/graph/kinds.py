@@ -262,3 +262,11 @@ class Supplied(Kind):
     @property
     def slopes(self) -> Supplied:
         raise NotImplementedError
+
+
+class Inexact(Supplied):
+    """One whose results are only as accurate as a tolerance makes them."""
+
+    def error(self, *operands: Array) -> Array | float:
+        """How far each result may be out."""
+        raise NotImplementedError

@@ -103,12 +103,18 @@ class Tape:
         self.decides_at_once = decides_at_once
         # Kept so that the user's own `except` can't turn a refusal into a wrong derivative.
         self.failure: TraceError | None = None
+        # That of a solver which returned part of an answer. It explains any error that follows.
+        self.unsolved: TraceError | None = None
         # By address: x, and the named unknowns that were given other values than their definitions.
         self.given: dict[int, Any] = {}
         # An `InnerSolve` and its `InnerSolver` for each, or None while its equation is recorded.
         self.solves: list[Any] = []
         self.solvers: list[Any] = []
         self.open_probes = self.idle_depth = 0  # how many are being recorded; see `InnerSolve`
+        # Whether an integrator's function is being traced. It will be replayed over a whole range,
+        # so a look-up should be a search, which needs no guard and shows where its jumps are.
+        self.in_integrand = False
+        self.placeholders: set[int] = set()  # the parameters that stand for a probe's argument
         self.evaluator: Any = None  # computes the values at its addresses, once some are needed
         self._solve_sites: dict[Any, tuple[int, Place | None]] = {}
         self.next_address = FIRST_ARRAY_ADDRESS

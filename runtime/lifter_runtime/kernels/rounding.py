@@ -11,18 +11,49 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import Stepwise, Take
+from lifter_runtime.graph.kinds import Inexact, Kind, Stepwise, Take
 from lifter_runtime.graph.nodes import Node
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.kernels.interpreter import Interpreter
 from lifter_runtime.kernels.program import Program
 
 _DISTURBANCE = 1e-11
+_OF_STATED = 1e-3  # the share of a stated error that disturbs, so that the response is linear
 _DRAWS = 3  # so that the terms of a row don't cancel by chance
 
 
-@np.errstate(all="ignore")
 def rounding_error(program: Program, constants: list[Array], z: Array) -> Array:
+    response = _response(program, constants, z, _rounded)
+    return response * np.finfo(float).eps
+
+
+def _rounded(kind: Kind, operands: list[Array], value: Array) -> Array | None:
+    return None if isinstance(kind, Inexact) else value
+
+
+def stated_error(program: Program, constants: list[Array], z: Array) -> Array:
+    """The effect of the errors that some operations own to, such as an integrator's tolerance."""
+
+    def error(kind: Kind, operands: list[Array], value: Array) -> Any:
+        return kind.error(*operands) if isinstance(kind, Inexact) else 0.0
+
+    if not any(isinstance(node.kind, Inexact) for node in program.varying):
+        return np.zeros(program.size)
+    return _response(program, constants, z, error, _OF_STATED)
+
+
+@np.errstate(all="ignore")
+def _response(
+    program: Program,
+    constants: list[Array],
+    z: Array,
+    size_of: Callable[[Kind, list[Array], Array], Any],
+    share: float = _DISTURBANCE,
+) -> Array:
+    """To errors of these sizes in each operation's result, as measured with a share of them.
+
+    An operation whose size is None is left undisturbed, and passes on no error.
+    """
     random, error = np.random.default_rng(0), np.zeros(program.size)
 
     def evaluator(node: Node) -> Callable[..., Any]:
@@ -32,12 +63,14 @@ def rounding_error(program: Program, constants: list[Array], z: Array) -> Array:
         jumps = type(kind) is Stepwise or (isinstance(kind, Operation) and not any(kind.partials))
 
         def evaluate(*operands: Any) -> Any:
-            if jumps:
-                return (kind.evaluate(*[operand[0] for operand in operands]),) * 3
-            true, up, down = (kind.evaluate(*side) for side in zip(*operands, strict=True))
+            exact, *sides = map(list, zip(*operands, strict=True))
+            true = kind.evaluate(*exact)
+            if jumps or (size := size_of(kind, exact, true)) is None:
+                return (true,) * 3
+            up, down = (kind.evaluate(*side) for side in sides)
             if type(kind) is Take:
                 return true, up, down
-            change = random.normal(0.0, _DISTURBANCE, true.shape) * true
+            change = random.normal(0.0, share, true.shape) * size
             return true, up + change, down - change
 
         return evaluate
@@ -47,7 +80,7 @@ def rounding_error(program: Program, constants: list[Array], z: Array) -> Array:
     for _ in range(_DRAWS):
         true, up, down = interpreter.run(values)[0]
         error = np.fmax(error, np.fmin(np.abs(up - true), np.abs(down - true)))
-    return np.nan_to_num(error, posinf=0.0) * (np.finfo(float).eps / _DISTURBANCE)
+    return np.nan_to_num(error, posinf=0.0) / share
 
 
 def underflows(program: Program, constants: list[Array], z: Array) -> bool:

@@ -17,6 +17,7 @@ from lifter_runtime.graph.inner import INNER_SOLVERS, InnerSolver
 from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs, Numbers
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
+from lifter_runtime.kernels.rounding import stated_error
 from lifter_runtime.linalg.inexact import inner_error
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.planning.matrix import SparseMatrix
@@ -194,13 +195,13 @@ class BoundPlan:
         return how(program, self.bound(program), self.readable(z))
 
     def hidden_error(self, z: Array) -> Array:
-        """How far each row is out because the inner solves that z leaves out are not exact."""
-        plan = self.plan
+        """How far each row is out through its integrals, and the inner solves that z leaves out."""
+        plan, error = self.plan, self.examine(z, stated_error)
         if not plan.hides_solves:
-            return np.zeros(plan.num_rows)
+            return error
         left = np.zeros(plan.num_all - plan.num_unknowns)
         left[: plan.listing.num_solved] = self.run(plan.inner_residual, self.readable(z))
-        return inner_error(self.local_lifted(z, []), self.with_hidden(z), left)
+        return error + inner_error(self.local_lifted(z, []), self.with_hidden(z), left)
 
     def local_jacobian(self, z: Array, fired: list[bool], out: Array | None = None) -> Array:
         """The values that the operations' own rules give."""

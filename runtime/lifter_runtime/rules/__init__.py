@@ -31,7 +31,7 @@ from lifter_runtime.tracing.values.dispatch import OBJECT_RULES, RULE_MODULES
 # These import parts of SciPy that are slow to load, so each waits for its first use.
 _SCIPY_PARTS = (
     *("fft", "interpolate", "linalg", "ndimage", "signal", "sparse", "sparse.linalg"),
-    *("optimize", "special", "stats"),
+    *("integrate", "optimize", "special", "stats"),
 )
 RULE_MODULES.update(
     {

@@ -43,6 +43,10 @@ class RunningTape(Machine):
     def values(self, addresses: Index) -> Array:
         return packed(addresses).take(self.memory).copy()
 
+    def constants(self, addresses: Array) -> Array:
+        """Those that the scalar operations at these addresses read."""
+        return self.memory[1 - 2 * (addresses // 3)]
+
     def catch_up(self, tape: Tape) -> None:
         start, end = self._done, tape.mark()
         used = self._used

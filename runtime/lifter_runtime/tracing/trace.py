@@ -225,6 +225,8 @@ def _record(call: Call, x: Array, lifts: Lifting, membrane: Membrane) -> Trace:
         # NumPy reports a failed conversion in its own words, which hides the cause.
         if tape.failure is not None and error is not tape.failure:
             raise tape.failure from None
+        if tape.unsolved is not None and not isinstance(error, TraceError):
+            raise tape.unsolved from error
         raise
     finally:
         membrane.release()

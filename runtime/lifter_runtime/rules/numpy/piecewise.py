@@ -25,6 +25,7 @@ from lifter_runtime.tracing.values.dispatch import (
     adopt,
     any_depends,
     call,
+    current_tape,
     depends,
     real,
     rule,
@@ -189,7 +190,8 @@ def _on_segments(x: Any, knots: TracedArray, heights: TracedArray) -> Any:
             ([0.0], k[:-1], [0.0, 0.0]),
         )
     ]
-    if constant and isinstance(x, Scalar) and np.isfinite(x.__value__):
+    is_alone = isinstance(x, Scalar) and not current_tape().in_integrand
+    if constant and is_alone and np.isfinite(x.__value__):
         # A loop of these can be regrouped if each is scalar arithmetic, with its segment a guard.
         segment = int(_segment(x.__value__, knots.__values__))
         bounds = np.concatenate(([-np.inf], k[:-1], [np.nextafter(k[-1], np.inf), np.inf]))

@@ -14,7 +14,7 @@ from lifter_runtime.rules.numpy.complex_numbers import by_parts
 from lifter_runtime.rules.numpy.ufuncs import choose
 from lifter_runtime.rules.operands import concatenated, inexact, lazily
 from lifter_runtime.tracing.values.array import asarray, decided
-from lifter_runtime.tracing.values.dispatch import any_depends, call, depends, real
+from lifter_runtime.tracing.values.dispatch import any_depends, call, current_tape, depends, real
 from lifter_runtime.tracing.values.primitives import apply, move, stepwise
 from lifter_runtime.tracing.values.scalar import Scalar
 from lifter_runtime.tracing.values.selection import is_lazy
@@ -109,7 +109,8 @@ class Pieces:
         return asarray(x)[(..., *[None] * extra)] if extra else x
 
     def _evaluate(self, x: Any, c: Any) -> Any:
-        if isinstance(x, Scalar) and c.ndim == 2 and self.side == "right" and not depends(c):
+        is_alone = isinstance(x, Scalar) and not current_tape().in_integrand
+        if is_alone and c.ndim == 2 and self.side == "right" and not depends(c):
             table = np.asarray(real(c), float)
             return apply(_as_operation(self.breaks.astype(float).tobytes(), table.tobytes()), x)
         sign = 1.0 if self.breaks[-1] >= self.breaks[0] else -1.0

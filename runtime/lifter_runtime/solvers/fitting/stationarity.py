@@ -26,6 +26,11 @@ def sloping(problem: Problem, squares: Squares, sizes: Array, tol: float) -> Arr
     if found.any():
         slack += squares.weighted(local.noise_at(here)) / squares.size
         found &= np.abs(gradient) > _terms(squares, slack)
+        # An integrator's error jumps as its steps change, and hides a smaller fall of the cost.
+        hidden = np.abs(squares.r) @ squares.weighted(
+            here.system.hidden_error(here.z)[: local.rows]
+        )
+        found &= np.square(gradient) > 2 * hidden / squares.size * np.square(squares.column_norms)
     # At the minimum of x² + 1 no terms cancel: the column itself passes through zero.
     faint = found & (squares.column_norms * sizes <= _FAINT * squares.size)
     if faint.any() and (

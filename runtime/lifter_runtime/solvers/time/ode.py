@@ -22,6 +22,8 @@ _REPLACED = ("jac", "J", "I", "lu", "solve_lu")
 
 
 class _LiftedLinearAlgebra(integrate.OdeSolver):
+    finds_jacobian = True  # inside a trace, the rule for `solve_ivp` then supplies it
+
     def __init__(
         self,
         fun: Callable[..., Any],

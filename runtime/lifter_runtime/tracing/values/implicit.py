@@ -96,6 +96,7 @@ def placeholder(tape: Tape, values: Array) -> tuple[Any, Index]:
     """Traced values that follow from nothing on the tape, and their addresses."""
     if not tape.is_small(values.size):
         first, own = tape.parameter(values), values.copy()
+        tape.placeholders.add(first)
         if tape.site_table:
             tape.instruction_sites[-1] = tape.site_table.here()
         return TracedArray(own, Storage(own, tape, first)), Index.range(values.size, first)
@@ -150,7 +151,7 @@ def unsolved(name: str, cause: str, value: Any, *inputs: Any, remedy: str | None
 
     So it raises only if its `inputs` depend on x, and the function's result reads it.
     """
-    error = failure(name, cause, remedy)
+    error = current_tape().unsolved = failure(name, cause, remedy)
 
     def no_slope(*operands: Any) -> NoReturn:
         raise error

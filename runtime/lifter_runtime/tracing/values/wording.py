@@ -21,8 +21,8 @@ _AS_UNKNOWN = f"Make its solution an unknown with its own equation, or {_OPAQUE}
 # By the start of a function's public name. The first that fits applies.
 _REMEDIES = {
     ("scipy.optimize.", "scipy.sparse.linalg.", "numpy.roots"): _AS_UNKNOWN,
-    ("scipy.integrate.solve_", "scipy.integrate.ode"): f"Take fixed steps in NumPy, or {_OPAQUE}",
-    ("scipy.integrate.",): f"Use a fixed rule, such as integrate.fixed_quad, or {_OPAQUE}",
+    ("scipy.integrate.solve_bvp",): f"Shoot with fsolve over solve_ivp, or {_OPAQUE}",
+    ("scipy.integrate.",): f"Use quad, quad_vec, fixed_quad or solve_ivp, or {_OPAQUE}",
     ("numpy.linalg.eig", "scipy.linalg.eig"): f"Use eigh if the matrix is Hermitian, or {_OPAQUE}",
     ("numpy.random.",): "Draw the samples with constant parameters, then shift and scale them",
 }
