@@ -306,6 +306,14 @@ def test_states_that_are_coupled_far_apart(method, coupling):
     assert_close(lifter.jacobian(f, dense=True)(X), want, 1e-4)
 
 
+def test_steps_that_rounding_changes_are_no_fault_of_the_trace():
+    def f(x, **options):
+        return end(lambda t, y: x[int(t) % 2] * (-1) ** int(t) - y**3, (0, 7.5), [0.0], **options)
+
+    want = differences(lambda x: f(x, method="LSODA", rtol=1e-12, atol=1e-13), X, 1e-2)
+    assert_close(lifter.jacobian(f, dense=True)(X, rtol=1e-7, atol=1e-6), want, 1e-4)
+
+
 NO_DERIVATIVE = {
     "divergent": lambda x: quad(lambda t: x[0] / t**2, 0, 1),
     "step size": lambda x: solve_ivp(decay, (0, 9), x, args=(-1,)).y[:, -1],

@@ -89,6 +89,11 @@ def step_from(x: Array, first: int = 0) -> Array:
     return step
 
 
+def _only(failed: Array, among: Array) -> bool:
+    """Whether some guards have failed, and all are among these."""
+    return bool(failed.any()) and np.count_nonzero(failed) == failed[: among.size][among].sum()
+
+
 class Comparison:
     def __init__(self, call: Call, x: Array, value: Array, path: Checkable, noise: Any) -> None:
         self.call, self.x, self.path = call, x, path
@@ -175,6 +180,8 @@ class Comparison:
                 wrong = self._beyond_noise(wrong, share)
                 if wrong.any():
                     return Verdict(wrong, on_its_path=True)
+            elif wrong.any() and _only(guards, self.path.listing.guards_an_integration):
+                wrong = self._beyond_noise(wrong, share)  # rounding alone can change its steps
             open_rows &= ~known | wrong
             differing = (differing | wrong) & open_rows
             failed.append(guards)
@@ -187,8 +194,7 @@ class Comparison:
         is_slope = np.abs(np.add(*misses)) < _ANTISYMMETRY * np.abs(np.subtract(*misses))
         excusable = open_rows & slight & ~(differing & (is_isolated | is_slope))
         # Close values change places all along the step. That hides no slope, as a search can.
-        crossed, orders = np.logical_or(*failed), self.path.listing.guards_an_order
-        if crossed.any() and np.count_nonzero(crossed) == crossed[: orders.size][orders].sum():
+        if _only(np.logical_or(*failed), self.path.listing.guards_an_order):
             excusable = open_rows
         if excusable.any():
             point = self.point(_SHORT)

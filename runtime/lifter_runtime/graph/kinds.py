@@ -5,6 +5,7 @@ an operand of `Product`, `Scan`, `Stepwise` or `Supplied`.
 """
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -262,6 +263,10 @@ class Supplied(Kind):
     @property
     def slopes(self) -> Supplied:
         raise NotImplementedError
+
+
+# True while nobody will ask for derivatives, so that a guard needn't vouch for those.
+values_only: ContextVar[bool] = ContextVar("values_only", default=False)
 
 
 class Inexact(Supplied):

@@ -14,7 +14,7 @@ import numpy as np
 from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.inner import INNER_SOLVERS, InnerSolver
-from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs, Numbers
+from lifter_runtime.graph.kinds import POINT, WEIGHTS, Inputs, Numbers, values_only
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.kernels.rounding import stated_error
@@ -160,6 +160,10 @@ class BoundPlan:
 
     def outputs_at(self, x: Array) -> tuple[Array, Array]:
         """F at x, and a mask of the guards that fail there. The last is the path's volatility."""
+        with values_only.set(True):
+            return self._outputs_at(x)
+
+    def _outputs_at(self, x: Array) -> tuple[Array, Array]:
         plan = self.plan
         if plan.num_traced > plan.listing.num_named:
             outputs, failed = replay_outputs(plan.listing, self.numbers, x)

@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import SCALAR_CONSTANTS, Stepwise
+from lifter_runtime.graph.kinds import SCALAR_CONSTANTS, Inexact, Stepwise
 from lifter_runtime.graph.operations import OPERATIONS, Operation, positive
 from lifter_runtime.graph.record import Structure
 from lifter_runtime.graph.tape import (
@@ -152,6 +152,12 @@ class Listing:
         compares &= (self.structure.operands != CONSTANT).all(axis=0)
         runs = np.cumsum(~compares)
         return np.flatnonzero(compares & (np.bincount(runs)[runs] > _SORT))
+
+    @cached_property
+    def guards_an_integration(self) -> Array:
+        """Which hold an integrator's steps and paths, as a mask."""
+        inexact = [k for k, each in enumerate(self.instructions) if isinstance(each.kind, Inexact)]
+        return np.isin(self.units(self.guards.array), inexact)
 
     @cached_property
     def operations(self) -> list[Operation]:

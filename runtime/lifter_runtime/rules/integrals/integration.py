@@ -119,8 +119,8 @@ class Integration:
         return sum(len(function.misses) for function in self.functions)
 
     @cached_property
-    def is_faithful(self) -> bool:
-        """Run it, and say whether it kept to the traced paths, for the slopes too."""
+    def has_run_faithfully(self) -> bool:
+        """Run it, and say whether it kept to the traced paths."""
         self.values = np.empty(0)
         try:
             with _quietly():
@@ -131,9 +131,14 @@ class Integration:
             self.error, self.fault = error, f"it raised {type(error).__name__}: {error}"
         if self.fault is None and not np.isfinite(self.values).all():
             self.fault = "its result is not finite"
-        if self.fault is None and not self.misses and any(f.is_guarded for f in self.functions):
-            self._solved(1)
         return not self.misses
+
+    @cached_property
+    def is_faithful(self) -> bool:
+        """The same for the slopes too, since only a failed guard can have more paths traced."""
+        if self.has_run_faithfully and not self.fault and any(f.is_guarded for f in self.functions):
+            self._solved(1)
+        return self.has_run_faithfully and not self.misses
 
     def _solved(self, order: int) -> Any:
         """The solution on jets, or the error that it gave."""
@@ -208,7 +213,9 @@ class _Recent:
                 self._kept.move_to_end(key)
                 return found[0]
         integration = integral.integrator(integral, sources.copy(), fixed)
-        weight = _OVERHEAD + 2 * fixed.size + (integration.is_faithful and integration.weight)
+        weight = (
+            _OVERHEAD + 2 * fixed.size + (integration.has_run_faithfully and integration.weight)
+        )
         with self._lock:
             self._weight += weight - self._kept.get(key, (None, 0))[1]
             self._kept[key] = integration, weight

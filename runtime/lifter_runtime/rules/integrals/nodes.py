@@ -9,7 +9,7 @@ import numpy as np
 
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Array, Index
-from lifter_runtime.graph.kinds import Inexact, Supplied
+from lifter_runtime.graph.kinds import Inexact, Supplied, values_only
 from lifter_runtime.rules.integrals.integration import Integral, Integration, integration_at
 
 
@@ -44,7 +44,8 @@ class Integrated(Inexact):
         values = run.results(reading, times) if run.values.size else run.values
         if values.size != reading.size:
             return np.append(np.full(reading.size, np.nan), 0.0)
-        holds = run.is_faithful and run.fault is None and run.layout == reading.layout
+        is_faithful = run.has_run_faithfully if values_only.get() else run.is_faithful
+        holds = is_faithful and run.fault is None and run.layout == reading.layout
         return np.append(values, holds)
 
     def error(self, *operands: Array) -> Array | float:

@@ -140,9 +140,11 @@ class RecordedIntegration:
         for _ in range(_MOST_ROUNDS):
             count = self._count_paths()
             self.run = self._attempt()
+            if self.run.is_faithful:
+                break
             for function, its_run in zip(self._functions, self.run.functions, strict=True):
                 function.follow(its_run.misses)
-            if self.run.is_faithful or not count < self._count_paths() <= _MOST_PATHS:
+            if not count < self._count_paths() <= _MOST_PATHS:
                 break
         if not self.run.is_faithful:
             refuse(
