@@ -347,6 +347,21 @@ def test_an_error_that_follows_from_a_failure_names_it():
         lifter.jacobian(f)(X)
 
 
+def test_a_latched_switch_is_refused():
+    def f(x):
+        latch = {"on": True}
+
+        def rate(t, y):
+            if y[0] > 1:
+                latch["on"] = False
+            return [x[0] if latch["on"] else -x[0]]
+
+        return end(rate, (0, 3), [0.0])
+
+    with pytest.raises(lifter.TraceError, match="remembers its earlier calls"):
+        lifter.jacobian(f)(X)
+
+
 def predators(p, **options):
     def rate(t, y):
         return [p[0] * y[0] - p[1] * y[0] * y[1], p[2] * y[0] * y[1] - p[3] * y[1]]

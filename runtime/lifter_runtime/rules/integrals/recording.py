@@ -71,9 +71,25 @@ class _TracedFunction:
         self._name, self._inner = name, InnerFunction(function)
         self.paths: list[tuple[Formula, Array, _Listed]] = []  # with numbers and captured values
         self._keys: set[Any] = set()
+        self._first: Array | None = None  # the point of the first path
 
     def follow(self, points: Sequence[Array]) -> None:
-        """Add the paths at these points. Those after the first came by way of a wrong path."""
+        """Add the paths at these points."""
+        if not points:
+            return
+        first = self._first = points[0] if self._first is None else self._first
+        self._add_paths(points)
+        if len(self.paths) == 1:
+            return
+        again, before = (_values(path, first) for path in (self._path(first), self.paths[0]))
+        if not np.allclose(again, before, equal_nan=True):
+            refuse(
+                f"the function that {self._name} calls remembers its earlier calls",
+                "Make it a function of its arguments. To latch a switch, stop at an event",
+            )
+
+    def _add_paths(self, points: Sequence[Array]) -> None:
+        """The points after the first were reached on a wrong path, so they may be invalid."""
         tape = current_tape()
         added: list[tuple[BoundFormula, Array]] = []
         for point in points:
@@ -111,6 +127,11 @@ class _TracedFunction:
             del tape.guards[first_guard:], tape.outcomes[first_guard:]
         listed = _Listed(captured.__values__, fragment.captured)
         return *Formula.of_fragment(fragment, point, listed.values), listed
+
+
+def _values(path: tuple[Formula, Array, _Listed], point: Array) -> Array:
+    formula, numbers, captured = path
+    return BoundFormula(formula, numbers)(np.append(point, captured.values))
 
 
 class RecordedIntegration:
@@ -154,7 +175,8 @@ class RecordedIntegration:
         if isinstance(self.run.error, TraceError):
             raise self.run.error
         if self.run.error is not None:
-            raise failure(name, self.run.fault or "", REMEDY) from self.run.error
+            remedy = "Correct its arguments, or move x to where they are valid"
+            raise failure(name, self.run.fault or "", remedy) from self.run.error
 
     def _count_paths(self) -> int:
         return sum(len(function.paths) for function in self._functions)
