@@ -142,6 +142,10 @@ SOLVES = {
         np.linalg.cholesky((SPD + SKEW * v[0])[:6, :6]),
         la.cholesky((SPD + SKEW * v[0])[:6, :6]),
     ),
+    "determinants": lambda v: (
+        np.linalg.det(DENSE * v / 6),
+        np.linalg.slogdet(np.stack([DENSE + v, -SPD * v])).logabsdet,
+    ),
     "cg": lambda v: sla.cg(definite(v), v, v, M=sp.diags_array(1 / (2 + v)), **TIGHT)[0],
     "gmres": lambda v: sla.gmres(sla.aslinearoperator(SPARSE), v, **TIGHT)[0],
     "preconditioned": preconditioned,

@@ -142,7 +142,10 @@ class Cutting:
         policy = costs.automatic_lifts(self.num_inputs, mode.curvature)
         self._build(trace, lambda: trace, costs.LIFTED_RECURRENCE_DEPTH)
         self._differentiate(policy, ())
-        show_carried = not self._carries_barred and self._saves(
+        # A few parameters of a large inner solve have a small Hessian, however it is lifted.
+        is_reduced = self.num_inputs <= costs.FEW_UNKNOWNS < self.listing.num_solved
+        hides_carried = self._carries_barred or (mode.curvature and is_reduced)
+        show_carried = not hides_carried and self._saves(
             self.listing.num_named, self.num_traced - self.listing.num_named
         )
         if self.carried.size and not show_carried:
@@ -150,7 +153,7 @@ class Cutting:
             self._differentiate(policy, ())
         visible = self.cuts if mode.curvature else self._cuts_that_save()
         visible = [cut for cut in visible if self.sites[cut.site or 0].key not in mode.barred]
-        if hides_carried := self._carries_barred:
+        if hides_carried:
             visible = []
         if visible != self.cuts:
             self._differentiate(costs.HIDDEN_CUTS, visible)

@@ -89,11 +89,11 @@ def _present(a: TracedArray) -> Array:
     return np.asarray(nonzeros(a).any(axis=tuple(range(a.ndim - 2))))
 
 
-def is_moderate(a: TracedArray) -> bool:
-    """Whether its elimination records little enough, judging by its band."""
+def count_updates(a: TracedArray) -> int:
+    """About how many entries its elimination would record, judging by its band."""
     rows, columns = np.nonzero(_present(a))
     n, below, above = a.shape[-1], (rows - columns).max(initial=0), (columns - rows).max(initial=0)
-    return bool(min(n**3 // 3, n * below * (below + above)) <= MAX_UPDATES)
+    return int(min(n**3 // 3, n * below * (below + above)))
 
 
 def _pivot_order(re: Array, im: Array | None = None, complete: bool = False) -> Array:

@@ -24,6 +24,7 @@ from lifter_runtime.tracing.values.dispatch import adopt, depends, refuse, rule
 from lifter_runtime.tracing.values.primitives import stepwise
 
 _TINY_ORDER, _TINY_CONSTANT_ORDER = 4, 16  # above which an inner solve is about as quick
+_ELIMINATED_ORDER = 12  # above it, a determinant is quicker by LAPACK
 _BENIGN = 100.0  # a condition number
 
 # Several rules first call NumPy on the values, so that they raise its `LinAlgError` where it does.
@@ -64,18 +65,28 @@ def _solved(name: str, a: TracedArray, b: TracedArray, value: Any) -> Any:
     return gaussian.solve(a, b[:, None])[..., 0] if b.ndim == 1 else gaussian.solve(a, b)
 
 
-def _is_large(a: TracedArray) -> bool:
-    """Whether a determinant must come from LAPACK, with first derivatives only."""
+def _is_for_lapack(a: TracedArray, may_be_singular: bool) -> bool:
+    """Whether a determinant's slopes should come from the inverse, and not from an elimination."""
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    if a.shape[-1] <= _TINY_ORDER or gaussian.is_moderate(a):
+    order = a.shape[-1]
+    if order <= _ELIMINATED_ORDER:
         return False
+    if (updates := gaussian.count_updates(a)) <= gaussian.MAX_UPDATES:
+        if a.dtype.kind == "c" or updates < order**2:
+            return False
+        return not may_be_singular or bool(decided(stepwise(_is_regular, a)))
     if a.dtype.kind == "c":
         refuse(
             f"a complex matrix of order {a.shape[-1]} is too large for a traced determinant",
             "Its squared modulus is that of the real matrix [[a.real, -a.imag], [a.imag, a.real]]",
         )
     return True
+
+
+def _is_regular(a: Any) -> Any:
+    """Whether second derivatives by the inverse, whose terms cancel, keep half their digits."""
+    return (np.linalg.cond(a, 1) < np.finfo(float).eps ** -0.5).all()
 
 
 def _factors_of_determinant(a: TracedArray) -> list[Any]:
@@ -93,7 +104,7 @@ def _factors_of_determinant(a: TracedArray) -> list[Any]:
 
 @rule(np.linalg.det)
 def _det(a: Any) -> Any:
-    if _is_large(a := inexact(a)):
+    if _is_for_lapack(a := inexact(a), may_be_singular=True):
         sign, logarithm = sign_and_logarithm(a)
         return sign * np.exp(logarithm)
     last, *pivots = _factors_of_determinant(a)
@@ -103,7 +114,7 @@ def _det(a: Any) -> Any:
 @rule(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
     result = type(np.linalg.slogdet([[1.0]]))
-    if _is_large(a := inexact(a)):
+    if _is_for_lapack(a := inexact(a), may_be_singular=False):
         return result(*sign_and_logarithm(a))
     last, *pivots = _factors_of_determinant(a)
     sign, logarithm = np.sign(last), np.log(abs(last))
