@@ -15,6 +15,7 @@ from lifter_runtime.solvers.optimization.units import Units
 _UNIT_RANGE = 32.0
 # A solver that can't meet all linearised constraints must give way on the user's, not on these.
 _ROW_WEIGHT = 100.0
+_SOLVED_ROOM = 10.0  # with inner solves, a step in u counts this much less than the one in x
 
 
 class ReducedProblem(LiftedProblem):
@@ -39,6 +40,11 @@ class ReducedProblem(LiftedProblem):
         self._unscaled = LiftedMatrix(self._pattern, jacobian.data.copy())
         units = self.column_units[self._inputs :]
         moves = responses(self._unscaled, self.column_units[: self._inputs])
+        if not self._unscaled.is_explicit:
+            # A solve damps random moves. In such units, a solver's shift of the Hessian would hold
+            # back the smooth ones.
+            together = self._unscaled.with_response(self.column_units[: self._inputs])
+            moves = _SOLVED_ROOM * np.fmax(moves, abs(together[self._inputs :]))
         is_out = (moves > _UNIT_RANGE * units) | (moves < units / _UNIT_RANGE)
         np.copyto(units, moves, where=is_out & (moves > 1e-150) & (moves < 1e150))
         self.row_units[self._outputs :] = self._unscaled.row_units(units) / _ROW_WEIGHT
