@@ -30,6 +30,7 @@ from lifter_runtime.linalg.patterns import Gather, column_counts, numbered, with
 
 _SMALL = 64
 _DENSE_SHARE = 0.2
+_MOSTLY_FULL = 0.5  # from this share of entries, dense products are quicker and no larger
 _NARROW_BORDER = 32
 _REFINEMENTS = 8
 # Backward errors, in units of the rounding error of one row's product.
@@ -165,6 +166,8 @@ class _BackwardError:
     def __init__(self, matrix: csr_array, transposed: bool) -> None:
         sizes = with_data(matrix, np.abs(matrix.data))
         self.matrix, self._sizes = (matrix.T, sizes.T) if transposed else (matrix, sizes)
+        if matrix.nnz >= _MOSTLY_FULL * matrix.shape[0] ** 2:
+            self.matrix, self._sizes = self.matrix.toarray(), self._sizes.toarray()
         counts = column_counts(matrix) if transposed else np.diff(matrix.indptr)
         self._rounding = ((counts + 4.0) * _EPSILON)[:, None]
 

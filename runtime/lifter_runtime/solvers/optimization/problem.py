@@ -32,6 +32,7 @@ class LiftedProblem:
         self.column_units = point.extended(units.unknowns)
         lifted = self.column_units[size:]
         lifted[:] = np.where(lifted > 0, lifted, np.where(z[size:] == 0, 1.0, abs(z[size:])))
+        self.shows_solves = not point.lifted.is_explicit
         equations = point.lifted.row_units(lifted)
         self.row_units = np.concatenate([[units.objective], units.constraints, equations])
         self.start = self.iterate = z / self.column_units

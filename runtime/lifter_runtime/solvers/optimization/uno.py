@@ -27,6 +27,8 @@ _BY_ENDING = {
     "TIME_LIMIT": SearchStatus.LIMIT,
     "EVALUATION_ERROR": SearchStatus.NOT_FINITE,
 }
+# Unscaled, the rows of a large inner solve delay so many pivots that the factors fill in.
+_SCALED = {"linear_system_scaling_on_demand": False}
 _WARM = {
     "barrier_initial_parameter": WARM_BARRIER,
     "barrier_push_variable_to_interior_k1": WARM_BARRIER,
@@ -39,7 +41,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
         return not problem.finish_iteration(z[: problem.start.size])
 
     shield = Shield()
-    solver = _solver(settings)
+    solver = _solver(settings, problem.shows_solves)
     solver.set_termination_callback(shield.around(monitor, lambda: True))
     before = problem.progress.nit
     result = solver.optimize(_model(problem, shield))
@@ -58,7 +60,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
     )
 
 
-def _solver(settings: Settings) -> Any:
+def _solver(settings: Settings, shows_solves: bool) -> Any:
     options = {
         "logger": "INFO" if settings.verbose else "SILENT",
         "linear_solver": "SSIDS",  # Uno's MUMPS takes quadratic time on a lifted sum's full row
@@ -66,6 +68,7 @@ def _solver(settings: Settings) -> Any:
         "primal_tolerance": settings.tol,
         "dual_tolerance": settings.tol,
         "max_iterations": settings.maxiter,
+        **(_SCALED if shows_solves else {}),
         **(_WARM if settings.is_warm else {}),
         **settings.options,
     }
