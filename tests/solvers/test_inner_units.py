@@ -62,6 +62,18 @@ def test_a_field_and_its_covariance(diffused):
     assert_allclose(fit.covariance(SENSORS), wanted[SENSORS][:, SENSORS], 1e-6)
 
 
+@pytest.mark.parametrize("solver", ["solve", "least_squares", "minimize"])
+def test_a_singular_solve_is_named(solver):
+    steps = sp.csr_array(sp.eye_array(N - 1, N) - sp.eye_array(N - 1, N, k=1))
+
+    def f(k):
+        F = k + spsolve((steps.T @ sp.diags_array(k[1:]) @ steps).tocsc(), steps.T @ T[1:])
+        return F @ F if solver == "minimize" else F
+
+    with pytest.raises(lifter.TraceError, match=r"test_inner_units.py:\d+: spsolve.*singular"):
+        getattr(lifter, solver)(f, 2 + np.sin(37 * T))
+
+
 def test_an_ode_with_a_potential(diffused):
     def rate(t, c):
         return 1 - 50 * c * diffused(1 + 0 * T, c)

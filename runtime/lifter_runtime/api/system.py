@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import LiftLayout
 from lifter_runtime.lifts import Wrt
+from lifter_runtime.linalg.factoring import SingularBlock
 from lifter_runtime.linalg.patterns import with_values
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
@@ -176,6 +178,19 @@ class System:
     @property
     def has_inner_solves(self) -> bool:
         return self._plan.listing.num_solved > 0
+
+    @contextmanager
+    def naming_solves(self) -> Iterator[None]:
+        """For the solvers: give the user's line if an inner solve in z turns out singular."""
+        try:
+            yield
+        except SingularBlock as error:
+            from lifter_runtime.planning.regularity import failure_at
+
+            if not self.has_inner_solves:
+                raise
+            named = self._plan.listing.num_named - self.num_inputs
+            raise failure_at(self._branches[0], error.unknown - named) from None
 
     def follow(self, follower: RootFollower, near: Array, x: Array) -> None:
         """For the solvers: prepare to expand x, with the inner roots that continue those at z."""

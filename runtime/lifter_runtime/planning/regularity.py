@@ -20,18 +20,28 @@ _ROUNDING = 4 * np.finfo(float).eps
 _SINGULAR = "its equation is singular at its answer"
 
 
+def failure_at(bound: BoundPlan, unknown: int, cause: str = _SINGULAR) -> InnerSolveFailed:
+    """The error for the inner solve that has this place among the solved unknowns."""
+    solver = bound.solvers[_owners(bound).take(unknown, mode="clip")]
+    remedy = SINGULAR_REMEDY if solver.tolerance is None else None
+    return InnerSolveFailed.of(solver.name, cause, solver.place, remedy)
+
+
+def _owners(bound: BoundPlan) -> Array:
+    sizes = [solver.answer.size for solver in bound.solvers]
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
 @np.errstate(all="ignore")
 def require_regular(bound: BoundPlan, z: Array, lifted: LiftedMatrix) -> None:
     """For a plan that hides its inner solves, and so has them first in `lifted`'s D."""
     plan, solvers = bound.plan, bound.solvers
-    owners = np.repeat(np.arange(len(solvers)), [solver.answer.size for solver in solvers])
+    owners = _owners(bound)
 
     def failure(unknown: int, cause: str) -> InnerSolveFailed:
         labels = lifted.pattern.lifts.labels  # a cut may share a block with an inner solve
         first = unknown if labels is None else int(np.argmax(labels == labels[unknown]))
-        solver = solvers[owners[min(first, owners.size - 1)]]
-        remedy = SINGULAR_REMEDY if solver.tolerance is None else None
-        return InnerSolveFailed.of(solver.name, cause, solver.place, remedy)
+        return failure_at(bound, first, cause)
 
     if not lifted.is_finite:
         return

@@ -117,7 +117,7 @@ class Problem:
 
     @property
     def has_followed(self) -> bool:
-        """Whether inner roots have come from a `RootFollower`, and not from the user's own solver."""
+        """Whether inner roots have come from a `RootFollower`, and not the user's own solver."""
         return self._follower is not None and self._follower.has_moved
 
     def stop_following(self, point: Point) -> None:

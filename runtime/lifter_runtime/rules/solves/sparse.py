@@ -1,5 +1,6 @@
 """The direct solves of `scipy.sparse.linalg`."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from lifter_runtime.rules.solves.kept import ConstantFactors, Routine
 from lifter_runtime.rules.solves.linear import solved, solved_anew
 from lifter_runtime.rules.solves.matrices import Matrices
 from lifter_runtime.tracing.values.array import asarray
-from lifter_runtime.tracing.values.dispatch import RULES, method_rule, real, refuse
+from lifter_runtime.tracing.values.dispatch import RULES, depends, method_rule, real, refuse
 from lifter_runtime.tracing.values.implicit import failure
 
 _SINGULAR = "its matrix is singular"
@@ -38,17 +39,19 @@ def _spsolve_routine(
 
 def _spsolve_factors(pattern: csr_array, form: str, ordering: str | None, data: Array) -> Routine:
     """As in `spsolve`, which factors the transpose of a CSR matrix."""
-    matrix = with_values(pattern, data.astype(np.result_type(data, float)))
+    matrix = with_values(pattern, data)
     if form == "csr":
-        return partial(_by_parts, linalg.splu(matrix.T, ordering), trans="T")
-    return partial(_by_parts, linalg.splu(matrix.tocsc(), ordering))
+        return partial(_factored("spsolve", matrix.T, permc_spec=ordering).solve, trans="T")
+    return _factored("spsolve", matrix.tocsc(), permc_spec=ordering).solve
 
 
-def _by_parts(lu: Any, b: Array, trans: str = "N") -> Array:
-    """Real factors take no complex b."""
-    if b.dtype.kind == "c":
-        return lu.solve(b.real, trans) + 1j * lu.solve(b.imag, trans)
-    return lu.solve(b, trans)
+def _factored(name: str, matrix: csc_array, **options: Any) -> Any:
+    try:
+        return linalg.splu(matrix, **options)
+    except RuntimeError as error:
+        if "singular" not in str(error):
+            raise
+    raise failure(name, _SINGULAR, SINGULAR_REMEDY)
 
 
 @rule_by_name(linalg.spsolve)
@@ -58,8 +61,14 @@ def _spsolve(A: Any, b: Any, **options: Any) -> Any:
     columns = columns[:, 0] if columns.shape[1:] == (1,) else columns
     form = "csr" if getattr(target, "format", None) == "csr" else "csc"
     routine = partial(_spsolve_routine, matrix.pattern, form, options)
-    factor = partial(_spsolve_factors, matrix.pattern, form, options.get("permc_spec"))
-    y = solved_anew("spsolve", matrix, columns, routine, matrix.data, factor=factor)
+    # Without UMFPACK, `spsolve` is `splu` and its solve, to the last bit.
+    is_superlu = "scikits.umfpack" not in sys.modules and matrix.data.dtype == columns.dtype
+    if is_superlu and not depends(matrix.data) and matrix.pattern.shape == columns.shape[:1] * 2:
+        ordering, data = options.get("permc_spec"), matrix.data.__values__
+        kept = ConstantFactors.made_by(_spsolve_factors, matrix.pattern, form, ordering, data)
+        y = solved("spsolve", matrix, columns, kept)
+    else:
+        y = solved_anew("spsolve", matrix, columns, routine, matrix.data)
     if y.ndim == 1 or not is_sparse(b):
         return y
     like = target if getattr(target, "format", None) == form else csc_array(target)
@@ -107,12 +116,7 @@ def _solve_by_constant_factors(lu: Any, rhs: Any, trans: str = "N") -> Any:
 
 
 def _superlu(pattern: csr_array, options: dict[str, Any], data: Array) -> Any:
-    try:
-        return linalg.splu(with_values(pattern, data).tocsc(), **options)
-    except RuntimeError as error:
-        if "singular" not in str(error):
-            raise
-    raise failure("splu", _SINGULAR, SINGULAR_REMEDY)
+    return _factored("splu", with_values(pattern, data).tocsc(), **options)
 
 
 def _superlu_routine(build: Callable[[Array], Any], data: Array) -> Routine:

@@ -57,7 +57,8 @@ def least_squares(
                 f"{residuals} for {unknowns}. Append residuals that say which solution you want"
             )
         progress = Progress(problem.start, maxiter, callback, verbose)
-        return confirmed(problem, progress, lambda: _fit(problem, progress, chosen, tol))[1]
+        with problem.start.system.naming_solves():
+            return confirmed(problem, progress, lambda: _fit(problem, progress, chosen, tol))[1]
 
 
 def _descend(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Outcome:

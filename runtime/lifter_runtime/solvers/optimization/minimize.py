@@ -54,7 +54,8 @@ def minimize(
     statement = Statement(objective, start, bounds, constraints, auto)
     solver = import_module(f"lifter_runtime.solvers.optimization.{method.replace('-', '_')}")
     progress = Tally(callback, statement.form, settings.maxiter)
-    with np.errstate(all="ignore"):  # a solver's trial points may overflow
+    # A solver's trial points may overflow.
+    with np.errstate(all="ignore"), statement.system.naming_solves():
         search = Search(statement, solver.run, settings, progress)
         point, status, detail = search.answer()
         bound_multipliers = search.criteria.bound_multipliers(point)

@@ -81,7 +81,8 @@ def solve(
         )
         linear.begin(problem.start)
         search = RootSearch(problem, progress, linear, tol, method == "lifted")
-        answer = confirmed(problem, progress, search.run)
+        with problem.start.system.naming_solves():
+            answer = confirmed(problem, progress, search.run)
         result = progress.result(answer.outcome, answer.plain)
         result["singular"] = answer.singularity is not None
         if answer.singularity:
