@@ -1,4 +1,4 @@
-"""Locks that are safe across `fork`.
+"""How many threads to use, and locks that are safe across `fork`.
 
 A forked child has only the thread that forked, so a lock that another thread held would stay shut.
 """
@@ -10,10 +10,23 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
+MAX_THREADS = 8  # our loops are bound by memory long before they run out of cores
+_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+
 # A fork waits for whoever holds this. It is for work that takes other people's locks, which a child
 # can't open: an import, or a call into LLVM. An import may in turn need the lock that `logging`
 # takes before a fork. Hooks run last to first, so importing `logging` above makes it wait its turn.
 delaying_forks = threading.RLock()
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdigit() and int(asked):
+        return min(cores or 1, int(asked))
+    # MPI's ranks on this machine share its cores.
+    ranks = max(int(os.environ.get(name, 1)) for name in _LOCAL_RANKS)
+    return max(1, min((cores or 1) // ranks, MAX_THREADS))
 
 
 class Lock:

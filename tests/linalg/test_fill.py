@@ -6,6 +6,7 @@ from scipy.sparse import csr_array, diags_array, kronsum
 from scipy.sparse import linalg as superlu
 
 import lifter
+from lifter_runtime.linalg.direct import bordered
 from lifter_runtime.linalg.direct import superlu as sparse_lu
 from lifter_runtime.linalg.direct.bordered import BorderedSolver
 from lifter_runtime.linalg.direct.fill import least_fill
@@ -64,6 +65,7 @@ def test_slow_factorisations_are_announced(monkeypatch):
 
 def test_solve_reports_a_fallback_that_would_not_fit(monkeypatch):
     matrix = cube(14)
+    monkeypatch.setattr(bordered, "rslab", lambda: None)
     monkeypatch.setattr(sparse_lu, "machine_bytes", lambda: 5 * 10**6)
     result = lifter.solve(lambda x: np.abs(x) + 1 + 1e-6 * (matrix @ x), np.zeros(14**3))
     assert result.status == 6 and "don't fit in memory" in result.message

@@ -13,8 +13,7 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
-MAX_THREADS = 8  # these loops are bound by memory long before they run out of cores
-_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+from lifter_runtime.concurrency import thread_count
 
 # `job` is two counters: the next run to claim, and the runs that are finished. Once none is left
 # to claim, `share` spins a while for the rest, and returns how many are finished.
@@ -61,16 +60,6 @@ def run_shared(share: Callable[..., int], loop: int, runs: int, arrays: int, ali
         queue.put((share, (*arguments, 0), alive))
     while share(*arguments, _SPINS) < runs:
         time.sleep(1e-5)  # a helper has lost its core, so let it have this one
-
-
-def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdigit() and int(asked):
-        return min(cores or 1, int(asked))
-    # MPI's ranks on this machine share its cores.
-    ranks = max(int(os.environ.get(name, 1)) for name in _LOCAL_RANKS)
-    return max(1, min((cores or 1) // ranks, MAX_THREADS))
 
 
 @cache

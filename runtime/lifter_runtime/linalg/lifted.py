@@ -43,11 +43,15 @@ if TYPE_CHECKING:
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 
 
-def direct_solver(pattern: csr_array) -> BorderedSolver:
-    """The `Factorizer` for a square pattern. No other place makes a direct one."""
+def direct_solver(pattern: csr_array, symmetric: bool = False) -> BorderedSolver:
+    """The `Factorizer` for a square pattern. No other place makes a direct one.
+
+    `symmetric` promises matrices that are symmetric but for rounding, with both triangles stored,
+    and that need no pivoting: positive definite or quasi-definite ones. Otherwise it is found out.
+    """
     from lifter_runtime.linalg.direct.bordered import BorderedSolver
 
-    return BorderedSolver(pattern)
+    return BorderedSolver(pattern, symmetric)
 
 
 class LiftedPattern:

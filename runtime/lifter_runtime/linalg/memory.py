@@ -64,6 +64,16 @@ def cgroup_limits(process: Path) -> Iterator[int]:
                 yield int(Path(folder, group, _LIMIT_FILES[kind]).read_text())
 
 
+def require_room_for_factors(unknowns: int, needed: float) -> None:
+    """Raise `FactorsTooLarge` unless this many bytes can be had."""
+    if needed > _SURELY_FITS and needed > machine_bytes():
+        raise FactorsTooLarge(
+            f"the sparse factors of a system with {unknowns:,} unknowns need at least "
+            f"{needed / 1e9:,.3g} GB of memory, but this process may use "
+            f"{machine_bytes() / 1e9:,.3g} GB"
+        )
+
+
 def require_memory(entries: int) -> None:
     """Raise MemoryError unless a Jacobian with this many entries can be computed here."""
     needed = entries * BYTES_PER_ENTRY

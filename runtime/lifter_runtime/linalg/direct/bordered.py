@@ -25,13 +25,17 @@ from lifter_runtime.linalg.direct.lapack import (
     factor_dense,
 )
 from lifter_runtime.linalg.direct.superlu import DiagonalPivotLU, RowPivotLU, core_diagonal
+from lifter_runtime.linalg.direct.supernodal import Kind, Supernodal
 from lifter_runtime.linalg.factoring import SingularMatrix
-from lifter_runtime.linalg.patterns import Gather, column_counts, numbered, with_data
+from lifter_runtime.linalg.libraries import rslab
+from lifter_runtime.linalg.patterns import Gather, column_counts, numbered, transposed, with_data
 
 _SMALL = 64
 _DENSE_SHARE = 0.2
 _MOSTLY_FULL = 0.5  # from this share of entries, dense products are quicker and no larger
 _NARROW_BORDER = 32
+_SUPERNODAL_ENTRIES = 30_000  # below this, SuperLU factors as quickly, and solves more quickly
+_ASYMMETRY = 1e-14  # as much as adding in another order leaves
 _REFINEMENTS = 8
 # Backward errors, in units of the rounding error of one row's product.
 _ACCURATE, _ACCEPTABLE, _USELESS = 2.0, 1e3, 1e10
@@ -41,7 +45,7 @@ _EPSILON = np.finfo(float).eps
 class BorderedSolver:
     """What all matrices with one square CSR pattern share. It may be used from several threads."""
 
-    def __init__(self, pattern: csr_array) -> None:
+    def __init__(self, pattern: csr_array, symmetric: bool = False) -> None:
         size = pattern.shape[0]
         if pattern.shape != (size, size):
             raise ValueError(f"the matrix must be square, but has shape {pattern.shape}")
@@ -51,6 +55,8 @@ class BorderedSolver:
             pattern.indptr.copy(),
         )
         self._is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
+        self._is_always_symmetric = symmetric
+        self._supernodal: dict[Kind, BlockMethod] = {}
 
     def factor(self, data: np.ndarray) -> CheckedFactors:
         """Factor the matrix with these values, which must not change while the result is in use.
@@ -73,9 +79,42 @@ class BorderedSolver:
             return
         if self._banded:
             yield self._banded
-        elif self._core_diagonal is not None and data[self._core_diagonal].all():
-            yield self._diagonal_pivots
+        else:
+            if data.size >= _SUPERNODAL_ENTRIES and rslab() and np.isfinite(data).all():
+                yield from self._supernodal_methods(data)
+            if self._has_diagonal(data):
+                yield self._diagonal_pivots
         yield self._row_pivots
+
+    def _supernodal_methods(self, data: np.ndarray) -> Iterator[BlockMethod]:
+        border, known = self.border, self._supernodal
+        if self._has_diagonal(data) and np.array_equal(border.rows, border.columns):
+            kind: Kind = "symmetric" if self._is_symmetric(data) else "diagonal pivots"
+            if kind not in known:
+                known[kind] = Supernodal(self._positions, kind)
+            yield known[kind]
+        if "delayed pivots" in known:
+            yield known["delayed pivots"]
+        # Rows that were matched for another matrix may not suit this one.
+        known["delayed pivots"] = Supernodal(self._positions, "delayed pivots")
+        yield known["delayed pivots"]
+
+    def _has_diagonal(self, data: np.ndarray) -> bool:
+        return self._core_diagonal is not None and bool(data[self._core_diagonal].all())
+
+    def _is_symmetric(self, data: np.ndarray) -> bool:
+        if self._is_always_symmetric or self._mirror is None:
+            return self._is_always_symmetric
+        return bool((np.abs(data - data[self._mirror]) <= _ASYMMETRY * np.abs(data)).all())
+
+    @cached_property
+    def _mirror(self) -> np.ndarray | None:
+        """Where each entry's mirror image is, if all have one."""
+        mine, other = self._positions, transposed(self._positions)
+        same = np.array_equal(mine.indptr, other.indptr) and np.array_equal(
+            mine.indices, other.indices
+        )
+        return other.data if same else None
 
     @cached_property
     def border(self) -> Border:
