@@ -23,6 +23,10 @@ class SingularBlock(SingularMatrix):
         return type(self), (self.unknown,)
 
 
+class NotConverged(np.linalg.LinAlgError):
+    """An iterative method gave up, which says nothing about the matrix."""
+
+
 class Factorization(Protocol):
     """One matrix, ready to be solved with any number of times."""
 

@@ -13,10 +13,6 @@ from lifter_runtime.solvers.points import LocalModel, Point
 type Weights = tuple[np.ndarray, np.ndarray]  # see `LocalModel.weights`
 
 
-class NotConverged(np.linalg.LinAlgError):
-    """An iterative method gave up, which says nothing about the matrix."""
-
-
 class LinearSolver(Protocol):
     """One is made for each call of `solve`, in each process that takes part."""
 

@@ -35,7 +35,8 @@ class Supernodal:
         columns = transposed(block)
         if kind == "symmetric":
             columns = select_entries(columns, columns.indices >= entry_rows(columns))
-        self._columns, self._kind = columns, kind
+        self._columns, self._settings = columns, _SETTINGS[kind]
+        self._is_symmetric = kind == "symmetric"
         self._analysis: Any = None
 
     def factor(self, data: np.ndarray) -> Solve:
@@ -50,7 +51,7 @@ class Supernodal:
             raise SingularMatrix from None
 
         def solve(b: np.ndarray, transposed: bool) -> np.ndarray:
-            if transposed and self._kind != "symmetric":
+            if transposed and not self._is_symmetric:
                 return np.column_stack([factors.solve_transpose(column.copy()) for column in b.T])
             if b.shape[1] == 1:
                 return factors.solve(np.ascontiguousarray(b[:, 0]))[:, None]
@@ -59,7 +60,7 @@ class Supernodal:
         return solve
 
     def _analyse(self, matrix: Any) -> Any:
-        size, settings = matrix.shape[0], _SETTINGS[self._kind]
+        size, settings = matrix.shape[0], self._settings
         analysis = rslab().analyze(matrix, ordering="amf", **settings)
         if _operations(analysis) < _WORTH_DISSECTING * size:
             return analysis

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.direct.lapack import reciprocal_sizes
-from lifter_runtime.linalg.factoring import SingularMatrix
+from lifter_runtime.linalg.factoring import NotConverged, SingularMatrix
 from lifter_runtime.linalg.memory import FactorsTooLarge
 from lifter_runtime.linalg.patterns import with_data
-from lifter_runtime.solvers.linear import NotConverged
 from lifter_runtime.solvers.petsc import methods
 from lifter_runtime.solvers.petsc.fields import Fields
 from lifter_runtime.solvers.petsc.library import PETSc, default_options

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lifter_runtime.linalg.factoring import NotConverged
 from lifter_runtime.linalg.memory import FactorsTooLarge
-from lifter_runtime.solvers.linear import LinearSolver, NotConverged
+from lifter_runtime.solvers.linear import LinearSolver
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, largest
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import Outcome, Progress, Status

@@ -1,0 +1,1 @@
+"""Solves by iteration: a Krylov method, and the preconditioners that it is given."""
