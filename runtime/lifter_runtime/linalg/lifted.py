@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from lifter_runtime.linalg.elimination import Elimination
     from lifter_runtime.linalg.partition import Partition
     from lifter_runtime.linalg.reachability import Edges
+    from lifter_runtime.linalg.squares.normal import NormalEquations
 
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 
@@ -88,6 +89,12 @@ class LiftedPattern:
     @cached_property
     def damped(self) -> DampedLeastSquares:
         return self.damped_by(direct_solver)
+
+    @cached_property
+    def normal(self) -> NormalEquations:
+        from lifter_runtime.linalg.squares.normal import NormalEquations
+
+        return NormalEquations(self.whole, *self.shape, direct_solver)
 
     def damped_by(self, analyse: Callable[[csr_array], Factorizer]) -> DampedLeastSquares:
         from lifter_runtime.linalg.damped import DampedLeastSquares
@@ -275,6 +282,9 @@ class LiftedMatrix:
         """Of J: exact with few rows or no lifts, and otherwise estimated."""
         rows, width = self.shape
         if not self.pattern.num_lifted:
+            squares = np.ones(rows) @ with_data(self.whole, self.data * self.data)
+            if 1e-200 < squares.min(initial=1.0) <= squares.max(initial=1.0) < np.inf:
+                return np.sqrt(squares)
             columns, sizes = self.whole.indices, np.abs(self.data)
             largest = np.full(width, np.finfo(float).tiny)
             np.maximum.at(largest, columns, sizes)

@@ -16,8 +16,7 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.linalg.patterns import row_range
-from lifter_runtime.solvers.linear import LinearSolver
+from lifter_runtime.linalg.squares.solver import SquaresSolver
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, largest, norm, reciprocal
 from lifter_runtime.solvers.problem import Problem
 
@@ -27,8 +26,12 @@ _FIRST, _LEAST, _MOST = 1e-6, 1e-32, 1e300
 _SUFFICIENT, _POOR, _GOOD = 1e-4, 0.25, 0.75
 _TRUSTED = 0.99  # the share needed by a step that changes an unknown by more than its size
 _BENDS, _LONGEST_BEND = 3, 0.5  # the latter as a share of the step
+# The error allowed in a step, and in the undamped one that confirms that there is no way on.
+_LOOSE, _TIGHT = 1e-2, 1e-4
 _PASSES = 4  # of holding the unknowns that reach a bound, and solving for the others again
 _FIRST_APPROACH = 0.9  # of the way to a bound. The next step that would cross it lands on it.
+
+type Methods = Callable[[LiftedMatrix], SquaresSolver]
 
 
 class Squares:
@@ -37,12 +40,11 @@ class Squares:
     r is scaled to length one, so that nothing overflows. Its true length is `size`.
     """
 
-    unmodelled: Array | float = (
-        0.0  # each row's curvature of the cost in F, less its weight squared
-    )
+    # With a loss: each row's curvature of the cost in F, less its weight squared.
+    unmodelled: Array | None = None
 
-    def __init__(self, local: LocalModel, weights: Array | None = None) -> None:
-        self.local, self.weights = local, weights
+    def __init__(self, local: LocalModel, methods: Methods, weights: Array | None = None) -> None:
+        self.local, self._methods, self.weights = local, methods, weights
         self.jacobian = local.jacobian if weights is None else local.jacobian.scaled(weights)
         residuals = self.residuals(local.point.F)
         self.size = norm(residuals) or 1.0
@@ -60,8 +62,12 @@ class Squares:
         return float((self.r - r) @ (self.r + r))
 
     @cached_property
+    def solver(self) -> SquaresSolver:
+        return self._methods(self.jacobian)
+
+    @cached_property
     def gradient(self) -> Array:
-        return self.jacobian.transposed_times(self.r)
+        return self.solver.transposed_times(self.r)
 
     def gradient_by(self, other: LocalModel) -> Array:
         """The gradient for these same residuals, but another point's Jacobian."""
@@ -69,26 +75,7 @@ class Squares:
 
     @cached_property
     def column_norms(self) -> Array:
-        return self.jacobian.column_norms()
-
-
-def with_lifted(jacobian: LiftedMatrix, units: Array) -> tuple[Array, Array]:
-    """These units of x, followed by how far the lifted values move; and the lifted rows' units."""
-    if not (count := jacobian.pattern.num_lifted):
-        return units, np.zeros(0)
-    lifted = np.fmax(
-        jacobian.least_moves(
-            row_range(jacobian.sizes, jacobian.shape[0]) @ np.pad(units, (0, count))
-        ),
-        np.abs(jacobian.with_response(units)[units.size :]),
-    )
-    lifted = np.where((lifted > 0) & (lifted < np.inf), lifted, 1.0)
-    return np.concatenate([units, lifted]), jacobian.row_units(lifted)
-
-
-def damped_inverse(jacobian: LiftedMatrix, units: Array, mu: float) -> Callable[[Array], Array]:
-    """What multiplies by (JᵀJ + μ / units²)⁻¹. This or it may raise `SingularMatrix`."""
-    return jacobian.pattern.damped.factor(jacobian.whole, *with_lifted(jacobian, units), mu)[1]
+        return self.solver.column_norms()
 
 
 class _Proposal(NamedTuple):
@@ -105,11 +92,9 @@ class Marquardt:
     No step changes an unknown by more than `stride` times its size, unless it started at zero.
     """
 
-    def __init__(
-        self, problem: Problem, tol: float, linear: LinearSolver, stride: float = np.inf
-    ) -> None:
+    def __init__(self, problem: Problem, tol: float, stride: float = np.inf) -> None:
         self._stride = stride
-        self._problem, self._tol, self._linear = problem, max(tol, EPSILON), linear
+        self._problem, self._tol = problem, max(tol, EPSILON)
         self._mu, self._last_length = _FIRST, np.inf
         self._start = np.abs(problem.start.x)
         self.reach = np.zeros(self._start.size)  # the largest |x| so far
@@ -153,13 +138,12 @@ class Marquardt:
         return None
 
     def _propose(self, squares: Squares, units: Array) -> _Proposal | None:
-        jacobian, x, box = squares.jacobian, squares.local.point.x, self._problem.box
-        solver, weights = self._linear.damped(squares.local), reciprocal(units)
+        solver, x, box = squares.solver, squares.local.point.x, self._problem.box
+        weights, accuracy = reciprocal(units), _LOOSE if self._mu > _LEAST else _TIGHT
         target, r, crossing = x, squares.r, np.zeros(x.size, bool)
         for _ in range(_PASSES):
             try:
-                free = with_lifted(jacobian, units * ~crossing)
-                step_for, _ = solver.factor(jacobian.whole, *free, self._mu)
+                step_for = solver.damped(units * ~crossing, self._mu, accuracy).step
                 step = step_for(r)
             except SingularMatrix:
                 return None
@@ -169,10 +153,10 @@ class Marquardt:
             crossing |= outside
             moved = box.approach(x, moved, np.where(self._crossed, 1.0, _FIRST_APPROACH))
             target = np.where(crossing, moved, x)
-            r = squares.r + jacobian.times(target - x) / squares.size
+            r = squares.r + solver.times(target - x) / squares.size
         if crossing.any():
             step = (moved - x) / squares.size
-        change, length = jacobian.times(step), norm(weights * step)
+        change, length = solver.times(step), norm(weights * step)
         size = norm(change)
         gain = size * size + 2 * self._mu * length * length
         if crossing.any() and (gain := -float(change @ (2 * squares.r + change))) < 0:
@@ -222,7 +206,7 @@ class Marquardt:
         for _ in range(_BENDS):
             if agreement > _GOOD:
                 break
-            missed = squares.weighted(trial.F - here.F) - squares.jacobian.times(trial.x - here.x)
+            missed = squares.weighted(trial.F - here.F) - squares.solver.times(trial.x - here.x)
             try:
                 bend = proposal.step_for(missed)
             except SingularMatrix:

@@ -9,7 +9,8 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.memory import machine_bytes
-from lifter_runtime.solvers.marquardt import damped_inverse
+from lifter_runtime.linalg.squares.choice import SquaresMethods
+from lifter_runtime.linalg.squares.solver import SquaresSolver
 from lifter_runtime.solvers.points import EPSILON, reciprocal
 from lifter_runtime.solvers.progress import Result
 
@@ -17,6 +18,7 @@ _FEW, _MOST_DENSE = 500, 10**8  # the columns and the entries of a J that LAPACK
 _NULL = 1e-13  # a singular value that rounding explains, with columns of length one
 # A larger J gets (JᵀJ + μ)⁻¹ for two dampings, by the first pair that can be factored.
 _DAMPINGS = (1e-26, 1e-22), (1e-18, 1e-16), (1e-13, 1e-11)
+_ACCURACY = 1e-10
 
 
 class Fit(Result):
@@ -63,17 +65,18 @@ def _by_svd(jacobian: LiftedMatrix, chosen: Array) -> list[Array]:
 
 
 def _by_solves(jacobian: LiftedMatrix, chosen: Array) -> list[Array]:
-    units = reciprocal(jacobian.column_norms())
+    solver = SquaresMethods()(jacobian)
+    units = reciprocal(solver.column_norms())
     for pair in _DAMPINGS:
         with suppress(SingularMatrix):
-            return [_inverse(jacobian, units, mu, chosen) for mu in pair]
+            return [_inverse(solver, units, mu, chosen) for mu in pair]
     raise SingularMatrix(
         "the covariance can't be computed, as the Jacobian is too near to singular"
     )
 
 
-def _inverse(jacobian: LiftedMatrix, units: Array, mu: float, chosen: Array) -> Array:
-    inverse = damped_inverse(jacobian, units, mu)
+def _inverse(solver: SquaresSolver, units: Array, mu: float, chosen: Array) -> Array:
+    inverse = solver.damped(units, mu, _ACCURACY).inverse
     result, unknowns = np.empty((chosen.size,) * 2), np.arange(units.size)
     for row, k in zip(result, chosen, strict=True):
         row[:] = inverse(1.0 * (unknowns == k))[chosen]

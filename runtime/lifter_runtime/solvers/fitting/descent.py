@@ -7,10 +7,10 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.kernels.rounding import underflows
 from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.linalg.patterns import column_counts
+from lifter_runtime.linalg.squares.choice import SquaresMethods
 from lifter_runtime.solvers.fitting.escapes import downhill, off_plateau
 from lifter_runtime.solvers.fitting.losses import Loss
 from lifter_runtime.solvers.fitting.stationarity import running_away, sloping
-from lifter_runtime.solvers.linear import DirectSolver
 from lifter_runtime.solvers.marquardt import Marquardt, Squares
 from lifter_runtime.solvers.points import TINY, Point
 from lifter_runtime.solvers.problem import Problem
@@ -34,10 +34,17 @@ class _BeyondRounding(Squares):
 
 class Descent:
     def __init__(
-        self, problem: Problem, progress: Progress, loss: Loss, tol: float, stride: float
+        self,
+        problem: Problem,
+        progress: Progress,
+        loss: Loss,
+        tol: float,
+        stride: float,
+        methods: SquaresMethods,
     ) -> None:
         self._problem, self._progress, self._loss, self._tol = problem, progress, loss, tol
-        self._marquardt = Marquardt(problem, tol, DirectSolver(), stride)
+        self._marquardt = Marquardt(problem, tol, stride)
+        self._methods = methods
         self._zero_test = RootTest(problem, tol, is_direct=True)
         self._origin = progress.point  # the first point at which the unknowns have sizes
 
@@ -58,13 +65,13 @@ class Descent:
                 if progress.retreat(problem):
                     continue
                 return Outcome(Status.NOT_FINITE, problem.why_not_finite(local))
-            squares = self._loss.squares(local)
+            squares = self._loss.squares(local, self._methods)
             found = self._marquardt.step(squares) or self._at_a_halt(squares)
             if isinstance(found, Outcome):
                 return found
             if interruption := progress.interruption():
                 return interruption
-            progress.advance(found, "Levenberg-Marquardt")
+            self._advance(found)
         return _ZERO
 
     def _at_a_halt(self, squares: Squares) -> Point | Outcome:
@@ -82,7 +89,11 @@ class Descent:
         idle = squares.column_norms * sizes <= _IDLE * squares.size
         unsettled = sloping(problem, squares, sizes, self._tol)
         way_on = (
-            (unsettled.any() and self._loss.is_linear and marquardt.step(_BeyondRounding(local)))
+            (
+                unsettled.any()
+                and self._loss.is_linear
+                and marquardt.step(_BeyondRounding(local, self._methods))
+            )
             or downhill(problem, squares, marquardt.units(squares))
             or (idle.any() and off_plateau(problem, squares, idle, sizes))
         )
@@ -98,9 +109,13 @@ class Descent:
             return self._finish(root)
         return _stalled(unsettled, idle, problem.form)
 
+    def _advance(self, point: Point) -> None:
+        method = "".join(f", {name}" for name, _ in self._methods.log[-1:])
+        self._progress.advance(point, f"Levenberg-Marquardt{method}")
+
     def _finish(self, point: Point) -> Outcome:
         if point is not self._progress.point and not self._progress.interruption():
-            self._progress.advance(point, "Levenberg-Marquardt")
+            self._advance(point)
         return _MINIMUM
 
 

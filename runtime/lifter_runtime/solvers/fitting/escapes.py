@@ -9,12 +9,12 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
-from lifter_runtime.solvers.marquardt import Squares, damped_inverse
+from lifter_runtime.solvers.marquardt import Squares
 from lifter_runtime.solvers.points import Point, norm
 from lifter_runtime.solvers.problem import Problem
 
 _MOST_DIRECTIONS = 12
-_DAMPING = 1e-10
+_DAMPING, _ROUGHLY = 1e-10, 0.1  # the latter is the error allowed in a direction
 _DIFFERENCE = 1e-6  # in the units of a Levenberg-Marquardt step
 _CONCAVE = -1e-9  # beside JᵀJ, whose diagonal is at most one in those units
 _FADED = 1e-3  # over √n: a direction of negative curvature would have grown instead
@@ -62,8 +62,8 @@ def _concave_direction(problem: Problem, squares: Squares, units: Array) -> Arra
 
     So it is minimised over the Krylov space of that matrix, by the Rayleigh-Ritz method.
     """
-    jacobian, free = squares.jacobian, units > 0
-    inverse = damped_inverse(jacobian, units, _DAMPING)
+    solver, free = squares.solver, units > 0
+    inverse = solver.damped(units, _DAMPING, _ROUGHLY).inverse
     v = np.random.default_rng(0).normal(size=units.size) * free
     basis, images, growth = np.empty((0, v.size)), [], 1.0
     for _ in range(min(np.count_nonzero(free), _MOST_DIRECTIONS)):
@@ -75,7 +75,7 @@ def _concave_direction(problem: Problem, squares: Squares, units: Array) -> Arra
         if (bent := _bending(problem, squares, units * v)) is None:
             break
         basis = np.vstack([basis, v])
-        images.append(units * (bent + jacobian.transposed_times(jacobian.times(units * v))))
+        images.append(units * (bent + solver.transposed_times(solver.times(units * v))))
         values, vectors = np.linalg.eigh(basis @ np.transpose(images))
         if values[0] < _CONCAVE:
             return vectors[:, 0] @ basis
@@ -92,6 +92,8 @@ def _bending(problem: Problem, squares: Squares, step: Array) -> Array | None:
         if point := problem.at(local.point.x + share * squares.size * step, local.point):
             change = squares.gradient_by(problem.linearize(point, reuse=False))
             bent = (change - squares.gradient) / share
-            bent += local.jacobian.transposed_times(squares.unmodelled * local.jacobian.times(step))
+            if squares.unmodelled is not None:
+                moves = local.jacobian.times(step)
+                bent += local.jacobian.transposed_times(squares.unmodelled * moves)
             return bent if np.isfinite(bent).all() else None
     return None

@@ -8,6 +8,7 @@ from scipy.optimize import OptimizeResult
 
 from lifter_runtime.api.system import System
 from lifter_runtime.lifts import Wrt
+from lifter_runtime.linalg.squares.choice import SquaresMethods
 from lifter_runtime.solvers.fitting.covariance import Fit
 from lifter_runtime.solvers.fitting.descent import Descent
 from lifter_runtime.solvers.fitting.losses import Loss
@@ -61,13 +62,15 @@ def least_squares(
             return confirmed(problem, progress, lambda: _fit(problem, progress, chosen, tol))[1]
 
 
-def _descend(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Outcome:
+def _descend(
+    problem: Problem, progress: Progress, loss: Loss, tol: float, methods: SquaresMethods
+) -> Outcome:
     """A bold step may leap onto a plateau. Short steps from the same start are then tried too."""
-    start, bold = progress.point, Descent(problem, progress, loss, tol, np.inf).run()
+    start, bold = progress.point, Descent(problem, progress, loss, tol, np.inf, methods).run()
     if bold.status is not Status.STALLED or (end := progress.point) is start:
         return bold
     progress.point = start
-    cautious = Descent(problem, progress, loss, tol, _SHORT_STRIDE).run()
+    cautious = Descent(problem, progress, loss, tol, _SHORT_STRIDE, methods).run()
     if cautious.status is Status.STOPPED or loss.cost(progress.point.F) < loss.cost(end.F):
         return cautious
     progress.point = end
@@ -75,8 +78,9 @@ def _descend(problem: Problem, progress: Progress, loss: Loss, tol: float) -> Ou
 
 
 def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> tuple[Outcome, Fit]:
+    methods = SquaresMethods()
     for _ in range(MOST_FREEZES):
-        outcome = _descend(problem, progress, loss, tol)
+        outcome = _descend(problem, progress, loss, tol, methods)
         local, plain = problem.linearize(progress.point), problem.plain(progress.point)
         if outcome.status is not Status.CONVERGED:
             if outcome.status is not Status.STOPPED:
@@ -85,6 +89,6 @@ def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> tuple[
         if (fresh := problem.contradiction(progress.point, plain, local)) is None:
             break
         progress.point, outcome = fresh, CHANGING
-    result = Fit(progress.result(outcome, plain), cost=loss.cost(plain))
-    result.keep(loss.squares(local).jacobian)
+    result = Fit(progress.result(outcome, plain), cost=loss.cost(plain), linear_solves=methods.log)
+    result.keep(loss.squares(local, methods).jacobian)
     return outcome, result

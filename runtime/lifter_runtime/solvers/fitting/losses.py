@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.solvers.marquardt import Squares
+from lifter_runtime.solvers.marquardt import Methods, Squares
 from lifter_runtime.solvers.points import TINY, LocalModel, Point
 
 # Where a loss is concave, the model keeps this share of its slope as curvature.
@@ -51,8 +51,8 @@ class Loss:
         rho = (lambda z: (z,)) if self._rho is None else self._rho
         return 0.5 * self._scale**2 * rho((F / self._scale) ** 2)[0]
 
-    def squares(self, local: LocalModel) -> Squares:
-        return Squares(local) if self.is_linear else _Robust(local, self)
+    def squares(self, local: LocalModel, methods: Methods) -> Squares:
+        return Squares(local, methods) if self.is_linear else _Robust(local, methods, self)
 
     def terms(self, F: Array) -> tuple[Array, Array, Array]:
         """For each row: twice its cost, its slope over F, and its curvature."""
@@ -70,11 +70,11 @@ class _Robust(Squares):
     See Triggs, McLauchlan, Hartley and Fitzgibbon (2000), "Bundle adjustment: a modern synthesis".
     """
 
-    def __init__(self, local: LocalModel, loss: Loss) -> None:
+    def __init__(self, local: LocalModel, methods: Methods, loss: Loss) -> None:
         self._loss = loss
         self._costs, self._slopes, curvatures = loss.terms(local.point.F)
         modelled = np.fmax(curvatures, np.maximum(_LEAST_CURVATURE * self._slopes, TINY))
-        super().__init__(local, np.sqrt(modelled))
+        super().__init__(local, methods, np.sqrt(modelled))
         self.unmodelled = curvatures - modelled
 
     def residuals(self, F: Array) -> Array:

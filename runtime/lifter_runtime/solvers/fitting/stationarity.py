@@ -5,7 +5,8 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.solvers.marquardt import Squares, damped_inverse
+from lifter_runtime.linalg.squares.choice import SquaresMethods
+from lifter_runtime.solvers.marquardt import Squares
 from lifter_runtime.solvers.points import EPSILON, Point, norm, reciprocal
 from lifter_runtime.solvers.problem import Problem
 
@@ -61,10 +62,11 @@ def running_away(problem: Problem, squares: Squares, start: Point) -> Array:
 
 def _collinearity(jacobian: LiftedMatrix, which: Array) -> float:
     """About 1 / σ², for J's least singular value in these unknowns, with columns of length one."""
-    norms = jacobian.column_norms()
+    solver = SquaresMethods()(jacobian)
+    norms = solver.column_norms()
     units, probe = reciprocal(norms), which * np.random.default_rng(0).uniform(1, 2, which.size)
     try:
-        inverse = damped_inverse(jacobian, units, EPSILON**2)
+        inverse = solver.damped(units, EPSILON**2, _NEARBY).inverse
         return norm(norms * inverse(norms * probe)) / norm(probe)
     except SingularMatrix:
         return np.inf

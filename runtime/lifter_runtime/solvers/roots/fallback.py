@@ -1,8 +1,11 @@
 """Levenberg-Marquardt steps for where Newton's is missing or doesn't help."""
 
+from functools import partial
+
 import numpy as np
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.squares.solver import AugmentedSolver
 from lifter_runtime.solvers.linear import LinearSolver
 from lifter_runtime.solvers.marquardt import Marquardt, Squares
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, reciprocal
@@ -13,7 +16,8 @@ class Fallback:
     """Rows are weighted by their sizes. A run of steps keeps one set, so its cost only falls."""
 
     def __init__(self, problem: Problem, linear: LinearSolver) -> None:
-        self._marquardt, self._start = Marquardt(problem, EPSILON, linear), problem.start
+        self._marquardt, self._start = Marquardt(problem, EPSILON), problem.start
+        self._linear = linear
         self._weights: Array | None = None
 
     def forget_weights(self) -> None:
@@ -22,7 +26,8 @@ class Fallback:
     def step(self, local: LocalModel) -> Point | None:
         if self._weights is None:
             self._weights = self._row_weights(local)
-        return self._marquardt.step(Squares(local, self._weights))
+        augmented = partial(AugmentedSolver, log=[], system=self._linear.damped(local))
+        return self._marquardt.step(Squares(local, augmented, self._weights))
 
     def _row_weights(self, local: LocalModel) -> Array:
         sizes = np.abs(local.point.z)

@@ -1,0 +1,1 @@
+"""Ways to solve damped linear least squares, behind the one interface in `solver`."""
