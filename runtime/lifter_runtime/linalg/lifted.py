@@ -9,7 +9,7 @@ diagonal are the *links*. Without inner solves, it is unit triangular in some or
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from lifter_runtime.linalg.partition import Partition
     from lifter_runtime.linalg.reachability import Edges
     from lifter_runtime.linalg.squares.normal import NormalEquations
+    from lifter_runtime.linalg.squares.schur import LocalElimination
 
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 
@@ -91,10 +92,13 @@ class LiftedPattern:
         return self.damped_by(direct_solver)
 
     @cached_property
-    def normal(self) -> NormalEquations:
+    def normal(self) -> NormalEquations | LocalElimination:
         from lifter_runtime.linalg.squares.normal import NormalEquations
+        from lifter_runtime.linalg.squares.schur import local_elimination
 
-        return NormalEquations(self.whole, *self.shape, direct_solver)
+        analyse = partial(direct_solver, symmetric=True)
+        found = None if self.num_lifted else local_elimination(self.whole, analyse)
+        return found or NormalEquations(self.whole, *self.shape, analyse)
 
     def damped_by(self, analyse: Callable[[csr_array], Factorizer]) -> DampedLeastSquares:
         from lifter_runtime.linalg.damped import DampedLeastSquares

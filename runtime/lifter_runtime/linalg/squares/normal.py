@@ -20,6 +20,8 @@ from lifter_runtime.linalg.patterns import (
 _SHORT_ROW = 32
 # or if other long rows fill the same places, so that it has at most this many columns to itself.
 _OWN_COLUMNS = 4
+# Added to the two zero blocks of the diagonal, so that the factors need no pivoting.
+_REGULARISATION = 1e-11
 
 
 class NormalEquations:
@@ -59,6 +61,7 @@ class NormalEquations:
         self._whole, i, j = whole, entry_rows(whole), whole.indices
         diagonal = np.flatnonzero(i == j)
         self._damped, self._wide = diagonal[:columns], diagonal[width:][: count - (height - rows)]
+        self._lifted, self._multipliers = diagonal[columns:width], diagonal[self._size - (height - rows) :]
         self._lower = np.flatnonzero((i >= width) & (j < width))
         self._upper = np.flatnonzero((i < width) & (j >= width))
         self._border_transposed = transposed(self._border)
@@ -73,6 +76,8 @@ class NormalEquations:
         values[lifted[0] :] /= np.repeat(row_units, np.diff(lifted))
         data = self._products(values)
         data[self._damped] += mu
+        data[self._lifted] += _REGULARISATION
+        data[self._multipliers] = -_REGULARISATION
         data[self._wide] = -1.0
         data[self._lower] = values[self._border.data]
         data[self._upper] = values[self._border_transposed.data]
