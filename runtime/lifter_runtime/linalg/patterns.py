@@ -35,6 +35,8 @@ def numbered(matrix: csr_array) -> csr_array:
 
 def row_range(matrix: csr_array, start: int, stop: int | None = None) -> csr_array:
     """`matrix[start:stop]`, without a copy of the entries where that is most of them."""
+    if not start and stop in (None, matrix.shape[0]):
+        return with_data(matrix, matrix.data)
     indptr = matrix.indptr[start : None if stop is None else stop + 1]
     span = slice(indptr[0], indptr[-1])
     parts = matrix.data[span], matrix.indices[span], indptr - indptr[0] if start else indptr

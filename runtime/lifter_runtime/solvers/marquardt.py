@@ -17,7 +17,15 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.squares.solver import SquaresSolver
-from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, largest, norm, reciprocal
+from lifter_runtime.solvers.points import (
+    EPSILON,
+    TINY,
+    LocalModel,
+    Point,
+    largest,
+    norm,
+    reciprocal,
+)
 from lifter_runtime.solvers.problem import Problem
 
 # The damping μ is relative to JᵀJ with its diagonal scaled to one.
@@ -25,6 +33,8 @@ _FIRST, _LEAST, _MOST = 1e-6, 1e-32, 1e300
 # The share of the predicted fall that a step needs, and those that raise and lower the damping.
 _SUFFICIENT, _POOR, _GOOD = 1e-4, 0.25, 0.75
 _TRUSTED = 0.99  # the share needed by a step that changes an unknown by more than its size
+_MANY = 100  # among so many unknowns some are always near zero, so a good share is enough
+_FAR_ABOVE_ROUNDING = 1e-12  # as a share of F's terms
 _BENDS, _LONGEST_BEND = 3, 0.5  # the latter as a share of the step
 # The error allowed in a step, and in the undamped one that confirms that there is no way on.
 _LOOSE, _TIGHT = 1e-2, 1e-4
@@ -60,6 +70,15 @@ class Squares:
         """How far |r|² is lower at this point. Rows that haven't changed add no rounding."""
         r = self.residuals(point.F) / self.size
         return float((self.r - r) @ (self.r + r))
+
+    def is_rounding(self, point: Point) -> bool:
+        """Whether rounding can account for all of F at this point nearby."""
+        local = self.local
+        if self.weights is None and not local.jacobian.pattern.num_lifted:  # a quick bound
+            terms = self.column_norms @ np.abs(local.point.x)
+            if point.norm > _FAR_ABOVE_ROUNDING * terms + TINY / EPSILON:
+                return False
+        return not local.excess(point).any()
 
     @cached_property
     def solver(self) -> SquaresSolver:
@@ -182,12 +201,14 @@ class Marquardt:
         if stride > self._stride or not (trial := self._problem.at(proposal.x, local.point)):
             return None
         length = largest(step * squares.column_norms)
-        if length < self._last_length / 2 and not local.excess(trial).any():
+        if length < self._last_length / 2 and squares.is_rounding(trial):
             agreement = 1.0  # F is all rounding, and only the shrinking steps show progress
         else:
             trial, agreement = self._bent(squares, proposal, units, trial)
         # A leap may cross a pole, or pass a nearer minimum, and lower the cost by luck.
-        if not agreement > (_SUFFICIENT if stride < 1 else _TRUSTED):
+        if not agreement > (
+            _SUFFICIENT if stride < 1 else _TRUSTED if step.size < _MANY else _GOOD
+        ):
             return None
         if agreement < _POOR:
             self._mu += self._mu + proposal.curvature

@@ -8,7 +8,6 @@ from scipy.sparse import block_array, csr_array, eye_array
 from lifter_runtime.linalg.factoring import Factorizer
 from lifter_runtime.linalg.patterns import (
     compact_indices,
-    entry_keys,
     entry_rows,
     numbered,
     ones_like,
@@ -22,6 +21,7 @@ _SHORT_ROW = 32
 _OWN_COLUMNS = 4
 # Added to the two zero blocks of the diagonal, so that the factors need no pivoting.
 _REGULARISATION = 1e-11
+_NOT_ZERO = 1e-40  # keeps an entry in the pattern, which SciPy's arithmetic would drop
 
 
 class NormalEquations:
@@ -61,7 +61,10 @@ class NormalEquations:
         self._whole, i, j = whole, entry_rows(whole), whole.indices
         diagonal = np.flatnonzero(i == j)
         self._damped, self._wide = diagonal[:columns], diagonal[width:][: count - (height - rows)]
-        self._lifted, self._multipliers = diagonal[columns:width], diagonal[self._size - (height - rows) :]
+        self._lifted, self._multipliers = (
+            diagonal[columns:width],
+            diagonal[self._size - (height - rows) :],
+        )
         self._lower = np.flatnonzero((i >= width) & (j < width))
         self._upper = np.flatnonzero((i < width) & (j >= width))
         self._border_transposed = transposed(self._border)
@@ -74,13 +77,15 @@ class NormalEquations:
         values = matrix.data * units[matrix.indices]
         lifted = matrix.indptr[self._rows :]
         values[lifted[0] :] /= np.repeat(row_units, np.diff(lifted))
-        data = self._products(values)
-        data[self._damped] += mu
-        data[self._lifted] += _REGULARISATION
-        data[self._multipliers] = -_REGULARISATION
-        data[self._wide] = -1.0
+        data = np.zeros(self._whole.nnz)
+        data[self._damped], data[self._wide] = mu, -1.0
+        data[self._lifted], data[self._multipliers] = _REGULARISATION, -_REGULARISATION
         data[self._lower] = values[self._border.data]
         data[self._upper] = values[self._border_transposed.data]
+        left, right = (with_data(m, values[m.data]) for m in (self._short_transposed, self._short))
+        product = transposed(left @ right)
+        product.resize(self._whole.shape)
+        data = (product + with_data(self._whole, data + _NOT_ZERO)).data
         factors, units = self._solver.factor(data), units[: self._columns]
 
         def inverse(g: np.ndarray) -> np.ndarray:
@@ -89,17 +94,6 @@ class NormalEquations:
             return units * factors.solve(right, refine=False)[: units.size]
 
         return inverse
-
-    def _products(self, values: np.ndarray) -> np.ndarray:
-        """SᵀS, laid out as the whole matrix's data."""
-        left, right = (with_data(m, values[m.data]) for m in (self._short_transposed, self._short))
-        product = transposed(left @ right)
-        if product.nnz == self._whole.nnz:
-            return product.data
-        product.resize(self._whole.shape)  # SciPy has also dropped the entries that came out zero
-        data = np.zeros(self._whole.nnz)
-        data[entry_keys(self._whole).searchsorted(entry_keys(product))] = product.data
-        return data
 
 
 def _wide_rows(pattern: csr_array, rows: int) -> np.ndarray:

@@ -21,6 +21,8 @@ _LEAST_FACTORED = 1e-13  # less damping would be lost in the rounding of JᵀJ
 _SLIGHT, _FAR_MORE = 1e-6, 30
 # The iterations that cost about as much as new factors, and as the augmented system.
 _WITH_KEPT, _WITH_NEW = 12, 40
+# Factors are tried again while a sample of J's entries has changed by less than this share.
+_SAMPLE, _SIMILAR = 1000, 0.01
 _PATIENCE = 2  # iterations in which the error needn't fall yet
 _ROUNDING = 4 * np.finfo(float).eps  # of Jᵀ F, beside |F|, for columns of length one
 
@@ -29,6 +31,7 @@ class _Preconditioner(NamedTuple):
     inverse: Callable[[np.ndarray], np.ndarray]
     mu: float
     free: np.ndarray  # a mask of the unknowns that it doesn't hold
+    sample: np.ndarray
 
 
 @dataclass
@@ -86,7 +89,7 @@ class _Iteration:
             with suppress(SingularMatrix):
                 sizes = with_lifted(jacobian, self.units)
                 inverse = jacobian.pattern.normal.factor(jacobian.whole, *sizes, mu)
-                kept.factors = _Preconditioner(inverse, mu, self.units > 0)
+                kept.factors = _Preconditioner(inverse, mu, self.units > 0, self._sample)
                 if found := self._iterate(g, noise):
                     return found
         kept.factors, kept.hopeless = None, self.mu
@@ -97,7 +100,13 @@ class _Iteration:
             factors is not None
             and factors.mu <= max(_FAR_MORE * self.mu, _SLIGHT)
             and np.array_equal(factors.free, self.units > 0)
+            and _mean_change(factors.sample, self._sample) <= _SIMILAR
         )
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        data = self.jacobian.data
+        return data[np.random.default_rng(0).integers(data.size, size=min(data.size, _SAMPLE))]
 
     def _iterate(self, g: np.ndarray, noise: float) -> tuple[np.ndarray, int] | None:
         """The solution and the count of iterations, or None as soon as they look too slow.
@@ -105,7 +114,7 @@ class _Iteration:
         The method is Hestenes and Stiefel's (1952). The units of x cancel out of it.
         """
         assert self.kept.factors is not None
-        precondition, factored_mu, free = self.kept.factors
+        precondition, factored_mu, free, _ = self.kept.factors
         most, x = _WITH_NEW if self.has_factored else _WITH_KEPT, np.zeros(g.size)
         if not (size := np.abs(self.units * g).max()):
             return x, 0
@@ -122,6 +131,12 @@ class _Iteration:
             x += length * direction
             residual -= length * image
             gained += length * energy
+            # The damping alone bounds the error, which often saves a solve.
+            if (
+                np.linalg.norm(self.units * residual) ** 2
+                <= self.accuracy**2 * gained * factored_mu
+            ):
+                return size * x, count
             improved = precondition(residual)
             energy, last = residual @ improved, energy
             error = np.sqrt(abs(energy) * max(length, 1.0) / gained)
@@ -131,3 +146,9 @@ class _Iteration:
                 break
             direction = improved + energy / last * direction
         return None
+
+
+def _mean_change(old: np.ndarray, new: np.ndarray) -> float:
+    """Of each entry beside its own size, so that units don't matter."""
+    sizes = np.abs(old) + np.abs(new) + np.finfo(float).tiny
+    return float(np.sum(np.abs(new - old) / sizes)) / _SAMPLE

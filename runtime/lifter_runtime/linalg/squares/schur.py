@@ -135,7 +135,11 @@ class LocalElimination:
         self._to_local = adder(self._owner, num_local)
         # The blocks of Y in one tall matrix, each in its shared group's columns.
         columns = np.repeat(self._partner * width, depth)[:, None] + np.arange(width)
-        parts = np.broadcast_to(0.0, columns.size), columns.ravel(), np.arange(len(columns) + 1) * width
+        parts = (
+            np.broadcast_to(0.0, columns.size),
+            columns.ravel(),
+            np.arange(len(columns) + 1) * width,
+        )
         self._stack = compact_indices(csr_array(parts, shape=(len(columns), num_shared * width)))
 
         # Only the lower triangle of the Schur complement is computed.

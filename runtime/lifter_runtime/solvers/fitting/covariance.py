@@ -26,7 +26,7 @@ class Fit(Result):
 
     def keep(self, jacobian: LiftedMatrix) -> None:
         """Outside the dictionary, so that it is pickled but not printed."""
-        object.__setattr__(self, "_jacobian", (jacobian.whole.copy(), jacobian.shape))
+        object.__setattr__(self, "_jacobian", (jacobian.whole, jacobian.shape))
 
     def covariance(self, indices: Any = None) -> Array:
         """(JᵀJ)⁻¹ times the residuals' variance, 2 cost / (m - n), as `curve_fit` gives it.

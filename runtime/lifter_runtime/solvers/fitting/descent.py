@@ -7,13 +7,11 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.kernels.rounding import underflows
 from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.linalg.patterns import column_counts
-from lifter_runtime.linalg.squares.choice import SquaresMethods
 from lifter_runtime.solvers.fitting.escapes import downhill, off_plateau
-from lifter_runtime.solvers.fitting.losses import Loss
+from lifter_runtime.solvers.fitting.models import CostModels
 from lifter_runtime.solvers.fitting.stationarity import running_away, sloping
 from lifter_runtime.solvers.marquardt import Marquardt, Squares
 from lifter_runtime.solvers.points import TINY, Point
-from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import Outcome, Progress, Status
 from lifter_runtime.solvers.roots.stopping import RootTest
 from lifter_runtime.tracing.nesting import Form
@@ -33,18 +31,10 @@ class _BeyondRounding(Squares):
 
 
 class Descent:
-    def __init__(
-        self,
-        problem: Problem,
-        progress: Progress,
-        loss: Loss,
-        tol: float,
-        stride: float,
-        methods: SquaresMethods,
-    ) -> None:
-        self._problem, self._progress, self._loss, self._tol = problem, progress, loss, tol
+    def __init__(self, models: CostModels, progress: Progress, tol: float, stride: float) -> None:
+        self._models, self._progress, self._tol = models, progress, tol
+        self._problem = problem = models.problem
         self._marquardt = Marquardt(problem, tol, stride)
-        self._methods = methods
         self._zero_test = RootTest(problem, tol, is_direct=True)
         self._origin = progress.point  # the first point at which the unknowns have sizes
 
@@ -60,12 +50,11 @@ class Descent:
             self._zero_test.passing(progress.point)
             if np.count_nonzero(progress.point.x) > np.count_nonzero(self._origin.x):
                 self._origin = progress.point
-            local = problem.linearize(progress.point)
-            if local.fault:
+            squares = self._models.at(progress.point)
+            if (local := squares.local).fault:
                 if progress.retreat(problem):
                     continue
                 return Outcome(Status.NOT_FINITE, problem.why_not_finite(local))
-            squares = self._loss.squares(local, self._methods)
             found = self._marquardt.step(squares) or self._at_a_halt(squares)
             if isinstance(found, Outcome):
                 return found
@@ -79,7 +68,7 @@ class Descent:
         problem, local, marquardt = self._problem, squares.local, self._marquardt
         last = None if marquardt.unused is None else problem.at(marquardt.unused, local.point)
         fall = squares.fall(last) if last else 0.0
-        if fall > _STEEP or not local.excess(local.point).any():
+        if fall > _STEEP or squares.is_rounding(local.point):
             if root := self._zero_test.at_rest(local, allows_noise=False):
                 return self._finish(last if last and root is local.point and fall > 0 else root)
             if last and fall > _STEEP:
@@ -91,8 +80,8 @@ class Descent:
         way_on = (
             (
                 unsettled.any()
-                and self._loss.is_linear
-                and marquardt.step(_BeyondRounding(local, self._methods))
+                and self._models.loss.is_linear
+                and marquardt.step(_BeyondRounding(local, self._models.methods))
             )
             or downhill(problem, squares, marquardt.units(squares))
             or (idle.any() and off_plateau(problem, squares, idle, sizes))
@@ -110,7 +99,7 @@ class Descent:
         return _stalled(unsettled, idle, problem.form)
 
     def _advance(self, point: Point) -> None:
-        method = "".join(f", {name}" for name, _ in self._methods.log[-1:])
+        method = "".join(f", {name}" for name, _ in self._models.methods.log[-1:])
         self._progress.advance(point, f"Levenberg-Marquardt{method}")
 
     def _finish(self, point: Point) -> Outcome:

@@ -8,10 +8,10 @@ from scipy.optimize import OptimizeResult
 
 from lifter_runtime.api.system import System
 from lifter_runtime.lifts import Wrt
-from lifter_runtime.linalg.squares.choice import SquaresMethods
 from lifter_runtime.solvers.fitting.covariance import Fit
 from lifter_runtime.solvers.fitting.descent import Descent
 from lifter_runtime.solvers.fitting.losses import Loss
+from lifter_runtime.solvers.fitting.models import CostModels
 from lifter_runtime.solvers.problem import Problem, problem_of
 from lifter_runtime.solvers.progress import (
     CHANGING,
@@ -62,15 +62,13 @@ def least_squares(
             return confirmed(problem, progress, lambda: _fit(problem, progress, chosen, tol))[1]
 
 
-def _descend(
-    problem: Problem, progress: Progress, loss: Loss, tol: float, methods: SquaresMethods
-) -> Outcome:
+def _descend(models: CostModels, progress: Progress, tol: float) -> Outcome:
     """A bold step may leap onto a plateau. Short steps from the same start are then tried too."""
-    start, bold = progress.point, Descent(problem, progress, loss, tol, np.inf, methods).run()
+    start, bold = progress.point, Descent(models, progress, tol, np.inf).run()
     if bold.status is not Status.STALLED or (end := progress.point) is start:
         return bold
     progress.point = start
-    cautious = Descent(problem, progress, loss, tol, _SHORT_STRIDE, methods).run()
+    cautious, loss = Descent(models, progress, tol, _SHORT_STRIDE).run(), models.loss
     if cautious.status is Status.STOPPED or loss.cost(progress.point.F) < loss.cost(end.F):
         return cautious
     progress.point = end
@@ -78,10 +76,11 @@ def _descend(
 
 
 def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> tuple[Outcome, Fit]:
-    methods = SquaresMethods()
+    models = CostModels(problem, loss)
     for _ in range(MOST_FREEZES):
-        outcome = _descend(problem, progress, loss, tol, methods)
-        local, plain = problem.linearize(progress.point), problem.plain(progress.point)
+        outcome = _descend(models, progress, tol)
+        squares, plain = models.near(progress.point), problem.plain(progress.point)
+        local = squares.local
         if outcome.status is not Status.CONVERGED:
             if outcome.status is not Status.STOPPED:
                 outcome = outcome.with_cause(problem.singularity(local))
@@ -89,6 +88,8 @@ def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> tuple[
         if (fresh := problem.contradiction(progress.point, plain, local)) is None:
             break
         progress.point, outcome = fresh, CHANGING
-    result = Fit(progress.result(outcome, plain), cost=loss.cost(plain), linear_solves=methods.log)
-    result.keep(loss.squares(local, methods).jacobian)
+    result = Fit(
+        progress.result(outcome, plain), cost=loss.cost(plain), linear_solves=models.methods.log
+    )
+    result.keep(squares.jacobian)
     return outcome, result

@@ -4,8 +4,8 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
-from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.squares.choice import SquaresMethods
+from lifter_runtime.linalg.squares.solver import SquaresSolver
 from lifter_runtime.solvers.marquardt import Squares
 from lifter_runtime.solvers.points import EPSILON, Point, norm, reciprocal
 from lifter_runtime.solvers.problem import Problem
@@ -13,6 +13,8 @@ from lifter_runtime.solvers.problem import Problem
 _CANCELLED = 1e-5  # the share of its terms' sizes that may be left of a gradient's entry
 _FAINT = 1e-3  # the share of |F| below which a column may be on its way through zero
 _NEARBY = 1e-6
+# With this many unknowns, singular values are resolved only as far as the normal equations can.
+_MANY, _ROUGHLY = 100, 1e-2
 _GROWN, _COLLINEAR = 1e4, 1e11
 
 
@@ -20,6 +22,8 @@ def sloping(problem: Problem, squares: Squares, sizes: Array, tol: float) -> Arr
     """A mask of the unknowns that could still go downhill. `sizes` are theirs."""
     local, gradient = squares.local, squares.gradient
     here, slack = local.point, max(tol, _CANCELLED) * np.abs(squares.r)
+    if not (found := np.abs(gradient) > _terms(squares, slack)).any():
+        return found
     slack += squares.weighted(local.floor + local.reach_of(tol * np.abs(here.x))) / squares.size
     found = np.abs(gradient) > _terms(squares, slack)
     if problem.box:
@@ -54,19 +58,21 @@ def _terms(squares: Squares, rows: Array) -> Array:
 def running_away(problem: Problem, squares: Squares, start: Point) -> Array:
     """A mask of the unknowns that have gone so far along a valley that only their ratios count."""
     grown = (np.abs(squares.local.point.x) > _GROWN * np.abs(start.x)) & (start.x != 0)
-    if not grown.any() or (now := _collinearity(squares.jacobian, grown)) < _COLLINEAR:
+    if not grown.any() or (now := _collinearity(squares.solver, grown)) < _COLLINEAR:
         return np.zeros_like(grown)
     # Unknowns that were redundant all along are no sign of it.
-    return grown & (now > _GROWN * _collinearity(problem.linearize(start, False).jacobian, grown))
+    first = SquaresMethods()(problem.linearize(start, False).jacobian)
+    return grown & (now > _GROWN * _collinearity(first, grown))
 
 
-def _collinearity(jacobian: LiftedMatrix, which: Array) -> float:
+def _collinearity(solver: SquaresSolver, which: Array) -> float:
     """About 1 / σ², for J's least singular value in these unknowns, with columns of length one."""
-    solver = SquaresMethods()(jacobian)
     norms = solver.column_norms()
     units, probe = reciprocal(norms), which * np.random.default_rng(0).uniform(1, 2, which.size)
     try:
-        inverse = solver.damped(units, EPSILON**2, _NEARBY).inverse
+        inverse = solver.damped(
+            units, EPSILON**2 if which.size < _MANY else EPSILON, _ROUGHLY
+        ).inverse
         return norm(norms * inverse(norms * probe)) / norm(probe)
     except SingularMatrix:
         return np.inf
