@@ -49,12 +49,12 @@ class RefinedSolver:
         self.column_norms = jacobian.column_norms
 
     def damped(self, units: np.ndarray, mu: float, accuracy: float) -> Damped:
-        solves = _Iteration(*self._shared, units, mu, accuracy)
+        solves = _Refinement(*self._shared, units, mu, accuracy)
         return Damped(solves.step, solves.inverse)
 
 
 @dataclass
-class _Iteration:
+class _Refinement:
     jacobian: LiftedMatrix
     log: SolveLog
     kept: Kept

@@ -36,7 +36,7 @@ _RARE = 2  # a local unknown is in at most this many times the rows of any that 
 _MOST_PAIRS = 4  # of blocks to multiply, for each entry of J, so that listing them is cheap
 
 
-class Groups(NamedTuple):
+class ColumnGroups(NamedTuple):
     """Some columns, in groups that are padded to one width."""
 
     columns: np.ndarray
@@ -44,7 +44,7 @@ class Groups(NamedTuple):
     count_and_width: tuple[int, int]
 
     @classmethod
-    def of(cls, chosen: np.ndarray, labels: np.ndarray, width: int) -> Groups:
+    def of(cls, chosen: np.ndarray, labels: np.ndarray, width: int) -> ColumnGroups:
         """Those with one label are together, as far as the width allows."""
         columns = np.flatnonzero(chosen)[np.argsort(labels, kind="stable")]
         sizes = np.bincount(labels)  # some may be zero
@@ -82,7 +82,7 @@ def local_elimination(
     is_local &= sizes <= width
     if np.count_nonzero(is_local) < columns / 2:
         return None
-    local = Groups.of(is_local, labels[is_local], width)
+    local = ColumnGroups.of(is_local, labels[is_local], width)
 
     # Shared unknowns go together if they meet the same local groups, which a random sum tells.
     E, S = (select_entries(ones, mask[pattern.indices]) for mask in (is_local, ~is_local))
@@ -94,7 +94,7 @@ def local_elimination(
     labels = (np.random.default_rng(0).random(shape[0]) @ met)[~is_local]
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     usual = int(np.bincount(sizes[labels], counts[~is_local]).argmax())
-    shared = Groups.of(~is_local, labels, min(max(usual, 1), _LARGEST_GROUP))
+    shared = ColumnGroups.of(~is_local, labels, min(max(usual, 1), _LARGEST_GROUP))
     blocks = np.r_[np.diff(met.indptr), np.diff(S.indptr)] / shared.count_and_width[1]
     if blocks @ blocks / 2 > _MOST_PAIRS * pattern.nnz:
         return None
@@ -109,8 +109,8 @@ class LocalElimination:
         pattern: csr_array,
         is_local: np.ndarray,
         owners: np.ndarray,
-        local: Groups,
-        shared: Groups,
+        local: ColumnGroups,
+        shared: ColumnGroups,
         analyse: Callable[[csr_array], Factorizer],
     ) -> None:
         self._local, self._shared = local, shared
