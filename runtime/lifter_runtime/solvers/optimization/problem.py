@@ -17,6 +17,7 @@ from lifter_runtime.solvers.optimization.units import Units
 # A run that has doubled the iterations so far, and taken this many, is paused when it is feasible.
 # Its units may have gone stale, or it may be crawling towards a saddle.
 _FIRST_PAUSE = 100
+LARGE = 500  # unknowns, the lifted ones included
 _FEASIBLE = 1e-4  # in the constraints' units, which grow with z
 
 
@@ -56,6 +57,18 @@ class LiftedProblem:
     def hessian_entries(self) -> tuple[Array, Array]:
         """The rows and columns of `hessian_values`: the lower triangle."""
         return self._hessian_rows[self._lower], self._hessian.indices[self._lower]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether factorisations, and not calls of the functions, take most of a solver's time."""
+        return self.start.size >= LARGE
+
+    @property
+    def longest_line(self) -> int:
+        """The most entries in a row of the KKT matrix."""
+        rows, columns = self.jacobian_entries
+        by_unknown = np.bincount(columns, minlength=self.start.size) + np.diff(self._hessian.indptr)
+        return int(max(by_unknown.max(), np.bincount(rows).max(initial=0)))
 
     def objective(self, z: Array) -> float:
         return float(self.remembered("values", self._values_or_nan, z)[0])

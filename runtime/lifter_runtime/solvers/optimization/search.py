@@ -10,7 +10,7 @@ from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.solvers.optimization.candidate import Candidate
 from lifter_runtime.solvers.optimization.criteria import Criteria
 from lifter_runtime.solvers.optimization.probing import Finding
-from lifter_runtime.solvers.optimization.problem import LiftedProblem
+from lifter_runtime.solvers.optimization.problem import LARGE, LiftedProblem
 from lifter_runtime.solvers.optimization.reduced import ReducedProblem
 from lifter_runtime.solvers.optimization.run import (
     Restart,
@@ -58,8 +58,10 @@ class Search:
         if not start.is_finite:
             return Finding(start, SearchStatus.NOT_FINITE, "at the start")
         forms: list[type[LiftedProblem]] = [ReducedProblem, LiftedProblem]
-        if system.num_outputs > 1 and _is_recurrent(system):
-            forms.reverse()  # free states make multiple shooting of single shooting
+        # Free states make multiple shooting of single shooting, and spare each step its solves.
+        has_large_solves = not start.lifted.is_explicit and start.z.size - start.x.size >= LARGE
+        if has_large_solves or (system.num_outputs > 1 and _is_recurrent(system)):
+            forms.reverse()
         found = self._descend(forms[0], start, self._settings)
         if found.status not in _FINAL and system.shape[1] > system.num_inputs:
             second = self._descend(forms[1], start, self._settings)

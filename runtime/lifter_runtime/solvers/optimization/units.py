@@ -15,7 +15,7 @@ from lifter_runtime.solvers.optimization.candidate import Candidate
 _GROWTH = 10.0  # how far a unit may exceed its unknown, unless Newton's step is longer still
 _SWEEPS = 3  # from rows to the unknowns in them, for those that start at zero
 # The objective's steepest slope in its unit, which makes a barrier's first weight mild.
-_SLOPE = 10.0
+SLOPE = 10.0
 _CURVATURE_SHARE = 1e-4  # near a minimum the slopes vanish, and this much of the curvature counts
 # At a zero, a length beyond this or its reciprocal comes from a singularity such as x log x.
 _PLAUSIBLE = 1e30
@@ -37,7 +37,7 @@ class Units:
         objective = _first(max(slope, _CURVATURE_SHARE * curvature), abs(point.objective), 1.0)
         terms = (point.magnitudes @ lengths)[1 : point.values.size]
         constraints = _first(np.maximum(terms, _distances(point)), 1.0)
-        return cls(unknowns, float(objective) / _SLOPE, constraints)
+        return cls(unknowns, float(objective) / SLOPE, constraints)
 
 
 def unknown_units(point: Candidate, sizes: Array, earlier: Array | None = None) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 import unopy
 
-from lifter_runtime.solvers.optimization.problem import LiftedProblem
+from lifter_runtime.solvers.optimization.problem import LARGE, LiftedProblem
 from lifter_runtime.solvers.optimization.run import (
     WARM_BARRIER,
     RunOutcome,
@@ -15,6 +15,7 @@ from lifter_runtime.solvers.optimization.run import (
     Shield,
     filling,
 )
+from lifter_runtime.solvers.optimization.units import SLOPE
 
 _BY_SOLUTION = {
     "FEASIBLE_KKT_POINT": SearchStatus.CONVERGED,
@@ -27,6 +28,15 @@ _BY_ENDING = {
     "TIME_LIMIT": SearchStatus.LIMIT,
     "EVALUATION_ERROR": SearchStatus.NOT_FINITE,
 }
+# MUMPS is the faster solver, but its ordering takes quadratic time on a row like a lifted sum's.
+# A row is long from this multiple of √n, as for AMD (Amestoy, Davis and Duff, 2004).
+_LONG_LINE = 10
+# Uno discards estimates that exceed this. From zero, a fit's first step is that of Gauss-Newton,
+# whose Hessian needs no shift.
+_ZERO_MULTIPLIERS = {"least_squares_multipliers_max_norm": 1e-300}
+# A weak barrier lets the iterates run into many limits, which then cut each step short. This one
+# is as steep as the objective is in its units.
+_STRONG_BARRIER = dict.fromkeys(("barrier_initial_parameter", "barrier_default_multiplier"), SLOPE)
 # Unscaled, the rows of a large inner solve delay so many pivots that the factors fill in.
 _SCALED = {"linear_system_scaling_on_demand": False}
 _WARM = {
@@ -41,7 +51,7 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
         return not problem.finish_iteration(z[: problem.start.size])
 
     shield = Shield()
-    solver = _solver(settings, problem.shows_solves)
+    solver = _solver(problem, settings)
     solver.set_termination_callback(shield.around(monitor, lambda: True))
     before = problem.progress.nit
     result = solver.optimize(_model(problem, shield))
@@ -60,16 +70,28 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
     )
 
 
-def _solver(settings: Settings, shows_solves: bool) -> Any:
+def _suited(problem: LiftedProblem, is_warm: bool) -> dict[str, Any]:
+    """The options that the problem's structure calls for."""
+    has_long_line = problem.longest_line > _LONG_LINE * problem.start.size**0.5
+    is_cold = problem.is_large and not is_warm
+    has_many_limits = problem.statement.num_inequalities >= LARGE
+    return {
+        "linear_solver": "MUMPS" if problem.is_large and not has_long_line else "SSIDS",
+        **(_SCALED if problem.shows_solves else {}),
+        **(_ZERO_MULTIPLIERS if is_cold else {}),
+        **(_STRONG_BARRIER if is_cold and has_many_limits else {}),
+        **(_WARM if is_warm else {}),
+    }
+
+
+def _solver(problem: LiftedProblem, settings: Settings) -> Any:
     options = {
         "logger": "INFO" if settings.verbose else "SILENT",
-        "linear_solver": "SSIDS",  # Uno's MUMPS takes quadratic time on a lifted sum's full row
         "bound_relaxation_factor": 0.0,
         "primal_tolerance": settings.tol,
         "dual_tolerance": settings.tol,
         "max_iterations": settings.maxiter,
-        **(_SCALED if shows_solves else {}),
-        **(_WARM if settings.is_warm else {}),
+        **_suited(problem, settings.is_warm),
         **settings.options,
     }
     solver, types = unopy.UnoSolver(), dict(unopy.options())
