@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
+from suite.inner_roots import Plate, field_by_casadi, field_by_minimum
 
 import lifter
-from suite.inner_roots import Plate, field_by_casadi, field_by_minimum
 
 type Tools = dict[str, Callable[[], float]]
 type Model = Callable[[Any, Any], tuple[Any, Any]]

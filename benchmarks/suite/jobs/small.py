@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize
+from suite.inner_roots import answer
 
 import lifter
-from suite.inner_roots import answer
 
 type Tools = dict[str, Callable[[], float]]
 

@@ -5,6 +5,7 @@ those of J, followed by the lifted values' response.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.patterns import transposed
+from lifter_runtime.linalg.vectors import all_finite, all_true
 from lifter_runtime.tracing.nesting import Form
 
 # A singular matrix of n rows cancels by 1 / (ε √n) or more, times a normal random number. A second
@@ -89,6 +91,16 @@ def _disconnected(jacobian: LiftedMatrix) -> tuple[Array, Array]:
     return ~edges.reached(inputs)[outputs], ~edges.reversed().reached(outputs)[inputs]
 
 
+def _random_signs(count: int) -> Array:
+    """Each times a random size from 1 to 2."""
+    random = np.random.default_rng(0).uniform(-1, 1, count)
+    return random + np.copysign(1.0, random)
+
+
+_FEW_ROWS = 10_000  # up to which seeding a generator takes much of the time
+_kept_signs = lru_cache(maxsize=1)(_random_signs)
+
+
 @np.errstate(all="ignore")
 def seems_singular(jacobian: LiftedMatrix, factorization: Factorization) -> bool:
     """A screen for `singularity`, by one solve with the factors of the whole lifted matrix M.
@@ -97,16 +109,15 @@ def seems_singular(jacobian: LiftedMatrix, factorization: Factorization) -> bool
     terms of some row must be about 1 / ε times their sum. That holds in any units.
     """
     matrix, (height, width) = jacobian.whole, jacobian.whole.shape
-    sizes = jacobian.sizes
+    terms = jacobian.row_terms
     # The nearer b is to the rows' own units, the fewer the false alarms.
-    units = sizes @ (1 / ((1 / (sizes @ np.ones(width))) @ sizes))
-    if not (np.isfinite(units).all() and units.all()):
+    units = terms(1.0 / jacobian.column_terms(1.0 / terms(np.ones(width))))
+    if not (all_finite(units) and all_true(units)):
         return True
-    random = np.random.default_rng(0).uniform(-1, 1, height)
-    b = units * (random + np.copysign(1.0, random))
+    b = units * (_kept_signs if height <= _FEW_ROWS else _random_signs)(height)
     try:
         y = factorization.solve(b, refine=False)
     except np.linalg.LinAlgError:
         return True
     is_solved = np.abs(matrix @ y - b) <= _SUSPECT_RESIDUAL * units
-    return not (is_solved & (sizes @ np.abs(y) <= _SUSPECT_CANCELLATION * units)).all()
+    return not all_true(is_solved & (terms(np.abs(y)) <= _SUSPECT_CANCELLATION * units))

@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 from lifter_runtime.concurrency import Lock
 from lifter_runtime.linalg.factoring import Factorizer
 from lifter_runtime.linalg.patterns import (
+    Products,
     as_pattern,
     compact_indices,
     entry_keys,
@@ -27,9 +28,11 @@ from lifter_runtime.linalg.patterns import (
     ones_like,
     row_range,
     transposed,
+    transposed_view,
     with_data,
     with_values,
 )
+from lifter_runtime.linalg.vectors import all_finite
 
 if TYPE_CHECKING:
     from lifter_runtime.linalg.block_triangular import BlockTriangular
@@ -82,6 +85,10 @@ class LiftedPattern:
         from lifter_runtime.linalg.elimination import Elimination
 
         return Elimination(self.whole, *self.shape, self.lifts)
+
+    @cached_property
+    def products(self) -> Products:
+        return Products(self.whole)
 
     @cached_property
     def solver(self) -> BorderedSolver:
@@ -198,6 +205,18 @@ class LiftedMatrix:
         """The absolute values of the whole matrix."""
         return with_data(self.pattern.whole, np.abs(self.data))
 
+    def row_terms(self, v: np.ndarray) -> np.ndarray:
+        """`sizes @ v`, for a finite v."""
+        return self._quick_sizes.dot(v)
+
+    def column_terms(self, w: np.ndarray) -> np.ndarray:
+        """`w @ sizes`, for a finite w."""
+        return transposed_view(self._quick_sizes).dot(w)
+
+    @cached_property
+    def _quick_sizes(self) -> Any:
+        return self.pattern.products(self.sizes.data)
+
     @cached_property
     def T(self) -> LiftedMatrix:
         other = LiftedMatrix.of(transposed(self.whole), self.shape[::-1])
@@ -206,7 +225,7 @@ class LiftedMatrix:
 
     @cached_property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.data).all())
+        return all_finite(self.data)
 
     def times(self, v: np.ndarray) -> np.ndarray:
         """J v."""
@@ -352,11 +371,11 @@ class LiftedMatrix:
 
     @cached_property
     def _top_transposed(self) -> Any:
-        return self._top.T
+        return transposed_view(self._top)
 
     @cached_property
     def _bottom_transposed(self) -> Any:
-        return self._bottom.T
+        return transposed_view(self._bottom)
 
     @cached_property
     def _nonzero_parts(self) -> Partition:

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csc_array, csr_array, issparse
+
+_FEW_CELLS = 64 * 64  # a dense product of this size takes less than the call of a sparse one
 
 
 def index_type(largest: int) -> type[np.signedinteger]:
@@ -15,6 +17,32 @@ def with_data(matrix: csr_array, data: np.ndarray) -> csr_array:
     other = object.__new__(csr_array)  # SciPy's constructor is far slower
     vars(other).update(vars(matrix), data=data)
     return other
+
+
+def transposed_view(matrix: Any) -> Any:
+    """`matrix.T` of a dense or CSR matrix, without the checks that SciPy makes of its indices."""
+    if isinstance(matrix, np.ndarray):
+        return matrix.T
+    other = object.__new__(csc_array)
+    vars(other).update(vars(matrix), _shape=matrix.shape[::-1])
+    return other
+
+
+class Products:
+    """Gives matrices of one pattern in the form that multiplies vectors most quickly."""
+
+    def __init__(self, pattern: csr_array, dense_share: float = np.inf) -> None:
+        """A small matrix is made dense, and so is one with `dense_share` of its entries."""
+        self._pattern, cells = pattern, pattern.shape[0] * pattern.shape[1]
+        is_dense = cells <= _FEW_CELLS or pattern.nnz >= dense_share * cells
+        self._shape, self._places = pattern.shape, entry_keys(pattern) if is_dense else None
+
+    def __call__(self, data: np.ndarray) -> Any:
+        if self._places is None:
+            return with_data(self._pattern, data)
+        matrix = np.zeros(self._shape, data.dtype)
+        matrix.put(self._places, data)
+        return matrix
 
 
 def with_values(pattern: csr_array, values: np.ndarray) -> csr_array:

@@ -1,5 +1,6 @@
 """A function's value at a point, and its Jacobian there."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,22 +19,23 @@ EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
 
 
+def largest(v: np.ndarray) -> float:
+    """The ∞-norm of a real vector."""
+    return abs(max(v.item(v.argmax()), -v.item(v.argmin()))) if v.size else 0.0
+
+
 def norm(v: np.ndarray) -> float:
     """The 2-norm, without overflow or underflow."""
-    length = float(np.sqrt(v @ v))
+    length = math.sqrt(v.dot(v))
     if 1e-140 < length < 1e140:
         return length
     size = largest(v)
     return size * float(np.linalg.norm(v / size)) if 0 < size < np.inf else size
 
 
-def largest(v: np.ndarray) -> float:
-    return abs(float(np.maximum(v.max(initial=0.0), -v.min(initial=0.0))))
-
-
 def reciprocal(sizes: np.ndarray) -> np.ndarray:
     """Weights that measure things by these sizes. What has no size has no weight."""
-    return np.divide(1.0, sizes, out=np.zeros(sizes.size), where=sizes > TINY)
+    return 1.0 / np.where(sizes > TINY, sizes, np.inf)
 
 
 @dataclass(eq=False)
@@ -101,7 +103,7 @@ class LocalModel:
             lifted[:] = self.jacobian.least_moves(self._lifted_sizes @ magnitudes)
         magnitudes *= 10 * EPSILON
         magnitudes += TINY
-        return (self.sizes @ magnitudes)[: self.rows]
+        return self.jacobian.row_terms(magnitudes)[: self.rows]
 
     def noise_at(self, point: Point) -> np.ndarray:
         """The same for rounding inside the function and for its inner solves. It is slow."""
@@ -121,7 +123,7 @@ class LocalModel:
         """How far each row's terms change in all, if x moves by these amounts."""
         if self.jacobian.pattern.num_lifted:
             moves = np.abs(self.jacobian.with_response(moves))
-        return (self.sizes @ moves)[: self.rows]
+        return self.jacobian.row_terms(moves)[: self.rows]
 
     def excess(self, point: Point) -> np.ndarray:
         """The part of |F| that rounding can't account for."""
@@ -135,7 +137,9 @@ class LocalModel:
         A row's size is the sum of its terms' sizes. An unknown's is its own or, if that is larger,
         what would make it count in its rows. So one that passes through zero keeps its neighbours'.
         """
-        rows = self.sizes @ magnitudes
+        rows = self.jacobian.row_terms(magnitudes)
         rows += np.abs(self.point.G)
         rows = reciprocal(rows)
-        return rows, np.minimum(rows @ self.sizes, 1 / np.maximum(magnitudes, TINY))
+        return rows, np.minimum(
+            self.jacobian.column_terms(rows), 1.0 / np.maximum(magnitudes, TINY)
+        )

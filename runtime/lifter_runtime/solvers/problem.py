@@ -1,5 +1,6 @@
 """The user's function as a solver sees it."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from lifter_runtime.errors import PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.kernels.rounding import underflows
 from lifter_runtime.lifts import Wrt
+from lifter_runtime.linalg.vectors import all_finite
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.points import LocalModel, Point
@@ -66,7 +68,7 @@ class Problem:
 
     def at(self, x: Array, near: Point, refreeze: bool = True) -> Point | None:
         """The consistent point at x, or None if F is not defined and finite there."""
-        if not np.isfinite(x).all():
+        if not all_finite(x):
             return None
         x = self.box.clip(x) if self.box else x
 
@@ -79,13 +81,13 @@ class Problem:
                 return self._frozen_at(x) if refreeze else None
 
         point = _unless_undefined(evaluate)
-        fits = point is not None and point.F.size == near.F.size and np.isfinite(point.norm)
+        fits = point is not None and point.F.size == near.F.size and math.isfinite(point.norm)
         return point if fits else None
 
     def at_lifted(self, z: Array, near: Point) -> Point | None:
         """The point at z, whose u is free, or None if G is not defined and finite there."""
         point = _unless_undefined(lambda: Point(near.system, z, near.system.residual(z), False))
-        return point if point is not None and np.isfinite(point.G).all() else None
+        return point if point is not None and all_finite(point.G) else None
 
     def beside(self, point: Point, move: Array) -> Point | None:
         """A probe of the same system. An entry that would leave its bounds moves the other way."""
@@ -246,8 +248,8 @@ def _unless_undefined(evaluate: Callable[[], Point | None]) -> Point | None:
 
 
 def _not_finite(name: str, values: Array, form: Form) -> str | None:
-    if (finite := np.isfinite(values)).all():
+    if all_finite(values):
         return None
-    first = int(finite.argmin())
+    first = int(np.isfinite(values).argmin())
     which = f"entry {first}" if isinstance(form, tuple) else entry(name, first, form)
     return f"{which} is {values[first]}"

@@ -9,6 +9,7 @@ A fast method is tried first. Every solution is refined and checked against the 
 if the check fails, a slower method that pivots across the border takes over.
 """
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -28,7 +29,15 @@ from lifter_runtime.linalg.direct.superlu import DiagonalPivotLU, RowPivotLU, co
 from lifter_runtime.linalg.direct.supernodal import Kind, Supernodal
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.libraries import rslab
-from lifter_runtime.linalg.patterns import Gather, column_counts, numbered, transposed, with_data
+from lifter_runtime.linalg.patterns import (
+    Gather,
+    Products,
+    column_counts,
+    numbered,
+    transposed,
+    transposed_view,
+)
+from lifter_runtime.linalg.vectors import all_finite, highest
 
 _SMALL = 64
 _DENSE_SHARE = 0.2
@@ -39,7 +48,7 @@ _ASYMMETRY = 1e-14  # as much as adding in another order leaves
 _REFINEMENTS = 8
 # Backward errors, in units of the rounding error of one row's product.
 _ACCURATE, _ACCEPTABLE, _USELESS = 2.0, 1e3, 1e10
-_EPSILON = np.finfo(float).eps
+_EPSILON, _TINY = np.finfo(float).eps, np.finfo(float).tiny
 
 
 class BorderedSolver:
@@ -55,6 +64,7 @@ class BorderedSolver:
             pattern.indptr.copy(),
         )
         self._is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
+        self._rows = _Rows(self._positions)
         self._is_always_symmetric = symmetric
         self._supernodal: dict[Kind, BlockMethod] = {}
 
@@ -63,8 +73,8 @@ class BorderedSolver:
 
         This or a later solve raises `SingularMatrix` if the matrix is singular.
         """
-        data = np.asarray(data, complex if np.iscomplexobj(data) else float)
-        return CheckedFactors(with_data(self._positions, data), self._attempts(data))
+        data = np.asarray(data, complex if data.dtype.kind == "c" else float)
+        return CheckedFactors(self._rows, data, self._attempts(data))
 
     def _attempts(self, data: np.ndarray) -> Iterator[Solve]:
         for method in self._methods(data):
@@ -148,14 +158,30 @@ class BorderedSolver:
         return RowPivotLU(self._positions, self.border)
 
 
+class _Rows:
+    """What the check of a solution needs to know of the pattern."""
+
+    def __init__(self, pattern: csr_array) -> None:
+        self._pattern, self.count = pattern, pattern.shape[0]
+        self.products = Products(pattern, _MOSTLY_FULL)
+        self._rounding: dict[bool, np.ndarray] = {}
+
+    def rounding(self, transposed: bool) -> np.ndarray:
+        """The relative error of each row's product, as a column."""
+        if transposed not in self._rounding:
+            counts = column_counts(self._pattern) if transposed else np.diff(self._pattern.indptr)
+            self._rounding[transposed] = ((counts + 4.0) * _EPSILON)[:, None]
+        return self._rounding[transposed]
+
+
 class CheckedFactors:
     """Solves with one matrix, or its transpose, any number of times."""
 
-    def __init__(self, matrix: csr_array, attempts: Iterator[Solve]) -> None:
-        self._matrix, self._attempts, self._lock = matrix, attempts, Lock()
+    def __init__(self, rows: _Rows, data: np.ndarray, attempts: Iterator[Solve]) -> None:
+        self._rows, self._data, self._attempts, self._lock = rows, data, attempts, Lock()
         self._checks: dict[bool, _BackwardError] = {}
         with np.errstate(all="ignore"):
-            solve = next(attempts, None) if matrix.shape[0] else lambda b, transposed: b.copy()
+            solve = next(attempts, None) if rows.count else lambda b, transposed: b.copy()
         if solve is None:
             raise SingularMatrix
         self._solve = solve
@@ -165,23 +191,23 @@ class CheckedFactors:
 
         `refine=False` skips the check and the refinement, for a caller that iterates anyway.
         """
-        b, size = np.asarray(b), self._matrix.shape[0]
+        b, size = np.asarray(b), self._rows.count
         if b.ndim not in (1, 2) or b.shape[0] != size:
             raise ValueError(f"the right-hand side has shape {b.shape}, but needs {size} rows")
-        if np.iscomplexobj(b) and not np.iscomplexobj(self._matrix.data):
+        if b.dtype.kind == "c" and self._data.dtype.kind != "c":
             real, imaginary = (self.solve(part, transposed, refine) for part in (b.real, b.imag))
             return real + 1j * imaginary
-        columns = np.asarray(b[:, None] if b.ndim == 1 else b, self._matrix.dtype)
+        columns = np.asarray(b[:, None] if b.ndim == 1 else b, self._data.dtype)
         if not b.size:
             return columns.reshape(b.shape).copy()
         with np.errstate(all="ignore"):
-            if refine and np.isfinite(columns).all():
+            if refine and all_finite(columns):
                 return self._checked(columns, transposed).reshape(b.shape)
             return self._solve(columns, transposed).reshape(b.shape)
 
     def _checked(self, b: np.ndarray, transposed: bool) -> np.ndarray:
         if transposed not in self._checks:
-            self._checks[transposed] = _BackwardError(self._matrix, transposed)
+            self._checks[transposed] = _BackwardError(self._rows, self._data, transposed)
         while True:
             solve = self._solve
             x, error = _refined(solve, b, transposed, self._checks[transposed])
@@ -202,23 +228,21 @@ class _BackwardError:
     This is the componentwise backward error of Oettli and Prager (1964).
     """
 
-    def __init__(self, matrix: csr_array, transposed: bool) -> None:
-        sizes = with_data(matrix, np.abs(matrix.data))
-        self.matrix, self._sizes = (matrix.T, sizes.T) if transposed else (matrix, sizes)
-        if matrix.nnz >= _MOSTLY_FULL * matrix.shape[0] ** 2:
-            self.matrix, self._sizes = self.matrix.toarray(), self._sizes.toarray()
-        counts = column_counts(matrix) if transposed else np.diff(matrix.indptr)
-        self._rounding = ((counts + 4.0) * _EPSILON)[:, None]
+    def __init__(self, rows: _Rows, data: np.ndarray, transposed: bool) -> None:
+        self.matrix, self._sizes = rows.products(data), rows.products(np.abs(data))
+        if transposed:
+            self.matrix, self._sizes = transposed_view(self.matrix), transposed_view(self._sizes)
+        self._rounding = rows.rounding(transposed)
 
     def __call__(self, x: np.ndarray, residual: np.ndarray) -> float:
         magnitudes = np.abs(x)
         # Entries that have decayed to nothing can't be held to their own size.
-        magnitudes += 1e-10 * magnitudes.max(axis=0)
-        allowed = self._sizes @ magnitudes
+        magnitudes += 1e-10 * (highest(magnitudes) if x.shape[1] == 1 else magnitudes.max(axis=0))
+        allowed = self._sizes.dot(magnitudes)
         allowed *= self._rounding
-        allowed += np.finfo(float).tiny
-        error = np.divide(np.abs(residual), allowed, out=allowed).max()
-        return np.inf if np.isnan(error) else float(error)
+        allowed += _TINY
+        error = highest(np.divide(np.abs(residual), allowed, out=allowed))
+        return np.inf if math.isnan(error) else error
 
 
 def _refined(
@@ -227,7 +251,7 @@ def _refined(
     x = best = solve(b, transposed)
     best_error = np.inf
     for _ in range(_REFINEMENTS):
-        residual = measure.matrix @ x
+        residual = measure.matrix.dot(x)
         np.subtract(b, residual, out=residual)
         error = measure(x, residual)
         improving = error < best_error / 2

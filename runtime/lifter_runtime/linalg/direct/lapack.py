@@ -5,6 +5,7 @@ data array. Its `factor(data)` gives a `Solve`, or raises `SingularMatrix`.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,8 @@ from lifter_runtime.linalg.patterns import Gather, entry_rows, ones_like
 Solve = Callable[[np.ndarray, bool], np.ndarray]
 
 _BAND_FILL = 16  # the most band storage per entry at which LAPACK still beats SuperLU
+# 2⁻ᵉ by the exponent e, which counts from the end if negative. None is near to overflow.
+_RECIPROCALS = np.ldexp(1.0, -np.r_[:1100, -1100:0].clip(-900, 900))
 
 
 class BlockMethod(Protocol):
@@ -24,14 +27,19 @@ class BlockMethod(Protocol):
 
 
 def _lapack(names: tuple[str, ...], data: np.ndarray) -> list[Callable]:
+    return _routines(names, data.dtype)
+
+
+@cache
+def _routines(names: tuple[str, ...], dtype: np.dtype) -> list[Callable]:
     from scipy.linalg import get_lapack_funcs
 
-    return get_lapack_funcs(names, (data,))
+    return get_lapack_funcs(names, dtype=dtype)
 
 
 def reciprocal_sizes(sizes: np.ndarray) -> np.ndarray:
     """Powers of two, so that scaling by them is exact, which bring nonzero sizes close to one."""
-    return np.ldexp(1.0, -np.frexp(sizes)[1].clip(-900, 900))
+    return _RECIPROCALS.take(np.frexp(sizes)[1])
 
 
 def with_scaled_rows(solve: Solve, scales: np.ndarray) -> Solve:
@@ -57,7 +65,7 @@ def reordered(solve: Solve, rows: np.ndarray | None, columns: np.ndarray) -> Sol
 
 def factor_dense(matrix: np.ndarray) -> Solve:
     getrf, getrs = _lapack(("getrf", "getrs"), matrix)
-    scales = reciprocal_sizes(np.abs(matrix).max(axis=1))
+    scales = reciprocal_sizes(np.maximum.reduce(np.abs(matrix), 1))
     lu, pivots, info = getrf(np.multiply(matrix, scales[:, None], order="F"), overwrite_a=True)
     if info:
         raise SingularMatrix

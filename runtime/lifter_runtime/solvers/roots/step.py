@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.vectors import highest
 from lifter_runtime.solvers.linear import LinearSolver, Weights
 from lifter_runtime.solvers.points import LocalModel, Point, largest, norm
 
@@ -52,5 +53,9 @@ class NewtonStep:
 
 
 def _are_uneven(weights: Weights, local: LocalModel) -> bool:
-    parts = (part[: local.columns] for part in weights)
-    return any(part.max() > _UNEVEN * part.min(initial=np.inf, where=part > 0) for part in parts)
+    for side in weights:
+        part = side[: local.columns]
+        least = part.item(part.argmin()) or part.min(initial=np.inf, where=part > 0)
+        if highest(part) > _UNEVEN * least:
+            return True
+    return False

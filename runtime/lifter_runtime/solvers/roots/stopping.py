@@ -11,6 +11,7 @@ Nor will a small step, which a steep slope gives anywhere. So each row must show
 import numpy as np
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.vectors import any_true
 from lifter_runtime.solvers.points import EPSILON, TINY, LocalModel, Point, largest
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.roots.step import NewtonStep
@@ -35,7 +36,7 @@ class RootTest:
         end = None if vanishing is None else self._problem.at(here.x + dx, here)
         if end is None or vanishing is None:
             return None
-        shares = np.where(vanishing, _LEFT_OF_VANISHING, np.clip(self._tol, _LEFT, _MOST_LEFT))
+        shares = np.where(vanishing, _LEFT_OF_VANISHING, min(max(self._tol, _LEFT), _MOST_LEFT))
         left = step.local.reach_of(shares * np.abs(end.x - here.x))
         earlier = step.local.point if step.size <= _NEAR else None
         return end if self._shows_zero(end, step.local, left, earlier) else None
@@ -70,7 +71,7 @@ class RootTest:
         """None if the step is too large, and else a mask of those that only vanish."""
         moving = np.abs(step.relative(dx)) > self._tol
         zero = 10 * EPSILON * (self._reach if self._is_direct else self._reach.max())
-        return None if (moving & ~(np.abs(dx) <= zero)).any() else moving
+        return None if any_true(moving & ~(np.abs(dx) <= zero)) else moving
 
     def _shows_zero(
         self, point: Point, local: LocalModel, allowed: Array | float, earlier: Point | None = None
@@ -81,14 +82,14 @@ class RootTest:
             errors = np.full(local.columns, _LEFT * EPSILON * largest(point.x))
             allowed = allowed + local.reach_of(errors)
         unproven = residuals > allowed + TINY
-        if not unproven.any():
+        if not any_true(unproven):
             return True
-        if (unproven & ~(residuals <= allowed + local.floor_at(point))).any():
+        if any_true(unproven & ~(residuals <= allowed + local.floor_at(point))):
             return False
         # Rounding would also explain any residual at a pole, or at a huge x.
         if earlier is not None and earlier.consistent:
             unproven &= np.abs(earlier.F - point.F) < _DWARFED * residuals
-            if not unproven.any():
+            if not any_true(unproven):
                 return True
         random = np.random.default_rng(0)
         for _ in range(2):
@@ -97,6 +98,6 @@ class RootTest:
             for move in (offset, -offset):
                 if nearby := self._problem.beside(point, move):
                     unproven &= np.abs(nearby.F - point.F) < _DWARFED * residuals
-                if not unproven.any():
+                if not any_true(unproven):
                     return True
         return False
