@@ -13,6 +13,7 @@ from suite.timing import timed
 # Each is a module of `suite` with a `run(session) -> Report`. They are imported on demand, because
 # each fresh process imports this file and its memory is measured.
 SECTIONS = (
+    "whole_jobs",
     "peers",
     "routes",
     "solving",

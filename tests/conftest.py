@@ -37,6 +37,8 @@ def by_colors(plan):
 
 
 def compare_routes(branch, z):
+    if branch.plan.has_operators:  # which have one route
+        return
     plan, pattern = branch.plan, branch.plan.whole_jacobian.whole
     if not pattern.nnz:
         return

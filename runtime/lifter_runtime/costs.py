@@ -200,3 +200,10 @@ RAY_CLASSES = 4
 # The second derivatives of one opaque function that a Hessian may list. There is one for each pair
 # of entries in a row of its Jacobian, so this allows a dense one of order 256.
 MAX_OPAQUE_CURVATURE = 2**24
+
+# Past this many terms in each result, a product with a matrix is slower than a Fourier transform.
+WIDE_KERNEL = 128
+# A convolution with fewer entries than this is stored all the same, as its band is quick to factor.
+WIDE_ENTRIES = 2**20
+# With so few unknowns, a solver forms a Jacobian that has operators, as factors tell it more.
+FORMED_UNKNOWNS = 300

@@ -81,7 +81,8 @@ class Derivative:
         method: str | None = None,
     ) -> None:
         self.request, self.unknown = (f, wrt, kind, dense, method), Unknown(f, wrt)
-        self._evaluate, self._mode = partial(_KINDS[kind], dense), Mode(named=False, method=method)
+        mode = Mode(named=False, method=method, operators=kind == "gradient")
+        self._evaluate, self._mode = partial(_KINDS[kind], dense), mode
         self.__name__ = self.__qualname__ = f"{kind} of {getattr(f, '__name__', 'f')}"
         with contextlib.suppress(ValueError):
             self.__signature__ = signature(f)
@@ -108,6 +109,8 @@ def _jacobian(dense: bool, form: Form, branch: Branch, z: Array) -> Any:
 
 def _gradient(dense: bool, form: Form, branch: Branch, z: Array) -> Any:
     require_scalar(branch.plan.num_outputs, "gradient")
+    if branch.plan.has_operators:
+        return laid_out(branch.operator(z).transposed_times(np.ones(1)), form)
     return laid_out(branch.jacobian(z).toarray().ravel(), form)
 
 

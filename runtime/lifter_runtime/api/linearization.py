@@ -13,6 +13,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.lifts import Wrt
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.linalg.operator_matrix import OperatorMatrix
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
 
@@ -27,18 +28,20 @@ def linearize(
 ) -> Linearization:
     """The Jacobian of `f` at x as a SciPy `LinearOperator`, which is never formed.
 
-    `J @ V`, `J.T @ W`, `J.solve(b)` and `J.T.solve(g)` stay cheap where a sum or a recurrence
-    makes J dense. `f` needs no decorator.
+    `J @ V`, `J.T @ W`, `J.solve(b)` and `J.T.solve(g)` stay cheap where a sum, a recurrence or
+    a Fourier transform makes J dense. `f` needs no decorator.
     """
     call, x = Unknown(f, wrt).at(x, args, kwargs)
-    branch, _ = record(call, x, Mode(named=False))
+    branch, _ = record(call, x, Mode(named=False, operators=True))
+    if branch.plan.has_operators:
+        return Linearization(branch.operator(x.ravel()))
     return Linearization(settled_matrix(branch.lifted_jacobian(x.ravel())))
 
 
 class Linearization(LinearOperator):
     """A Jacobian at one point, or its transpose. Vectors are x and F ravelled in C order."""
 
-    def __init__(self, matrix: LiftedMatrix, transposed: bool = False) -> None:
+    def __init__(self, matrix: LiftedMatrix | OperatorMatrix, transposed: bool = False) -> None:
         super().__init__(np.float64, matrix.shape[::-1] if transposed else matrix.shape)
         self._matrix, self._transposed = matrix, transposed
 

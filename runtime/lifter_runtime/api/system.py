@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,7 @@ from lifter_runtime.tracing.trace import Call
 
 if TYPE_CHECKING:
     from lifter_runtime.derivatives.coloring import Coloring
+    from lifter_runtime.linalg.operator_matrix import OperatorMatrix
     from lifter_runtime.planning.following import RootFollower
 
 _FLOAT = np.dtype(float)
@@ -78,7 +79,9 @@ class System:
         self._setting = Setting(call.parameters and call.parameters.values, call.bounds)
         self._setter = Setter(call.parameters and call.parameters.nesting)
         self._has_branches = branch.is_guarded
-        self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
+        self.has_operators = plan.has_operators
+        if not plan.has_operators:
+            self._jacobians = Union(plan.jacobian.pattern, plan.jacobian)
         self._hessians: Union | None = None
         self._lock = Lock()
         self.input_shape, self.output_shape = x0.shape, plan.structure.output_shape
@@ -88,6 +91,11 @@ class System:
         )
         self.num_inputs, self.num_outputs = plan.num_inputs, plan.num_outputs
         self.shape = plan.num_rows, plan.num_unknowns
+
+    @cached_property
+    def _jacobians(self) -> Union:
+        """With operators, a matrix is formed only if it is asked for. It is then full."""
+        return Union(self._plan.jacobian.pattern, self._plan.jacobian)
 
     @property
     def sparsity(self) -> csr_array:
@@ -236,7 +244,14 @@ class System:
         """The Jacobian of G at z. `out`, which has the pattern of `sparsity`, is overwritten."""
         z = _vector(z, self.shape[1], "z")
         branch = self._branch_at(z) if self._has_branches else self._branches[0]
+        if self.has_operators:
+            self._jacobians = self._jacobians.including(branch.plan.jacobian)
         return self._jacobians.evaluate(branch.plan.jacobian, out, branch.jacobian_values, z)
+
+    def operator(self, z: Array, weights: Array | None = None) -> OperatorMatrix:
+        """For the solvers: the Jacobian by its products, or with `weights` the Hessian."""
+        branch = self._branch_at(z)
+        return branch.operator(z) if weights is None else branch.curvature_operator(z, weights)
 
     def hessian(self, z: Any, weights: Any, out: csr_array | None = None) -> csr_array:
         """The Hessian of `weights @ G(z)`, on the pattern of all branches asked for so far."""
@@ -271,7 +286,8 @@ class System:
         with self._lock:
             others = [b for b in self._branches if b is not branch and not b.is_volatile]
             self._branches = [branch, *others[: costs.MAX_BRANCHES - 1]]
-            self._jacobians = self._jacobians.including(branch.plan.jacobian)
+            if not self.has_operators:
+                self._jacobians = self._jacobians.including(branch.plan.jacobian)
         return branch
 
     def _record(self, x: Array, given: dict[str, Array] | None) -> tuple[Branch, Array]:
@@ -305,13 +321,12 @@ class System:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=Lock())
-        self._jacobians = self._jacobians.including(self._plan.jacobian)
+        if not self.has_operators:
+            self._jacobians = self._jacobians.including(self._plan.jacobian)
 
     def __repr__(self) -> str:
-        return (
-            f"<System {self.shape[0]:,} x {self.shape[1]:,}: {self._jacobians.nnz:,} entries, "
-            f"{_describe(self._plan)}>"
-        )
+        entries = "operators" if self.has_operators else f"{self._jacobians.nnz:,} entries"
+        return f"<System {self.shape[0]:,} x {self.shape[1]:,}: {entries}, {_describe(self._plan)}>"
 
 
 def _vector(values: Any, size: int, name: str) -> Array:

@@ -9,11 +9,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 from lifter_runtime.derivatives.tangent import Block, Tangent
 from lifter_runtime.derivatives.zeros import chain_rule
+from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import POINT, Input, Product, Scatter, Stepwise, Supplied, Take
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.graph.operations import Operation
+from lifter_runtime.graph.operators import Operator
+
+NOT_FORMED = (
+    "this needs the matrix of a Fourier transform or a wide convolution that is too large to form. "
+    "Use lifter.linearize, lifter.gradient or a solver, which only apply it."
+)
 
 
 class Forward:
@@ -78,6 +85,8 @@ class Forward:
             parts = [(index, self.spread(operand, index.size)) for index, operand in pairs]
             blocks = [b for index, part in parts for b in part.scatter(index)]
             return _sum(node.size, [part for _, part in parts], blocks)
+        if isinstance(kind, Operator):
+            raise TraceError(NOT_FORMED)
         assert isinstance(kind, Operation)
         return self._elementwise(node, kind)
 

@@ -214,7 +214,7 @@ class BoundPlan:
         out = np.empty(matrix.pattern.nnz) if out is None else out
         if plan.num_all > plan.num_unknowns:
             matrix.fill(partial(self.run, fired=fired), self.with_hidden(z), None, out)
-        elif matrix.colored is None:  # the usual case, kept short
+        elif matrix.colored is None and not plan.has_operators:  # the usual case, kept short
             self.run(matrix.program, z, None, out, fired)
         else:
             matrix.fill(partial(self.run, fired=fired), z, None, out)

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.derivatives.zeros import settled_matrix
 from lifter_runtime.graph.index import Array
-from lifter_runtime.graph.kinds import PARAMETERS, Inputs
+from lifter_runtime.graph.kinds import PARAMETERS, WEIGHTS, Inputs
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.factoring import SingularBlock
@@ -18,6 +18,7 @@ from lifter_runtime.planning.bound_plan import BoundPlan
 
 if TYPE_CHECKING:
     from lifter_runtime.kernels.series import PowerSeries
+    from lifter_runtime.linalg.operator_matrix import OperatorMatrix
     from lifter_runtime.planning.kinks import Rays, Side
 
 Evaluate = Callable[[Array, list[bool]], Array]  # at a point, noting whether a kink fired
@@ -75,6 +76,18 @@ class Branch(BoundPlan):
         if self.plan.hides_solves:
             require_regular(self, z, matrix)
         return (self._mended_lifted(z, matrix) if fired else None) or matrix
+
+    def operator(self, z: Array) -> OperatorMatrix:
+        """The Jacobian at z, for a plan that has operators."""
+        plan = self.plan
+        return plan.products.matrix(
+            self.run, self.with_hidden(z), (plan.num_rows, plan.num_unknowns)
+        )
+
+    def curvature_operator(self, z: Array, weights: Array) -> OperatorMatrix:
+        """Likewise the Hessian of `weights` times the rows."""
+        given: Inputs = {WEIGHTS: weights.copy()}
+        return self.plan.curvature_products.matrix(self.run, z, (z.size, z.size), given)
 
     def passes_through_kink(self, z: Array) -> bool:
         """Whether the operations' own rules miss a slope that the function has at z."""

@@ -54,12 +54,13 @@ class PlanCache:
             self._plans.clear()
 
     def _elements(self) -> int:
-        return sum(
-            plan.whole_jacobian.whole.nnz
-            + plan.whole_jacobian.pattern.nnz
-            + 2 * plan.listing.num_scalars
-            for _, plan in self._plans.values()
-        )
+        return sum(_elements_of(plan) for _, plan in self._plans.values())
+
+
+def _elements_of(plan: Plan) -> int:
+    matrix = vars(plan).get("whole_jacobian")  # one with operators is seldom formed
+    entries = matrix.whole.nnz + matrix.pattern.nnz if matrix else plan.listing.first_scalar
+    return entries + 2 * plan.listing.num_scalars
 
 
 @contextmanager
@@ -76,8 +77,8 @@ def _without_collection() -> Iterator[None]:
 
 @cache
 def _named(mode: Mode) -> Mode:
-    """A structure already says which names are lifted, so modes needn't differ in that."""
-    return replace(mode, named=True)
+    """A structure already says which names are lifted, and which maps are operators."""
+    return replace(mode, named=True, operators=False)
 
 
 def _is_for(plan: Plan, trace: Trace, mode: Mode) -> bool:

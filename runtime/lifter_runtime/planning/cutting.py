@@ -7,7 +7,8 @@ computed from z, and its row and column are eliminated from the matrix before us
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from lifter_runtime.derivatives.forward import differentiable_operands
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.nodes import Node, ancestry
+from lifter_runtime.graph.operators import Operator
 from lifter_runtime.graph.record import LiftLayout, Trace
 from lifter_runtime.graph.sites import Site, SiteKey
 from lifter_runtime.linalg.lifted import LiftedPattern
@@ -28,6 +30,9 @@ from lifter_runtime.structure.listing import Listing
 from lifter_runtime.structure.recurrences import carried_scalars
 from lifter_runtime.structure.regroup import regroup
 
+if TYPE_CHECKING:
+    from lifter_runtime.planning.operators import OperatorPrograms
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -35,6 +40,9 @@ class Mode:
     auto: bool = False  # whether cuts that save entries are unknowns too
     curvature: bool = False  # whether entries of the Hessian count
     method: str | None = None  # the route to the Jacobian's values, if it isn't left to us
+    operators: bool = (
+        False  # whether the Jacobian is only applied, so that transforms needn't be formed
+    )
     barred: frozenset[SiteKey] = frozenset()  # where no automatic lift may be made
 
     def __post_init__(self) -> None:
@@ -63,7 +71,11 @@ class Cutting:
         self.listing = Listing(trace.structure)
         self.num_inputs, self.num_outputs = self.listing.num_inputs, self.listing.outputs.size
         self._sums = find_sums(self.listing)
-        if mode.auto:
+        self.has_operators = any(isinstance(i.kind, Operator) for i in self.listing.instructions)
+        if self.has_operators:
+            self._build(trace, locate, costs.HIDDEN_RECURRENCE_DEPTH)
+            self._cut_for_products()
+        elif mode.auto:
             self._located = _without_numbers(locate())
             self._lift_automatically(self._located, mode)
             choose_route(self.whole_jacobian, self.cut_rows, mode.method)
@@ -124,6 +136,28 @@ class Cutting:
         self.num_all = self.num_traced + sum(cut.size for cut in found.cuts)
         # In all the unknowns, so it is sparse even where the Jacobian that users see is not.
         self.whole_jacobian = SparseMatrix.of(self.graph, found.tangents, self.num_all)
+
+    def _cut_for_products(self) -> None:
+        """Products need no cut to stay cheap. Only running products and extremes have no rule."""
+        rows = self.equations.all_rows
+        scans = running_sums(ancestry([node for _, node in rows], differentiable_operands))
+        self.cuts = [node for node in scans if node.kind.function is not np.add]  # type: ignore[attr-defined]
+        self.cut_rows = with_cuts(rows, self.cuts, self.num_traced)[1]
+        self.num_all = self.num_traced + sum(cut.size for cut in self.cuts)
+        self._choose_visible([], False)
+
+    @cached_property
+    def products(self) -> OperatorPrograms:
+        from lifter_runtime.planning.operators import OperatorPrograms
+
+        return OperatorPrograms(self.cut_rows, self.num_all)
+
+    @cached_property
+    def whole_jacobian(self) -> SparseMatrix:
+        """In all the unknowns. Without operators, it is set at once."""
+        from lifter_runtime.planning.operators import FormedMatrix
+
+        return FormedMatrix(self.products)
 
     def _color_without_sweep(self, method: str | None) -> bool:
         """With few unknowns no fill is large, so colours need no cuts but the running sums."""

@@ -31,7 +31,7 @@ class RootFollower:
         follows = plan.num_traced == x.size + plan.listing.num_solved  # so nothing else is replayed
         slow = [solver for solver in bound.solvers if hasattr(solver.solve, "fails_slowly")]
         is_nonlinear = slow or any(solver.tolerance for solver in bound.solvers)
-        if not (follows and is_nonlinear) or bound.is_volatile:
+        if not (follows and is_nonlinear) or bound.is_volatile or plan.has_operators:
             return
         z = bound.with_carried(near).copy()
         z[: x.size] = x

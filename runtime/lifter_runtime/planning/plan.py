@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lifter_runtime import costs
 from lifter_runtime.derivatives.forward import Forward
 from lifter_runtime.derivatives.matrix import transposed_product
+from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Index
 from lifter_runtime.graph.kinds import WEIGHTS
 from lifter_runtime.graph.kinks import divisors
@@ -15,6 +16,9 @@ from lifter_runtime.kernels.program import Program
 from lifter_runtime.planning.cuts import Differentiated, differentiate, substitute
 from lifter_runtime.planning.cutting import Cutting
 from lifter_runtime.planning.matrix import SparseMatrix
+
+if TYPE_CHECKING:
+    from lifter_runtime.planning.operators import OperatorPrograms
 
 
 @dataclass
@@ -94,9 +98,23 @@ class Plan(Cutting):
     def _values_of(self, hidden: list[Node]) -> Program:
         return self._program(self._after_visible_cuts([(cut.size, cut) for cut in hidden])[0])
 
+    @property
+    def curvature_products(self) -> OperatorPrograms:
+        if self.num_all > self.num_unknowns:
+            raise TraceError(
+                "there is no Hessian through both a large transform or convolution and an inner "
+                "solve or a long recurrence. Use lifter.least_squares, or lifter.gradient with a "
+                "quasi-Newton method."
+            )
+        return self.products.curvature
+
     @cached_property
     def curvature(self) -> Curvature:
         graph = self.graph
+        if self.has_operators:
+            from lifter_runtime.planning.operators import FormedMatrix
+
+            return Curvature(FormedMatrix(self.curvature_products), self._program([]), None)
         found: Differentiated = differentiate(
             self.equations.all_rows,
             self.num_traced,

@@ -168,7 +168,7 @@ def _branch(
     care: Care,
     given: dict[str, Array] | None = None,
 ) -> tuple[Branch, Trace]:
-    lifts = Lifting(mode.named, given, care.in_place)
+    lifts = Lifting(mode.named, given, care.in_place, mode.operators)
     recorded = trace(call, x, lifts, locate=mode.auto, careful=care.careful)
 
     def locate() -> Trace:

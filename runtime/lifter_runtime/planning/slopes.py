@@ -39,6 +39,7 @@ def parameter_jacobian(branch: Branch, z: Array) -> csr_array:
 class _ParameterPlan(Plan):
     """Its unknowns are the parameters, the values that z doesn't show, and hidden cuts."""
 
+    has_operators = False
     hides_solves = False  # the system's own branch tests them
 
     def __init__(self, plan: Plan, count: int) -> None:

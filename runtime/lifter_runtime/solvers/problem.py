@@ -21,6 +21,7 @@ from lifter_runtime.lifts import Wrt
 from lifter_runtime.linalg.vectors import all_finite
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
+from lifter_runtime.solvers.operators import OperatorModel, is_applied
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.tracing.nesting import Form, entry
 from lifter_runtime.tracing.trace import Call, inside_bounds
@@ -43,6 +44,8 @@ class Problem:
     """Evaluates f inside its bounds, and freezes it again if a branch changes what is lifted."""
 
     _follower: RootFollower | None = None
+    _applied: OperatorModel | None = None
+    _with_names: System | None = None
 
     def __init__(self, call: Call, x: Array, bounds: Any, auto: bool) -> None:
         from lifter_runtime.planning.following import RootFollower
@@ -96,6 +99,9 @@ class Problem:
     def linearize(self, point: Point, reuse: bool = True) -> LocalModel:
         """With `reuse`, it overwrites the matrix of the last model that was made so."""
         system, last = point.system, self._matrix
+        if is_applied(system):
+            self._applied = OperatorModel(point, self._applied)
+            return self._applied
         if not reuse:
             return LocalModel(point, system.jacobian(point.z))
         try:
@@ -119,7 +125,7 @@ class Problem:
 
     @property
     def has_followed(self) -> bool:
-        """Whether inner roots have come from a `RootFollower`, and not the user's own solver."""
+        """Whether inner roots have been followed, and not found by the user's own solver."""
         return self._follower is not None and self._follower.has_moved
 
     def stop_following(self, point: Point) -> None:
@@ -155,6 +161,8 @@ class Problem:
         return f"{local.fault} {cause}" if cause else str(local.fault)
 
     def singularity(self, local: LocalModel, at_any_cost: bool = False) -> Singularity | None:
+        if isinstance(local, OperatorModel):
+            return None
         find = singularity if at_any_cost or is_quick_to_factor(local.matrix) else zero_lines
         with suppress(MemoryError):  # which mustn't take the place of a result
             return find(local.jacobian, self.form, local.point.system.output_form)
@@ -172,7 +180,17 @@ class Problem:
         return np.asarray(x.reshape(self._shape), order=order)
 
     def _frozen_at(self, x: Array) -> Point:
-        return _consistent_point(System(self.model, self.shaped(x), Mode(auto=self.auto)), x)
+        system = System(self.model, self.shaped(x), Mode(auto=self.auto, operators=True))
+        if is_applied(system) and system.shape[1] > x.size:  # products need no lifted names
+            self._with_names = system
+            system = System(self.model, self.shaped(x), Mode(named=False, operators=True))
+        return _consistent_point(system, x)
+
+    def lifted(self, point: Point) -> dict[str, Any]:
+        """The value of each lifted name."""
+        if self._with_names is None or not is_applied(point.system):
+            return point.system.split(point.z)[1]
+        return self._with_names.split(self._with_names.expand(point.x))[1]
 
     _first_point = _frozen_at
 

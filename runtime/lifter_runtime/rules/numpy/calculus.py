@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from lifter_runtime.rules.numpy.contraction import in_parts
 from lifter_runtime.rules.numpy.reductions import accumulate, merged, summed
 from lifter_runtime.rules.numpy.ufuncs import choose
+from lifter_runtime.rules.numpy.wide_kernels import is_wide, window_sums
 from lifter_runtime.rules.operands import (
     along,
     axes_of,
@@ -131,10 +132,12 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
 def _convolution(a: TracedArray, v: TracedArray, start: int, count: int) -> Any:
     """`count` entries of the full convolution, from `start` on."""
     n, m = len(a), len(v)
-    if m <= MAX_STENCIL and not depends(v):
+    if (is_operator := is_wide(a, v)) or (m <= MAX_STENCIL and not depends(v)):
         before, after = m - 1 - start, start + count - n
         if before or after:
             a = concatenated([np.zeros(before, a.dtype), a, np.zeros(after, a.dtype)])
+        if is_operator:
+            return window_sums(a, v[::-1])
         terms = [weight * a[m - 1 - k : m - 1 - k + count] for k, weight in enumerate(v)]
         return sum(terms[1:], terms[0])
     outputs = np.arange(start, start + count)

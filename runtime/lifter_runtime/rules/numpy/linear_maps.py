@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.graph.index import Array
+from lifter_runtime.graph.operators import Operator
 from lifter_runtime.linalg.patterns import nonzeros as without_zeros
 from lifter_runtime.rules.numpy.complex_numbers import join, split
 from lifter_runtime.rules.numpy.pairs import Pair, bilinear
 from lifter_runtime.tracing.values.array import asarray
-from lifter_runtime.tracing.values.dispatch import any_depends, refuse
-from lifter_runtime.tracing.values.primitives import move, product
+from lifter_runtime.tracing.values.dispatch import adopt, any_depends, refuse
+from lifter_runtime.tracing.values.primitives import move, product, supplied
+from lifter_runtime.tracing.world.marks import lifting
 
-# The most entries that the matrix of a dense map, such as a Fourier transform, may have.
+# The most entries that the matrix of a dense map, such as a spline's, may have.
 MAX_DENSE_ENTRIES = 2**24
 
 
@@ -68,6 +71,19 @@ def _real_along(matrix: csr_array, array: Any, axis: int, entries: Any) -> Any:
     flat = product(block_diagonal, move(np.ravel, lines), entries)
     shape = (*lines.shape[:-1], rows)
     return move(lambda a: np.ascontiguousarray(np.moveaxis(a.reshape(shape), -1, axis)), flat)
+
+
+def stays_an_operator(width: int, entries: int) -> bool:
+    """For a map whose results each read `width` values, and whose matrix has so many entries."""
+    prefers = lifting.get().operators and width > costs.WIDE_KERNEL
+    return prefers or entries > MAX_DENSE_ENTRIES
+
+
+def applied(kind: Operator, *arrays: Any) -> Any:
+    """An operator's flat, real result. The arrays hold float64 or complex128."""
+    flat = [array.ravel().view(float) for array in arrays]
+    values = kind.evaluate(*[array.__values__ for array in flat])
+    return supplied(kind, values, *flat) if any_depends(flat) else adopt(values)
 
 
 def require_moderate(what: str, entries: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage, signal
 
 from lifter_runtime.rules.numpy.linear_maps import along, along_dense, require_constant
+from lifter_runtime.rules.numpy.wide_kernels import convolved_by_transform, is_wide
 from lifter_runtime.rules.operands import (
     concatenated,
     inexact,
@@ -56,20 +57,31 @@ def _reversed(kernel: Any) -> Any:
 
 @rule(signal.convolve)
 def _convolve_nd(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve(in1, in2, mode)
+    a, kernel = asarray(in1), asarray(in2)
+    if method == "auto" and a.ndim == kernel.ndim and is_wide(a, kernel):
+        method = signal.choose_conv_method(a.__values__, kernel.__values__, mode)
+    return (_by_transform if method == "fft" else _convolve)(a, kernel, mode)
 
 
 @rule(signal.correlate)
 def _correlate_nd(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve(in1, _reversed(in2), mode)
+    return _convolve_nd(in1, _reversed(in2), mode, method)
 
 
 @rule(signal.fftconvolve, signal.oaconvolve)
 def _by_transform(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
-    kernel = asarray(in2)
+    a, kernel = asarray(in1), asarray(in2)
     if axes is not None and np.prod(np.take(kernel.shape, real(axes))) != kernel.size:
         refuse("a convolution with several kernels has no derivative rule", "Loop over them")
-    return _convolve(in1, kernel, mode)
+    pairs = list(zip(a.shape, kernel.shape, strict=False))
+    is_valid = mode == "valid" and len({n > k for n, k in pairs if n != k}) < 2
+    fits = a.ndim == kernel.ndim and (is_valid or mode in ("full", "same"))
+    if not (fits and any(min(pair) > 1 for pair in pairs) and is_wide(a, kernel)):
+        return _convolve(a, kernel, mode)
+    lengths = [{"full": n + k - 1, "same": n, "valid": abs(n - k) + 1}[mode] for n, k in pairs]
+    starts = [(n + k - 1 - length) // 2 for (n, k), length in zip(pairs, lengths, strict=True)]
+    window = [slice(start, start + n) for start, n in zip(starts, lengths, strict=True)]
+    return convolved_by_transform(a, kernel, window)
 
 
 @rule(signal.convolve2d)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lifter_runtime.rules.numpy.wide_kernels import is_wide, window_sums
 from lifter_runtime.rules.operands import nonzeros
 from lifter_runtime.tracing.values.array import TracedArray, asarray
 from lifter_runtime.tracing.values.dispatch import adopt, call
@@ -35,6 +36,8 @@ def correlate_valid(array: TracedArray, weights: Any) -> Any:
     The constant zeros of a matrix of weights leave no entries. Those of a vector are coefficients.
     """
     weights = asarray(weights)
+    if is_wide(array, weights):
+        return window_sums(array, weights)
     is_vector = weights.size == max(weights.shape)
     taps: Any = np.nonzero(nonzeros(weights) | is_vector)
     shape = tuple(n - k + 1 for n, k in zip(array.shape, weights.shape, strict=True))

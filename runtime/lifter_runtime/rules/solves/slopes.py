@@ -13,8 +13,11 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import spsolve
 
 from lifter_runtime.derivatives.coloring import color_columns
+from lifter_runtime.derivatives.forward import NOT_FORMED
+from lifter_runtime.derivatives.products import ProductGraphs
+from lifter_runtime.derivatives.vector import SEEDS
 from lifter_runtime.graph.index import Index
-from lifter_runtime.graph.kinds import POINT, Kind, Numbers, Parameter, Scatter, Take
+from lifter_runtime.graph.kinds import POINT, Input, Kind, Numbers, Parameter, Scatter, Take
 from lifter_runtime.graph.nodes import Node, ancestry
 from lifter_runtime.graph.operations import Operation
 from lifter_runtime.linalg.lifted import LiftedMatrix
@@ -25,7 +28,14 @@ from lifter_runtime.rules.operands import concatenated
 from lifter_runtime.rules.solves.callbacks import InnerFunction, spliced
 from lifter_runtime.structure.fragment import CAPTURED
 from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import adopt, any_depends, call, current_tape, real
+from lifter_runtime.tracing.values.dispatch import (
+    adopt,
+    any_depends,
+    call,
+    current_tape,
+    real,
+    refuse,
+)
 from lifter_runtime.tracing.values.primitives import apply, move, sum_into, supplied
 
 _BY_BLOCKS = Mode(named=False, method="blocks")
@@ -41,7 +51,12 @@ class TracedJacobian:
         read, structure = spliced(fragment, y, captured, memory), fragment.structure
         trace = fragment.trace(at, captured.__values__)
         plan = self._plan = plans.plan(trace, _BY_BLOCKS, lambda: trace)
-        self.shape, self._whole = (plan.num_outputs, y.size), plan.whole_jacobian.whole
+        self.shape = plan.num_outputs, y.size
+        self._inputs, self._numbers = {POINT: y, CAPTURED: captured}, trace.numbers
+        if plan.has_operators:
+            if plan.num_all > y.size:
+                refuse(NOT_FORMED.partition(". ")[0], "Take the inner solve out of this function")
+            return
         solves = [k for site in plan.listing.solves_by_site.values() for k in site]
         z = concatenated([y, *[read(structure.solves[k].unknowns) for k in solves]], 0)
         for program in (plan.hidden_values, plan.whole_jacobian.program):
@@ -52,6 +67,8 @@ class TracedJacobian:
     def times(self, v: Any, transposed: bool = False) -> Any:
         """J v, or Jᵀ v."""
         height, width = self.shape[::-1] if transposed else self.shape
+        if self._plan.has_operators:
+            return self._by_products(v, transposed)
         if self._whole.shape == self.shape and v.ndim == 1:
             places = entry_rows(self._whole), self._whole.indices
             rows, columns = places[::-1] if transposed else places
@@ -62,6 +79,20 @@ class TracedJacobian:
             return product
         shared = call(spsolve, whole[height:, width:], product[height:])
         return product[:height] - whole[:height, width:] @ shared.reshape(-1, *v.shape[1:])
+
+    def _by_products(self, v: Any, transposed: bool) -> Any:
+        if v.ndim == 2:
+            return call(np.stack, [self._by_products(column, transposed) for column in v.T], 1)
+        graphs = ProductGraphs(self._plan.cut_rows, self.shape[1], stores=False)
+        product = (graphs.transposed_times if transposed else graphs.times)(careful=True)
+        values = _recorded(product, {**self._inputs, SEEDS: v}, self._numbers)
+        return _spread(values, self.shape[transposed]).copy()
+
+    @property
+    def _whole(self) -> csr_array:
+        if self._plan.has_operators:
+            refuse(NOT_FORMED.partition(". ")[0], "Multiply by lifter.linearize's operator instead")
+        return self._plan.whole_jacobian.whole
 
     def solve(self, b: Any, transposed: bool = False) -> Any:
         padding = np.zeros((self._whole.shape[0] - len(b), *b.shape[1:]))
@@ -109,7 +140,7 @@ def _recorded(output: Node, inputs: Mapping[Kind, Any], numbers: Numbers) -> Tra
     values: dict[Node, Any] = {}
     for node in ancestry([output]):
         kind, operands = node.kind, [values[operand] for operand in node.operands]
-        if type(kind) is Parameter or kind is POINT:
+        if type(kind) in (Parameter, Input):
             values[node] = inputs[kind] if kind in inputs else adopt(numbers[kind].copy())  # type: ignore[index]
         else:
             with np.errstate(all="ignore"):
@@ -135,7 +166,7 @@ def _applied(kind: Kind, operands: list[Any]) -> Any:
             return sum_into(concatenated(parts, 0), positions, kind.size)
         kind, operands = Scatter(kind.size, tuple(targets)), parts
     result = kind.evaluate(*[operand.__values__.astype(float) for operand in operands])
-    return supplied(kind, np.array(result), *operands)  # type: ignore[arg-type]
+    return supplied(kind, np.array(result), *operands)
 
 
 def _spread(values: TracedArray, size: int) -> TracedArray:

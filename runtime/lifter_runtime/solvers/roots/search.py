@@ -10,6 +10,7 @@ from lifter_runtime.diagnosis.naming import entries
 from lifter_runtime.diagnosis.rank import seems_singular
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.linear import LinearSolver
+from lifter_runtime.solvers.operators import InexactInverse, OperatorModel
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import CHANGING, MOST_FREEZES, Outcome, Progress, Status
@@ -105,6 +106,17 @@ class RootSearch:
 
     def _singularity(self, ending: Ending, local: LocalModel, start: Point) -> str | None:
         linear, point = self._linear, self._progress.point
+        if isinstance(local, OperatorModel) and not local.fault:
+            inverse = ending.step.factors if ending.step else linear.factor(local, None)
+            assert isinstance(inverse, InexactInverse)
+            is_singular = inverse.inverse.has_null_vector(inverse.weights)
+            return (
+                _MULTIPLE
+                if ending.is_multiple
+                else "It has a null vector."
+                if is_singular
+                else None
+            )
         if local.fault or not (linear.is_direct or self._may_have_run_away(start, local)):
             return None
         if ending.is_multiple:

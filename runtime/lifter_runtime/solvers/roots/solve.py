@@ -10,9 +10,11 @@ from scipy.optimize import OptimizeResult
 from lifter_runtime.api.system import System
 from lifter_runtime.errors import SingularWarning
 from lifter_runtime.lifts import Wrt
+from lifter_runtime.solvers.operators import is_applied
 from lifter_runtime.solvers.problem import problem_of
 from lifter_runtime.solvers.progress import Progress, checked_tolerance, confirmed
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
+from lifter_runtime.solvers.roots.matrix_free import MatrixFreeSolver
 from lifter_runtime.solvers.roots.search import RootSearch
 from lifter_runtime.solvers.roots.sensitivity import Root
 from lifter_runtime.tracing.nesting import has_complex
@@ -76,6 +78,8 @@ def solve(
                 f"solve needs a square system, but f gives {equations} equations "
                 f"for {unknowns} unknowns{advice}"
             )
+        if is_applied(problem.start.system):
+            linear = MatrixFreeSolver()
         progress = Progress(
             problem.start, maxiter, callback, verbose and linear.prints, linear.anywhere
         )
@@ -84,6 +88,7 @@ def solve(
         with problem.start.system.naming_solves():
             answer = confirmed(problem, progress, search.run)
         result = progress.result(answer.outcome, answer.plain)
+        result["lifted"] = problem.lifted(progress.point)
         result["singular"] = answer.singularity is not None
         if answer.singularity:
             result["message"] = (

@@ -15,7 +15,7 @@ from lifter_runtime import costs
 from lifter_runtime.graph import operations as ops
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.integers import on_integers
-from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, Supplied, sum_axes
+from lifter_runtime.graph.kinds import Kind, Product, Scan, Scatter, Stepwise, sum_axes
 from lifter_runtime.graph.operations import OPERATIONS, Operation
 from lifter_runtime.graph.tape import NO_OPERAND, Tape
 from lifter_runtime.tracing.values import scalar
@@ -264,8 +264,8 @@ def scan(function: np.ufunc, operand: Any, axis: int) -> TracedArray:
     return _recorded(array.__tape__, Scan(function, shape), (locate(array, array.shape),), values)
 
 
-def supplied(kind: Supplied, values: Array, *operands: Any) -> Any:
-    """A function that comes with its Jacobian, and has given these values, in C order."""
+def supplied(kind: Kind, values: Array, *operands: Any) -> Any:
+    """A node that comes with its own derivative, and has given these values, in C order."""
     arrays = map(asarray, operands)
     return _recorded(current_tape(), kind, tuple(locate(a, a.shape) for a in arrays), values)
 

@@ -24,13 +24,15 @@ _NUMERIC = (int, float, complex, np.generic, np.ndarray, list, tuple)
 
 @dataclass
 class Lifting:
-    """How one trace treats lifted names."""
+    """How one trace treats lifted names, and dense linear maps."""
 
     enabled: bool
     # The unknowns' values by key, for a trace at a point where u isn't u(x).
     given: Mapping[str, Array] | None = None
     # Whether an array's unknowns are written into its own memory, for whatever else shares that.
     in_place: bool = False
+    # Whether a transform or a wide convolution is an operator, though its matrix would fit.
+    operators: bool = False
 
 
 lifting: ContextVar[Lifting] = ContextVar("lifting")

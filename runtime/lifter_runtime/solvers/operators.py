@@ -1,0 +1,74 @@
+"""The local model of a function with operators, whose Jacobian is applied and never stored."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from lifter_runtime import costs
+from lifter_runtime.api.system import System
+from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.iterative.inverse import EXACT, OperatorInverse
+from lifter_runtime.linalg.operator_matrix import OperatorMatrix, by_columns
+from lifter_runtime.linalg.operator_sizes import OperatorSizes
+from lifter_runtime.solvers.points import LocalModel, Point
+
+_ROUGH = 3e-2  # enough to tell whether a second step would be shorter than the first
+
+
+def is_applied(system: System) -> bool:
+    """Whether a solver works with its Jacobian by products alone."""
+    return system.has_operators and system.num_inputs > costs.FORMED_UNKNOWNS
+
+
+class InexactInverse(NamedTuple):
+    """A `Factorization` that leaves this share of the weighted residual."""
+
+    inverse: OperatorInverse
+    share: float
+    weights: Any = 1.0
+
+    def solve(self, b: Array, *, refine: bool = True) -> Array:
+        share = self.share if refine else max(self.share, _ROUGH)
+        return by_columns(lambda column: self.inverse.solve(column, share, self.weights), b, len(b))
+
+
+class _NoLifts:
+    num_lifted = 0
+
+
+@dataclass
+class AppliedJacobian:
+    """What the solvers ask of a `LiftedMatrix` that has no lifted unknowns."""
+
+    matrix: OperatorMatrix
+    pattern, is_explicit = _NoLifts(), True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.matrix, name)
+
+    def scaled(self, rows: Array) -> AppliedJacobian:
+        return AppliedJacobian(self.matrix.scaled(rows))
+
+    def factor(self) -> InexactInverse:
+        return InexactInverse(OperatorInverse(self.matrix), EXACT)
+
+    def with_response(self, v: Array, *args: Any, **kwargs: Any) -> Array:
+        return v
+
+    with_multipliers = least_moves = with_response
+
+
+class OperatorModel(LocalModel):
+    jacobian: Any
+    _last_sizes: Any
+
+    def __init__(self, point: Point, last: OperatorModel | None) -> None:
+        self.point, self.operator = point, point.system.operator(point.z)
+        self.rows, self.columns = self.operator.shape
+        self.jacobian = AppliedJacobian(self.operator)
+        self.fault = None if self.operator.is_finite else "The Jacobian is not finite."
+        self._last_sizes = last and (vars(last).get("sizes") or last._last_sizes)
+
+    @cached_property
+    def sizes(self) -> Any:
+        return OperatorSizes(self.operator, self.point.x, self._last_sizes)
