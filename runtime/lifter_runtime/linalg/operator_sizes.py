@@ -40,16 +40,19 @@ class OperatorSizes:
         rough = smooth * np.random.default_rng(0).uniform(-1.7, 1.7, x.size)
         first, second, both = (matrix.times(v) for v in (smooth, rough, smooth + rough))
         # A transform spreads its rounding over all rows, also those that it hardly reaches.
-        rounding = (first + second - both) / _EPSILON
-        if self._sparse is not None:
-            first, second = first - self._sparse.times(smooth), second - self._sparse.times(rough)
-        sizes = np.abs(first) + np.abs(second)
-        own = self._of_sparse_part(smooth)
-        is_reached = sizes > 100 * _EPSILON * own
-        sizes = np.where(is_reached, sizes + np.abs(rounding), 0.0)
+        rounding = np.abs(first + second - both) / _EPSILON
+        first, second = self._by_operators(first, smooth), self._by_operators(second, rough)
+        # Rows that have no operator in them keep their own units.
+        even = rough if not size else np.random.default_rng(1).uniform(-1, 1, x.size)
+        reach = self._by_operators(matrix.times(even), even) if size else second
+        is_reached = reach > 100 * _EPSILON * self._of_sparse_part(np.abs(even))
+        sizes = np.where(is_reached, first + second + rounding, 0.0)
         starts = np.arange(0, sizes.size, _NEIGHBOURS)
         means = np.add.reduceat(sizes, starts) / np.diff(starts, append=sizes.size)
         return is_reached * np.repeat(means, _NEIGHBOURS)[: sizes.size]
+
+    def _by_operators(self, product: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return np.abs(product if self._sparse is None else product - self._sparse.times(v))
 
     def _of_sparse_part(self, sizes: np.ndarray) -> np.ndarray:
         if self._sparse is None:
