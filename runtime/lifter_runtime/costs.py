@@ -207,3 +207,4 @@ WIDE_KERNEL = 128
 WIDE_ENTRIES = 2**20
 # With so few unknowns, a solver forms a Jacobian that has operators, as factors tell it more.
 FORMED_UNKNOWNS = 300
+FORMED_HESSIAN = 1000  # likewise for `minimize`, whose other method is less thorough

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from lifter_runtime.linalg.iterative.krylov import LinearMap
+from lifter_runtime.linalg.iterative.krylov import Map
 
 type Basis = tuple[str, tuple[int, ...], tuple[int, ...]]  # a transform's name, shape and axes
 
@@ -48,7 +48,7 @@ class FieldSpectra:
         fields = self._back(spectra, **self._options).reshape(self._fields, -1)
         return (fields.T if self._is_interleaved else fields).ravel()
 
-    def inverse_of(self, product: LinearMap) -> LinearMap:
+    def inverse_of(self, product: Map) -> Map:
         count = self._fields
         spectra = self._spectra(np.zeros(count * prod(self._shape)))
         lowest = (

@@ -48,12 +48,14 @@ def minimize(
     `options` are that solver's own. The result's `multipliers` λ and `bound_multipliers` ν make
     ∇f + Jᵀλ + ν zero: positive at an upper limit, and negative at a lower one.
     """
-    method = _choose(method)
+    may_apply, method = method is None and not options, _choose(method)
     settings = _settings(tol, maxiter, verbose, dict(options or {}))
     objective, start = Unknown(fun, wrt).at(x0, args, kwargs, "x0", allows_complex=True)
-    statement = Statement(objective, start, bounds, constraints, auto)
+    statement = Statement(objective, start, bounds, constraints, auto, may_apply)
     solver = import_module(f"lifter_runtime.solvers.optimization.{method.replace('-', '_')}")
     progress = Tally(callback, statement.form, settings.maxiter)
+    if statement.is_applied:
+        return _by_products(statement, settings, progress)
     # A solver's trial points may overflow.
     with np.errstate(all="ignore"), statement.system.naming_solves():
         search = Search(statement, solver.run, settings, progress)
@@ -62,32 +64,56 @@ def minimize(
         optimality = float(abs(point.slope + bound_multipliers).max())
         violation = float(point.violations.max(initial=0.0))
     assert status is not None
+    x, lifted = point.system.split(point.z)
+    measures = {"constr_violation": violation, "optimality": optimality}
+    slopes = {"jac": point.gradient, "bound_multipliers": bound_multipliers}
+    result = _result(statement, progress, point, status, detail, measures, slopes)
+    return Result(result, x=x, lifted=lifted, method=method)
+
+
+def _by_products(statement: Statement, settings: Settings, progress: Tally) -> OptimizeResult:
+    from lifter_runtime.solvers.optimization.matrix_free import ProductSearch
+
+    with np.errstate(all="ignore"):
+        point, status = ProductSearch(statement, settings, progress).answer()
+        measures = {
+            "constr_violation": float(point.violations.max(initial=0.0)),
+            "optimality": float(abs(point.slope).max()),
+        }
+        gradient = point.jacobian.transposed_times(np.eye(1, point.values.size)[0])
+    slopes = {"jac": gradient, "bound_multipliers": point.slope - point.gradient}
+    x, lifted = statement.with_names.split(statement.with_names.expand(point.x))
+    result = _result(statement, progress, point, status, "", measures, slopes)
+    return Result(result, x=x, lifted=lifted, method="newton-cg")
+
+
+def _result(
+    statement: Statement,
+    progress: Tally,
+    point: Any,
+    status: SearchStatus,
+    detail: str,
+    measures: dict[str, float],
+    slopes: dict[str, Any],
+) -> dict[str, Any]:
     message = MESSAGES[status]
     if status is not SearchStatus.CONVERGED:
-        measures = f"constraint violation {violation:.1e}, optimality {optimality:.1e}"
-        message += f" ({detail}; {measures})" if detail else f" ({measures})"
-    x, lifted = point.system.split(point.z)
+        words = "constraint violation {constr_violation:.1e}, optimality {optimality:.1e}"
+        message += f" ({'; '.join(filter(None, [detail, words.format(**measures)]))})"
     flat = point.x.reshape(statement.shape)
     if status is SearchStatus.NOT_FINITE and (cause := first_nan(statement.call, flat)):
         message += f". {cause.removesuffix('.')}"
-    return Result(
-        x=x,
-        fun=point.objective,
-        jac=laid_out(point.gradient, statement.form),
-        success=status is SearchStatus.CONVERGED,
-        status=int(status),
-        message=f"{message}.",
-        constr=point.constraints,
-        multipliers=point.multipliers,
-        bound_multipliers=laid_out(bound_multipliers, statement.form),
-        constr_violation=violation,
-        optimality=optimality,
-        lifted=lifted,
-        method=method,
-        nit=progress.nit,
-        nfev=progress.nfev,
-        njev=progress.njev,
-    )
+    return {
+        "fun": float(point.values[0]),
+        "success": status is SearchStatus.CONVERGED,
+        "status": int(status),
+        "message": f"{message}.",
+        "constr": point.values[1:],
+        "multipliers": point.multipliers,
+        **{name: laid_out(slope, statement.form) for name, slope in slopes.items()},
+        **measures,
+        **{name: getattr(progress, name) for name in ("nit", "nfev", "njev")},
+    }
 
 
 def _choose(method: str | None) -> str:

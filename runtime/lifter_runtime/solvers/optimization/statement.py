@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 from scipy.sparse import csr_array
 
+from lifter_runtime import costs
 from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.api.system import System
 from lifter_runtime.errors import SizeChanged
@@ -77,7 +78,7 @@ class Statement:
     """Minimise F[0] for x in `bounds` and F[1:] in `limits`. F is traced at `first_point`."""
 
     def __init__(
-        self, objective: Call, x0: Array, bounds: Any, constraints: Any, auto: bool
+        self, objective: Call, x0: Array, bounds: Any, constraints: Any, auto: bool, may_apply: bool
     ) -> None:
         if not np.isfinite(x0).all():
             raise ValueError("x0 must be finite")
@@ -93,8 +94,14 @@ class Statement:
         sizes: list[int] = []
         box = self.bounds.lower, self.bounds.upper
         self.call = Call(stacked, (fields, sizes), {}, 0, box, nesting=objective.nesting)
-        self._mode = Mode(auto=auto, curvature=auto)
-        self.system = self._freeze(self.first_point)
+        may_apply &= x0.size > costs.FORMED_HESSIAN
+        self._mode = Mode(auto=auto, curvature=auto, operators=True)
+        self.system = self.with_names = self._freeze(self.first_point)
+        # Whether its Hessian is only multiplied by. Lifted names are then no help.
+        self.is_applied = may_apply and self.system.has_operators
+        if self.is_applied and self.system.shape[1] > x0.size:
+            self._mode = Mode(named=False, operators=True)
+            self.system = self._freeze(self.first_point)
         if sizes[0] != 1:
             raise ValueError(f"the objective must be a scalar, but it has {sizes[0]:,} values")
         ranges = [

@@ -6,7 +6,7 @@ import numpy as np
 
 from lifter_runtime.linalg.factoring import Factorization
 from lifter_runtime.linalg.iterative.inverse import Experience, OperatorInverse
-from lifter_runtime.linalg.iterative.krylov import LinearMap
+from lifter_runtime.linalg.iterative.krylov import Map
 from lifter_runtime.solvers.linear import DirectSolver, Weights
 from lifter_runtime.solvers.operators import InexactInverse, OperatorModel
 from lifter_runtime.solvers.points import LocalModel, Point
@@ -20,7 +20,7 @@ _UNEVEN = 1e3
 class MatrixFreeSolver(DirectSolver):
     is_direct = False
 
-    def __init__(self, preconditioner: LinearMap | None = None) -> None:
+    def __init__(self, preconditioner: Map | None = None) -> None:
         self._preconditioner, self._experience = preconditioner, Experience()
         self._weights: Any = None
 
