@@ -4,15 +4,15 @@ import pickle
 
 import numpy as np
 import pytest
-from oracles import assert_close, differences
 from scipy import fft, signal
 from scipy.optimize import NonlinearConstraint
 
 import lifter
+from oracles import assert_close, differences
 
 N = 2**14  # too many for the matrix to be formed
 T, K = np.linspace(0, 2 * np.pi, N, endpoint=False), np.arange(N // 2 + 1)
-BELL = np.exp(-np.linspace(-4, 4, 601) ** 2) / 133
+BELL = np.exp(-(np.linspace(-4, 4, 601) ** 2)) / 133
 
 
 def filtered(u, symbol):
@@ -102,7 +102,9 @@ def test_a_deconvolution(solver):
     result = getattr(lifter, solver)(f, np.zeros(N))
     assert result.success
     assert_close(pickle.loads(pickle.dumps(result)).x, WIENER, 1e-3, 1.0)
-    bounded = getattr(lifter, solver)(f, np.full(N, 0.5), bounds=(0, 2) if f is misfit else [(0, 2)])
+    bounded = getattr(lifter, solver)(
+        f, np.full(N, 0.5), bounds=(0, 2) if f is misfit else [(0, 2)]
+    )
     assert bounded.success
     slope = lifter.gradient(cost)(bounded.x)
     assert abs(np.where(bounded.x < 1e-9, np.minimum(slope, 0), slope)).max() < 1e-5

@@ -74,7 +74,7 @@ class OperatorInverse:
         return False
 
     def _refined(self, b: np.ndarray, share: float, weights: Any) -> np.ndarray:
-        """One pass of GMRES can't get near rounding if the matrix is ill conditioned. Several can."""
+        """With an ill-conditioned matrix, only several passes of GMRES get near rounding."""
         scale = np.abs(b).max(initial=0.0) or 1.0
         x, b = np.zeros(b.size), b / scale
         residual, first = b, np.linalg.norm(weights * b)
@@ -108,8 +108,11 @@ class OperatorInverse:
         if self._given is not None:
             return attempt(self._given, most)
         failure = NotConverged()
-        heats = [(number, limit) for limit in (*_HEATS, most) for number in range(len(self._candidates))]
-        for number, limit in [(experience.choice, most)] * (experience.choice is not None) + heats:
+        known = [] if experience.choice is None else [(experience.choice, most)]
+        heats = [
+            (number, limit) for limit in (*_HEATS, most) for number in range(len(self._candidates))
+        ]
+        for number, limit in known + heats:
             name, make = self._candidates[number]
             try:
                 x = attempt(make(), limit)

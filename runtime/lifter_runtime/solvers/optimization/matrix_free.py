@@ -30,7 +30,9 @@ _FAR = 1e20
 class Iterate:
     """The augmented Lagrangian at one x, for given multipliers and penalties."""
 
-    def __init__(self, statement: Statement, x: Array, multipliers: Array, penalties: Array) -> None:
+    def __init__(
+        self, statement: Statement, x: Array, multipliers: Array, penalties: Array
+    ) -> None:
         self._system, self.x, self._penalties = statement.system, x, penalties
         limits, bounds = statement.limits, statement.bounds
         self.is_low, self.is_high = x <= bounds.kept(bounds.lower), x >= bounds.kept(bounds.upper)
@@ -128,7 +130,9 @@ class ProductSearch:
         lengths = np.sqrt(np.mean(point.jacobian.times(probes) ** 2, axis=1))
         scales = reciprocal(lengths[1:])
         scales[scales == 0] = 1.0
-        bent = self._statement.system.operator(point.x, np.eye(1, lengths.size)[0]).times(probes[:, 0])
+        bent = self._statement.system.operator(point.x, np.eye(1, lengths.size)[0]).times(
+            probes[:, 0]
+        )
         curvature = norm(bent) / norm(probes[:, 0]) + lengths[0] / (norm(point.x) or 1.0)
         self._penalties = _GROWTH * (curvature or 1.0) * scales**2
         return scales
@@ -139,14 +143,18 @@ class ProductSearch:
         for _ in range(_MOST_NEWTON_STEPS):
             np.maximum(self._reach, np.abs(point.x), out=self._reach)
             if progress.stopped or not progress.has_room:
-                return Descended(point, SearchStatus.STOPPED if progress.stopped else SearchStatus.LIMIT)
+                return Descended(
+                    point, SearchStatus.STOPPED if progress.stopped else SearchStatus.LIMIT
+                )
             if np.abs(point.x).max() > _FAR * (np.abs(self._statement.first_point).max() or 1.0):
                 return Descended(point, SearchStatus.UNBOUNDED)
             changes = point.terms(self._tolerated(point))[0]
             if norm(point.slope) <= changes:
                 is_flat = not changes and point.x.any() and point.is_free.any()
                 if (lower := None if is_flat else self._off_a_saddle(point)) is None:
-                    return Descended(point, SearchStatus.PLATEAU if is_flat else SearchStatus.CONVERGED)
+                    return Descended(
+                        point, SearchStatus.PLATEAU if is_flat else SearchStatus.CONVERGED
+                    )
                 point, share = lower, _VALLEY
             elif share:
                 point, share = self._by_quasi_newton(point, share), 0.0
@@ -155,9 +163,9 @@ class ProductSearch:
                 lower, length = self._along(point, step)
                 # A short step means that bounds are still being found, which L-BFGS-B does better.
                 share = 0.0 if length == 1 else _VALLEY
-                if lower is None and (lower := self._by_quasi_newton(point, share)) is point:
-                    return Descended(point, SearchStatus.STALLED)
-                point = lower
+                before, point = point, lower or self._by_quasi_newton(point, share)
+                if point is before:
+                    break
         return Descended(point, SearchStatus.STALLED)
 
     def _by_quasi_newton(self, start: Iterate, share: float) -> Iterate:
@@ -183,11 +191,19 @@ class ProductSearch:
         is_boxed = np.isfinite(box.lb).any() or np.isfinite(box.ub).any()
         options = {"ftol": 0.0, "gtol": 0.0, "maxfun": np.inf}
         optimize.minimize(
-            merit, start.x / length, jac=True, method="L-BFGS-B", bounds=box if is_boxed else None, callback=after_step, options=options
+            merit,
+            start.x / length,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=box if is_boxed else None,
+            callback=after_step,
+            options=options,
         )
         return best
 
-    def _along(self, point: Iterate, step: Array, must_fall: bool = False) -> tuple[Iterate | None, float]:
+    def _along(
+        self, point: Iterate, step: Array, must_fall: bool = False
+    ) -> tuple[Iterate | None, float]:
         """The first lower point, or one whose slope is less where rounding hides the difference."""
         rounding = 1e3 * EPSILON * (abs(point.merit) + np.abs(point.gradient * point.x).sum())
         for length in _LENGTHS:
@@ -202,7 +218,9 @@ class ProductSearch:
 
     def _off_a_saddle(self, point: Iterate) -> Iterate | None:
         probe = np.random.default_rng(0).standard_normal(point.x.size) * point.is_free
-        direction, is_concave = _conjugate_gradients(point.curvature, probe, _CURVATURE_PRODUCTS, True)
+        direction, is_concave = _conjugate_gradients(
+            point.curvature, probe, _CURVATURE_PRODUCTS, True
+        )
         if not is_concave:
             return None
         step = direction * ((norm(point.x) or point.x.size**0.5) / norm(direction))

@@ -20,6 +20,7 @@ from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
 from lifter_runtime.solvers.linear import DirectSolver
+from lifter_runtime.solvers.operators import OperatorModel
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.solvers.problem import Problem, SystemProblem
 from lifter_runtime.solvers.progress import Result
@@ -146,6 +147,8 @@ class _SolvedProblem:
 def _solve(problem: Problem, local: LocalModel, b: Array) -> Array:
     if local.fault:
         raise np.linalg.LinAlgError(f"this root has no derivative. {problem.why_not_finite(local)}")
+    if isinstance(local, OperatorModel):  # `solve` has looked for a null vector already
+        return local.operator.solve(b)
     factors = NewtonStep(local, DirectSolver(), None).factors
     if seems_singular(local.jacobian, factors) and (found := problem.singularity(local, True)):
         raise np.linalg.LinAlgError(f"this root has no derivative, as it is singular. {found}")
