@@ -77,7 +77,7 @@ def test_no_root_is_no_success(n):
 
 @pytest.mark.parametrize("n", [256, 1024])
 def test_a_singular_root_warns(n):
-    t = np.linspace(0, 2 * np.pi, n, endpoint=False)
+    t = np.linspace(0, 2 * np.pi, n, endpoint=False) + 0.3
     with pytest.warns(lifter.SingularWarning):
         result = lifter.solve(lambda u: filtered(u, K[: n // 2 + 1] * 1.0) - np.sin(t), np.zeros(n))
     assert_close(result.x - result.x.mean(), np.sin(t), 1e-8, 1.0)

@@ -74,7 +74,10 @@ class Squares:
     def is_rounding(self, point: Point) -> bool:
         """Whether rounding can account for all of F at this point nearby."""
         local = self.local
-        if self.weights is None and not local.jacobian.pattern.num_lifted:  # a quick bound
+        is_plain = (
+            isinstance(local.jacobian, LiftedMatrix) and not local.jacobian.pattern.num_lifted
+        )
+        if self.weights is None and is_plain:  # a quick bound
             terms = self.column_norms @ np.abs(local.point.x)
             if point.norm > _FAR_ABOVE_ROUNDING * terms + TINY / EPSILON:
                 return False

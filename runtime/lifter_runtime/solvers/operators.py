@@ -46,6 +46,9 @@ class AppliedJacobian:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.matrix, name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # its products are closures, and a result must be picklable
+
     def scaled(self, rows: Array) -> AppliedJacobian:
         return AppliedJacobian(self.matrix.scaled(rows))
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
+from lifter_runtime.linalg.squares.applied import OperatorSquares
 from lifter_runtime.linalg.squares.dense import DenseSolver
 from lifter_runtime.linalg.squares.refined import Kept, RefinedSolver
 from lifter_runtime.linalg.squares.solver import SolveLog, SquaresSolver
@@ -21,6 +22,8 @@ class SquaresMethods:
         self._kept = Kept()
 
     def __call__(self, jacobian: LiftedMatrix) -> SquaresSolver:
+        if not isinstance(jacobian, LiftedMatrix):  # it has operators
+            return OperatorSquares(jacobian, self.log)
         if _is_dense(jacobian) and (J := _dense(jacobian)) is not None:
             return DenseSolver(J, self.log)
         if jacobian.pattern is not self._pattern:

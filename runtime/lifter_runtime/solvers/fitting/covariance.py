@@ -22,11 +22,12 @@ _ACCURACY = 1e-10
 
 
 class Fit(Result):
-    _jacobian: tuple[Any, tuple[int, int]]
+    _jacobian: Any
 
     def keep(self, jacobian: LiftedMatrix) -> None:
         """Outside the dictionary, so that it is pickled but not printed."""
-        object.__setattr__(self, "_jacobian", (jacobian.whole, jacobian.shape))
+        kept = (jacobian.whole, jacobian.shape) if isinstance(jacobian, LiftedMatrix) else jacobian
+        object.__setattr__(self, "_jacobian", kept)
 
     def covariance(self, indices: Any = None) -> Array:
         """(JᵀJ)⁻¹ times the residuals' variance, 2 cost / (m - n), as `curve_fit` gives it.
@@ -34,7 +35,10 @@ class Fit(Result):
         `indices` are positions in the ravelled x; by default, all. The row and the column of an
         unknown that the data don't determine are infinite.
         """
-        jacobian = LiftedMatrix.of(*self._jacobian)
+        kept = self._jacobian
+        if kept is None:
+            raise ValueError("a fit through a large transform loses its covariance when pickled")
+        jacobian = LiftedMatrix.of(*kept) if isinstance(kept, tuple) else kept
         rows, columns = jacobian.shape
         chosen = np.arange(columns)[slice(None) if indices is None else np.asarray(indices)].ravel()
         if (needed := 24 * chosen.size**2) > machine_bytes():

@@ -11,6 +11,7 @@ from lifter_runtime.solvers.fitting.escapes import downhill, off_plateau
 from lifter_runtime.solvers.fitting.models import CostModels
 from lifter_runtime.solvers.fitting.stationarity import running_away, sloping
 from lifter_runtime.solvers.marquardt import Marquardt, Squares
+from lifter_runtime.solvers.operators import OperatorModel
 from lifter_runtime.solvers.points import TINY, Point
 from lifter_runtime.solvers.progress import Outcome, Progress, Status
 from lifter_runtime.solvers.roots.stopping import RootTest
@@ -88,7 +89,11 @@ class Descent:
         )
         if way_on:
             return way_on
-        if idle.any() and local.point.system.examine(local.point.z, underflows):
+        if (
+            idle.any()
+            and not isinstance(local, OperatorModel)
+            and local.point.system.examine(local.point.z, underflows)
+        ):
             unsettled |= idle & (squares.column_norms == 0) & _is_read(local.jacobian.pattern)
         idle |= (lost := running_away(problem, squares, self._origin))
         unsettled |= lost

@@ -91,5 +91,6 @@ def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> tuple[
     result = Fit(
         progress.result(outcome, plain), cost=loss.cost(plain), linear_solves=models.methods.log
     )
+    result["lifted"] = problem.lifted(progress.point)
     result.keep(squares.jacobian)
     return outcome, result

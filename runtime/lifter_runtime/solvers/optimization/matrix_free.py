@@ -184,7 +184,8 @@ class ProductSearch:
             return (point.merit - start.merit) / height, point.gradient * (length / height)
 
         def after_step(_: Array) -> None:
-            if not self._counted(best) or norm(best.slope) <= share * norm(start.slope):
+            has_left = norm(best.x) > length / _VALLEY  # so these units no longer serve
+            if not self._counted(best) or has_left or norm(best.slope) <= share * norm(start.slope):
                 raise StopIteration
 
         box = optimize.Bounds(bounds.lower / length, bounds.upper / length)

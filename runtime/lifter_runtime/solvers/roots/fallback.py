@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.squares.choice import SquaresMethods
 from lifter_runtime.linalg.squares.solver import AugmentedSolver
 from lifter_runtime.solvers.linear import LinearSolver
 from lifter_runtime.solvers.marquardt import Marquardt, Squares
+from lifter_runtime.solvers.operators import OperatorModel
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, reciprocal
 from lifter_runtime.solvers.problem import Problem
 
@@ -26,6 +28,8 @@ class Fallback:
     def step(self, local: LocalModel) -> Point | None:
         if self._weights is None:
             self._weights = self._row_weights(local)
+        if isinstance(local, OperatorModel):
+            return self._marquardt.step(Squares(local, SquaresMethods(), self._weights))
         augmented = partial(AugmentedSolver, log=[], system=self._linear.damped(local))
         return self._marquardt.step(Squares(local, augmented, self._weights))
 
