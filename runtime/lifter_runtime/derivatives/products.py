@@ -19,7 +19,7 @@ PARTIALS = Input("partials")
 
 
 @dataclass(frozen=True)
-class _RunningSum(Operator):
+class _PartialSums(Operator):
     shape: tuple[int, int, int]
     is_backward: bool = False
 
@@ -28,12 +28,12 @@ class _RunningSum(Operator):
         return np.cumsum(operands[0].reshape(self.shape)[:, order], axis=1)[:, order].ravel()
 
     def transposed(self, place: int) -> Operator:
-        return _RunningSum(self.shape, not self.is_backward)
+        return _PartialSums(self.shape, not self.is_backward)
 
 
 def as_operator(kind: Kind) -> Operator | None:
     if isinstance(kind, Scan) and kind.function is np.add:
-        return _RunningSum(kind.shape)
+        return _PartialSums(kind.shape)
     return kind if isinstance(kind, Operator) else None
 
 
@@ -82,8 +82,8 @@ class ProductGraphs(LinearizedGraph):
     def times(self, seeds: Node | None = None, careful: bool = False) -> Node:
         """J v. If `careful`, zeros cancel infinities."""
         graph, tangents = self.graph, dict[Node, Node]()
-        parts = list(self._parts(np.ones(self.num_rows, bool)))
-        for node in ancestry([node for _, node in parts], self._operands):
+        parts = list(self.moving_parts(np.ones(self.num_rows, bool)))
+        for node in ancestry([node for _, node in parts], self.moving_operands):
             terms = []
             for d in self.dependences[node]:
                 tangent, partial = tangents[d.operand], self._stored.get(d.partial, d.partial)
@@ -108,7 +108,7 @@ class ProductGraphs(LinearizedGraph):
         graph = self.graph
         seeds = seeds or graph.input(Index.range(self.num_rows), SEEDS)
         terms: dict[Node, list[tuple[Index, Node]]] = {node: [] for node in self.dependences}
-        for rows, node in self._parts(np.ones(self.num_rows, bool)):
+        for rows, node in self.moving_parts(np.ones(self.num_rows, bool)):
             steps = (int(node.size == rows.size),)
             terms[node].append((Index.strided(0, (rows.size,), steps), graph.take(seeds, rows)))
         for node in reversed(self.dependences):

@@ -86,7 +86,7 @@ class LinearizedGraph:
         else:
             assert type(kind) in (Input, Stepwise, Take), kind
 
-    def _parts(self, wanted: Array) -> Iterator[tuple[Index, Node]]:
+    def moving_parts(self, wanted: Array) -> Iterator[tuple[Index, Node]]:
         """The parts of the result that move and have a wanted row, each with its rows."""
         start = 0
         for size, node in self.rows:
@@ -97,13 +97,13 @@ class LinearizedGraph:
     def product(self, width: int, wanted: Array) -> Node:
         """J s for each of `width` seeds, end to end. Rows that aren't `wanted` may be left zero."""
         graph, repeated = self.rows[0][1].graph, cache(_repeated)
-        parts = list(self._parts(wanted))
+        parts = list(self.moving_parts(wanted))
         tangents: dict[Node, Node] = {}
 
         def read(node: Node, index: Index) -> Node:
             return graph.take(tangents[node], repeated(index, width, self.size(node)))
 
-        for node in ancestry([node for _, node in parts], self._operands):
+        for node in ancestry([node for _, node in parts], self.moving_operands):
             if node.kind is POINT:
                 tangents[node] = graph.input(Index.range(width * self.num_columns), SEEDS)
                 continue
@@ -133,7 +133,7 @@ class LinearizedGraph:
         """
         graph, repeated = self.rows[0][1].graph, cache(_repeated)
         terms: dict[Node, list[tuple[Index, Node]]] = {node: [] for node in self.dependences}
-        for rows, node in self._parts(wanted):
+        for rows, node in self.moving_parts(wanted):
             seeds = graph.input(repeated(rows, width, self.num_rows), SEEDS)
             terms[node].append((repeated(_spread(node, rows.size), width, node.size), seeds))
         result = []
@@ -150,7 +150,7 @@ class LinearizedGraph:
                     )
         return graph.scatter(width * self.num_columns, result)
 
-    def _operands(self, node: Node) -> list[Node]:
+    def moving_operands(self, node: Node) -> list[Node]:
         return [d.operand for d in self.dependences[node]]
 
 

@@ -41,16 +41,29 @@ class AppliedJacobian:
     """What the solvers ask of a `LiftedMatrix` that has no lifted unknowns."""
 
     matrix: OperatorMatrix
+    x: Array
+    last_sizes: OperatorSizes | None = None
     pattern, is_explicit = _NoLifts(), True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.matrix, name)
 
+    @cached_property
+    def sizes(self) -> OperatorSizes:
+        self.last_sizes = OperatorSizes(self.matrix, self.x, self.last_sizes)
+        return self.last_sizes
+
+    def row_terms(self, sizes: Array) -> Array:
+        return self.sizes @ sizes
+
+    def column_terms(self, weights: Array) -> Array:
+        return weights @ self.sizes
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # its products are closures, and a result must be picklable
 
     def scaled(self, rows: Array) -> AppliedJacobian:
-        return AppliedJacobian(self.matrix.scaled(rows))
+        return AppliedJacobian(self.matrix.scaled(rows), self.x)
 
     def factor(self) -> InexactInverse:
         return InexactInverse(OperatorInverse(self.matrix), EXACT)
@@ -63,15 +76,9 @@ class AppliedJacobian:
 
 class OperatorModel(LocalModel):
     jacobian: Any
-    _last_sizes: Any
 
     def __init__(self, point: Point, last: OperatorModel | None) -> None:
         self.point, self.operator = point, point.system.operator(point.z)
         self.rows, self.columns = self.operator.shape
-        self.jacobian = AppliedJacobian(self.operator)
+        self.jacobian = AppliedJacobian(self.operator, point.x, last and last.jacobian.last_sizes)
         self.fault = None if self.operator.is_finite else "The Jacobian is not finite."
-        self._last_sizes = last and (vars(last).get("sizes") or last._last_sizes)
-
-    @cached_property
-    def sizes(self) -> Any:
-        return OperatorSizes(self.operator, self.point.x, self._last_sizes)
