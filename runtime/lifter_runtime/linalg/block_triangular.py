@@ -33,11 +33,11 @@ from lifter_runtime.linalg.patterns import (
 from lifter_runtime.linalg.reachability import cyclic_blocks, longest_paths, merged
 
 if TYPE_CHECKING:
-    from lifter_runtime.linalg.direct.bordered import BorderedSolver
+    from lifter_runtime.linalg.automatic import AutomaticSolver
 
 _SMALL_BLOCK = 16  # up to this order, one call inverts a stack faster than a loop can factor it
 
-type Analyse = Callable[[csr_array], BorderedSolver]
+type Analyse = Callable[[csr_array], AutomaticSolver]
 type Coupling = tuple[int, csr_array]  # another stage, and the entries that join it to this one
 
 
@@ -101,9 +101,9 @@ class _Stages:
         stages = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         self._blocks: list[SmallBlocks | LargeBlocks] = []
         self._reads: list[list[Coupling]] = []
-        solvers: dict[tuple[bytes, bytes], BorderedSolver] = {}
+        solvers: dict[tuple[bytes, bytes], AutomaticSolver] = {}
 
-        def solver_for(pattern: csr_array) -> BorderedSolver:
+        def solver_for(pattern: csr_array) -> AutomaticSolver:
             key = pattern.indptr.tobytes(), pattern.indices.tobytes()
             return solvers.get(key) or solvers.setdefault(key, analyse(pattern))
 

@@ -25,7 +25,8 @@ from lifter_runtime.linalg.patterns import (
 from lifter_runtime.linalg.triangular import Substitution
 
 if TYPE_CHECKING:
-    from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
+    from lifter_runtime.linalg.automatic import AutomaticSolver
+    from lifter_runtime.linalg.factoring import TwoWayFactorization
 
 # A condition number at which rounding the entries leaves no digit of the solution.
 _SINGULAR = 0.25 / np.finfo(float).eps
@@ -174,10 +175,10 @@ class LargeBlocks:
         self,
         matrix: csr_array,
         labels: np.ndarray,
-        solver_for: Callable[[csr_array], BorderedSolver],
+        solver_for: Callable[[csr_array], AutomaticSolver],
     ) -> None:
         self._positions, self._labels, self._solver_for = matrix, labels, solver_for
-        self._solvers: dict[int, BorderedSolver] = {}
+        self._solvers: dict[int, AutomaticSolver] = {}
         count = int(labels[-1]) + 1
         order = labels.size // count
         is_repeated = (
@@ -204,9 +205,11 @@ class LargeBlocks:
         if last is None or not np.array_equal(last, matrix.data):
             try:
                 factors = solver.factor(matrix.data)
+                _require_regular(matrix, factors)
+            except SingularBlock:
+                raise
             except SingularMatrix:
                 raise SingularBlock(0) from None
-            _require_regular(matrix, factors)
             known[solver] = matrix.data, factors
         return _FactoredBlocks(factors, self._labels, copies)
 
@@ -219,7 +222,7 @@ def _repeats(values: np.ndarray, count: int) -> bool:
     return bool((parts[1:] == parts[0]).all())
 
 
-def _require_regular(matrix: csr_array, factors: CheckedFactors) -> None:
+def _require_regular(matrix: csr_array, factors: TwoWayFactorization) -> None:
     """Rounding usually leaves a singular matrix a tiny pivot, and then a solve gives garbage."""
     sizes, size = with_data(matrix, np.abs(matrix.data)), matrix.shape[0]
     probe = np.random.default_rng(0).uniform(-0.5, 1.0, size) * (sizes @ np.ones(size))
@@ -234,7 +237,9 @@ def _require_regular(matrix: csr_array, factors: CheckedFactors) -> None:
 
 
 class _FactoredBlocks:
-    def __init__(self, factors: CheckedFactors | None, labels: np.ndarray, copies: int) -> None:
+    def __init__(
+        self, factors: TwoWayFactorization | None, labels: np.ndarray, copies: int
+    ) -> None:
         self._factors, self._labels, self._copies = factors, labels, copies
 
     def dense(self, B: np.ndarray, transpose: bool) -> np.ndarray:

@@ -37,6 +37,12 @@ class Factorization(Protocol):
         """
 
 
+class TwoWayFactorization(Protocol):
+    """A `Factorization` that solves with the transpose too."""
+
+    def solve(self, b: np.ndarray, transposed: bool = False, refine: bool = True) -> np.ndarray: ...
+
+
 class Factorizer(Protocol):
     """What all square matrices with one CSR pattern share, such as an ordering."""
 

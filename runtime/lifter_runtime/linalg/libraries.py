@@ -22,6 +22,12 @@ def rslab() -> Any:
     return library
 
 
+@cache
+def pyamg() -> Any:
+    """Algebraic multigrid, or None."""
+    return _optional("pyamg")
+
+
 def _optional(name: str) -> Any:
     try:
         with delaying_forks:

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.concurrency import Lock
-from lifter_runtime.linalg.factoring import Factorizer
+from lifter_runtime.linalg.factoring import Factorizer, TwoWayFactorization
 from lifter_runtime.linalg.patterns import (
     Products,
     as_pattern,
@@ -35,10 +35,11 @@ from lifter_runtime.linalg.patterns import (
 from lifter_runtime.linalg.vectors import all_finite
 
 if TYPE_CHECKING:
+    from lifter_runtime.linalg.automatic import AutomaticSolver
     from lifter_runtime.linalg.block_triangular import BlockTriangular
     from lifter_runtime.linalg.damped import DampedLeastSquares
     from lifter_runtime.linalg.diagonal_blocks import Inverse
-    from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
+    from lifter_runtime.linalg.direct.bordered import BorderedSolver
     from lifter_runtime.linalg.elimination import Elimination
     from lifter_runtime.linalg.partition import Partition
     from lifter_runtime.linalg.reachability import Edges
@@ -59,6 +60,13 @@ def direct_solver(pattern: csr_array, symmetric: bool = False) -> BorderedSolver
     return BorderedSolver(pattern, symmetric)
 
 
+def automatic_solver(pattern: csr_array) -> AutomaticSolver:
+    """The same, but it iterates where that is quicker."""
+    from lifter_runtime.linalg.automatic import AutomaticSolver
+
+    return AutomaticSolver(direct_solver(pattern))
+
+
 class LiftedPattern:
     """The pattern of [[A, B], [C, D]] for a J of this shape, and the analyses of that pattern.
 
@@ -77,7 +85,7 @@ class LiftedPattern:
         rows, columns = self.shape
         first, bottom = self.whole.indptr[rows], row_range(self.whole, rows)
         D = numbered(bottom)[:, columns:]
-        return BlockTriangular(with_data(D, D.data.astype(np.intp) + first), direct_solver)
+        return BlockTriangular(with_data(D, D.data.astype(np.intp) + first), automatic_solver)
 
     @cached_property
     def elimination(self) -> Elimination:
@@ -91,8 +99,8 @@ class LiftedPattern:
         return Products(self.whole)
 
     @cached_property
-    def solver(self) -> BorderedSolver:
-        return direct_solver(self.whole)
+    def solver(self) -> AutomaticSolver:
+        return automatic_solver(self.whole)
 
     @cached_property
     def damped(self) -> DampedLeastSquares:
@@ -186,7 +194,7 @@ class LiftedMatrix:
 
     def __init__(self, pattern: LiftedPattern, data: np.ndarray) -> None:
         self.pattern, self.data, self.shape = pattern, data, pattern.shape
-        self._factors: CheckedFactors | None = None
+        self._factors: TwoWayFactorization | None = None
         # D is factored on first use, and a transpose shares the factors.
         self._factor_lifts, self._is_transpose = _once(lambda: pattern.lifts.factor(data)), False
         self._lock = Lock()
@@ -337,15 +345,15 @@ class LiftedMatrix:
         data[diagonal] += a
         return LiftedMatrix(pattern, data)
 
-    def factor(self) -> CheckedFactors:
+    def factor(self) -> TwoWayFactorization:
         """New factors of the whole matrix, which solve for the lifted unknowns too."""
-        return self.pattern.solver.factor(self.data)
+        return self.pattern.solver.direct.factor(self.data)
 
     def solve(self, b: np.ndarray, transposed: bool = False, refine: bool = True) -> np.ndarray:
         """J⁻¹ b or J⁻ᵀ b, by factors that the first solve makes. May raise `SingularMatrix`."""
         with self._lock:
             if self._factors is None:
-                self._factors = self.factor()
+                self._factors = self.pattern.solver.factor(self.data)
         padding = np.zeros((self.pattern.num_lifted, *b.shape[1:]))
         return self._factors.solve(np.concatenate([b, padding]), transposed, refine)[: len(b)]
 

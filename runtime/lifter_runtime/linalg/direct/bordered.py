@@ -17,20 +17,19 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.concurrency import Lock
-from lifter_runtime.linalg.direct.border import Border, find_border, selector, take
+from lifter_runtime.linalg.direct.border import Border, find_border, take
 from lifter_runtime.linalg.direct.lapack import (
     BlockMethod,
     DenseLU,
     Solve,
     band_method,
-    factor_dense,
 )
+from lifter_runtime.linalg.direct.schur import BorderLast, SchurComplement
 from lifter_runtime.linalg.direct.superlu import DiagonalPivotLU, RowPivotLU, core_diagonal
 from lifter_runtime.linalg.direct.supernodal import Kind, Supernodal
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.libraries import rslab
 from lifter_runtime.linalg.patterns import (
-    Gather,
     Products,
     column_counts,
     numbered,
@@ -47,7 +46,7 @@ _SUPERNODAL_ENTRIES = 30_000  # below this, SuperLU factors as quickly, and solv
 _ASYMMETRY = 1e-14  # as much as adding in another order leaves
 _REFINEMENTS = 8
 # Backward errors, in units of the rounding error of one row's product.
-_ACCURATE, _ACCEPTABLE, _USELESS = 2.0, 1e3, 1e10
+ACCURATE, _ACCEPTABLE, _USELESS = 2.0, 1e3, 1e10
 _EPSILON, _TINY = np.finfo(float).eps, np.finfo(float).tiny
 
 
@@ -58,13 +57,13 @@ class BorderedSolver:
         size = pattern.shape[0]
         if pattern.shape != (size, size):
             raise ValueError(f"the matrix must be square, but has shape {pattern.shape}")
-        self._positions = numbered(pattern)
-        self._positions.indices, self._positions.indptr = (
+        self.positions = numbered(pattern)
+        self.positions.indices, self.positions.indptr = (
             pattern.indices.copy(),
             pattern.indptr.copy(),
         )
-        self._is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
-        self._rows = _Rows(self._positions)
+        self.is_dense = size <= _SMALL or pattern.nnz >= _DENSE_SHARE * size**2
+        self._rows = _Rows(self.positions)
         self._is_always_symmetric = symmetric
         self._supernodal: dict[Kind, BlockMethod] = {}
 
@@ -76,6 +75,9 @@ class BorderedSolver:
         data = np.asarray(data, complex if data.dtype.kind == "c" else float)
         return CheckedFactors(self._rows, data, self._attempts(data))
 
+    def check(self, data: np.ndarray, transposed: bool) -> BackwardError:
+        return BackwardError(self._rows, data, transposed)
+
     def _attempts(self, data: np.ndarray) -> Iterator[Solve]:
         for method in self._methods(data):
             try:
@@ -84,7 +86,7 @@ class BorderedSolver:
                 continue
 
     def _methods(self, data: np.ndarray) -> Iterator[BlockMethod]:
-        if self._is_dense:
+        if self.is_dense:
             yield self._dense
             return
         if self._banded:
@@ -101,12 +103,12 @@ class BorderedSolver:
         if self._has_diagonal(data) and np.array_equal(border.rows, border.columns):
             kind: Kind = "symmetric" if self._is_symmetric(data) else "diagonal pivots"
             if kind not in known:
-                known[kind] = Supernodal(self._positions, kind)
+                known[kind] = Supernodal(self.positions, kind)
             yield known[kind]
         if "delayed pivots" in known:
             yield known["delayed pivots"]
         # Rows that were matched for another matrix may not suit this one.
-        known["delayed pivots"] = Supernodal(self._positions, "delayed pivots")
+        known["delayed pivots"] = Supernodal(self.positions, "delayed pivots")
         yield known["delayed pivots"]
 
     def _has_diagonal(self, data: np.ndarray) -> bool:
@@ -120,7 +122,7 @@ class BorderedSolver:
     @cached_property
     def _mirror(self) -> np.ndarray | None:
         """Where each entry's mirror image is, if all have one."""
-        mine, other = self._positions, transposed(self._positions)
+        mine, other = self.positions, transposed(self.positions)
         same = np.array_equal(mine.indptr, other.indptr) and np.array_equal(
             mine.indices, other.indices
         )
@@ -128,34 +130,34 @@ class BorderedSolver:
 
     @cached_property
     def border(self) -> Border:
-        return find_border(self._positions)
+        return find_border(self.positions)
 
     @cached_property
     def _dense(self) -> BlockMethod:
-        return DenseLU(self._positions)
+        return DenseLU(self.positions)
 
     @cached_property
     def _banded(self) -> BlockMethod | None:
-        block, border = self._positions, self.border
+        block, border = self.positions, self.border
         if not border.size:
             return band_method(block)
         size = block.shape[0]
         if border.size > min(max(_NARROW_BORDER, 2 * block.nnz / size), size / 2):
             return None
         core = band_method(take(block, ~border.rows, ~border.columns))
-        return core and _SchurComplement(block, border, core)
+        return core and BorderLast(SchurComplement(block, border), core)
 
     @cached_property
     def _core_diagonal(self) -> np.ndarray | None:
-        return core_diagonal(self._positions, self.border)
+        return core_diagonal(self.positions, self.border)
 
     @cached_property
     def _diagonal_pivots(self) -> BlockMethod:
-        return DiagonalPivotLU(self._positions, self.border)
+        return DiagonalPivotLU(self.positions, self.border)
 
     @cached_property
     def _row_pivots(self) -> BlockMethod:
-        return RowPivotLU(self._positions, self.border)
+        return RowPivotLU(self.positions, self.border)
 
 
 class _Rows:
@@ -179,7 +181,7 @@ class CheckedFactors:
 
     def __init__(self, rows: _Rows, data: np.ndarray, attempts: Iterator[Solve]) -> None:
         self._rows, self._data, self._attempts, self._lock = rows, data, attempts, Lock()
-        self._checks: dict[bool, _BackwardError] = {}
+        self._checks: dict[bool, BackwardError] = {}
         with np.errstate(all="ignore"):
             solve = next(attempts, None) if rows.count else lambda b, transposed: b.copy()
         if solve is None:
@@ -207,7 +209,7 @@ class CheckedFactors:
 
     def _checked(self, b: np.ndarray, transposed: bool) -> np.ndarray:
         if transposed not in self._checks:
-            self._checks[transposed] = _BackwardError(self._rows, self._data, transposed)
+            self._checks[transposed] = BackwardError(self._rows, self._data, transposed)
         while True:
             solve = self._solve
             x, error = _refined(solve, b, transposed, self._checks[transposed])
@@ -222,31 +224,35 @@ class CheckedFactors:
                 raise SingularMatrix
 
 
-class _BackwardError:
+class BackwardError:
     """Measures a residual, row by row, against the rounding error of computing it.
 
     This is the componentwise backward error of Oettli and Prager (1964).
     """
 
     def __init__(self, rows: _Rows, data: np.ndarray, transposed: bool) -> None:
-        self.matrix, self._sizes = rows.products(data), rows.products(np.abs(data))
+        self.matrix, self.sizes = rows.products(data), rows.products(np.abs(data))
         if transposed:
-            self.matrix, self._sizes = transposed_view(self.matrix), transposed_view(self._sizes)
+            self.matrix, self.sizes = transposed_view(self.matrix), transposed_view(self.sizes)
         self._rounding = rows.rounding(transposed)
 
     def __call__(self, x: np.ndarray, residual: np.ndarray) -> float:
-        magnitudes = np.abs(x)
-        # Entries that have decayed to nothing can't be held to their own size.
-        magnitudes += 1e-10 * (highest(magnitudes) if x.shape[1] == 1 else magnitudes.max(axis=0))
-        allowed = self._sizes.dot(magnitudes)
-        allowed *= self._rounding
-        allowed += _TINY
+        allowed = self.rounding(x)
         error = highest(np.divide(np.abs(residual), allowed, out=allowed))
         return np.inf if math.isnan(error) else error
 
+    def rounding(self, x: np.ndarray) -> np.ndarray:
+        magnitudes = np.abs(x)
+        # Entries that have decayed to nothing can't be held to their own size.
+        magnitudes += 1e-10 * (highest(magnitudes) if x.shape[1] == 1 else magnitudes.max(axis=0))
+        allowed = self.sizes.dot(magnitudes)
+        allowed *= self._rounding
+        allowed += _TINY
+        return allowed
+
 
 def _refined(
-    solve: Solve, b: np.ndarray, transposed: bool, measure: _BackwardError
+    solve: Solve, b: np.ndarray, transposed: bool, measure: BackwardError
 ) -> tuple[np.ndarray, float]:
     x = best = solve(b, transposed)
     best_error = np.inf
@@ -257,46 +263,7 @@ def _refined(
         improving = error < best_error / 2
         if error < best_error:
             best, best_error = x, error
-        if error <= _ACCURATE or not improving:
+        if error <= ACCURATE or not improving:
             break
         x = x + solve(residual, transposed)
     return best, best_error
-
-
-class _SchurComplement:
-    """Factors the core A of [[A, B], [C, D]] alone, and then the small matrix D - C A⁻¹ B."""
-
-    def __init__(self, block: csr_array, border: Border, core: BlockMethod) -> None:
-        rows, columns = border.rows, border.columns
-        self._core, self._width = core, border.size
-        self._rows = selector(~rows), selector(rows)
-        self._columns = selector(~columns), selector(columns)
-        self._B_transposed = Gather.dense(take(block, ~rows, columns).T.tocsr())
-        self._C = Gather.dense(take(block, rows, ~columns))
-        self._D = Gather.dense(take(block, rows, columns))
-
-    def factor(self, data: np.ndarray) -> Solve:
-        solve_core = self._core.factor(data)
-        Bt, C, D = (
-            get(data).reshape(self._width, -1) for get in (self._B_transposed, self._C, self._D)
-        )
-        X = solve_core(Bt.T, False)
-        solve_border = factor_dense(D - C @ X)
-
-        def solve(b: np.ndarray, transposed: bool) -> np.ndarray:
-            given, found = (
-                (self._columns, self._rows) if transposed else (self._rows, self._columns)
-            )
-            inner, outer = b[given[0]], b[given[1]]
-            if transposed:
-                outer = solve_border(outer - X.T @ inner, True)
-                inner = solve_core(inner - np.dot(C.T, outer), True)
-            else:
-                inner = solve_core(inner, False)
-                outer = solve_border(outer - C @ inner, False)
-                inner -= np.dot(X, outer)
-            x = np.empty_like(b)
-            x[found[0]], x[found[1]] = inner, outer
-            return x
-
-        return solve

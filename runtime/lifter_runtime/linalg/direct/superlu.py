@@ -1,6 +1,7 @@
 """LU factorisations by SuperLU, in an order that is found once and puts the border last."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -186,6 +187,18 @@ def factor_in_order(matrix: csc_array) -> Any:
     matrix = compact_indices(matrix.T).T
     options = {"SymmetricMode": True, "Equil": False}
     return splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=1, options=options)
+
+
+def incomplete_lu(matrix: csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    """An approximate inverse, whose factors have at most ten times the matrix's entries."""
+    from scipy.sparse.linalg import spilu
+
+    if not _has_full_structural_rank(nonzeros(matrix)):
+        raise SingularMatrix
+    try:
+        return spilu(compact_indices(transposed(matrix)).T, fill_factor=10).solve
+    except RuntimeError:
+        raise SingularMatrix from None
 
 
 def _superlu(matrix: csc_array, threshold: float) -> Solve:

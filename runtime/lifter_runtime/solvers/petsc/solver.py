@@ -27,7 +27,7 @@ class PetscSolver:
     def __init__(self) -> None:
         self._ranks = Ranks()
         self.prints = self._ranks.rank == 0
-        self._log: list[tuple[str, int]] = []
+        self.log: list[tuple[str, int]] = []
         self._structure: object = None
         self._matrices: list[DistributedMatrix] = []
         self._newton: DistributedMatrix | None = None
@@ -60,7 +60,7 @@ class PetscSolver:
 
     def _distribute(self, pattern: csr_array, fields: Fields | None) -> DistributedMatrix:
         prefix = "damped_" if fields is None else ""
-        matrix = DistributedMatrix(pattern, fields, self._ranks, self._direct, self._log, prefix)
+        matrix = DistributedMatrix(pattern, fields, self._ranks, self._direct, self.log, prefix)
         self._matrices.append(matrix)
         return matrix
 
@@ -74,7 +74,6 @@ class PetscSolver:
         return any(self._ranks.meet("step", happened))
 
     def finish(self, result: OptimizeResult) -> OptimizeResult:
-        result["linear_solves"] = self._log
         mine = [_digest(take_apart(result[name])[1]) for name in ("x", "fun")]
         if len(set(self._ranks.meet(("finish", result.status, result.nit), tuple(mine)))) == 1:
             return result

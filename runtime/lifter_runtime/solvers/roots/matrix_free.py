@@ -21,6 +21,7 @@ class MatrixFreeSolver(DirectSolver):
     is_direct = False
 
     def __init__(self, preconditioner: Map | None = None) -> None:
+        super().__init__()
         self._preconditioner, self._experience = preconditioner, Experience()
         self._weights: Any = None
 

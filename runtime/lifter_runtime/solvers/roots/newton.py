@@ -22,6 +22,7 @@ from lifter_runtime.solvers.roots.stopping import RootTest
 _ROOT = Outcome(Status.CONVERGED, "A root was found.")
 _ROUNDED_ROOT = Outcome(Status.CONVERGED, "A root was found, as accurately as rounding allows.")
 _SMALL = 1e-3  # a relative step over which the Jacobian hardly changes
+_TINY = 1e-5  # one after which the next is likely the last, so that iterating for it is no waste
 _STEADY = 5  # steps that each halve at best, which only a multiple root explains
 
 
@@ -109,7 +110,7 @@ class Newton:
         if found is None:
             return self._fall_back(step.local, None)
         point, share = found
-        self._progress.advance(point, "Newton" if share == 1 else f"Newton, damped to {share:.3g}")
+        self._progress.advance(point, step.described(share))
         self._fallback.forget_weights()
         is_slow = share == 1 and step.is_slow and step.size > 1e3 * EPSILON
         self._slow_steps = self._slow_steps + 1 if is_slow else 0
@@ -117,7 +118,7 @@ class Newton:
 
     def _close(self, step: NewtonStep, point: Point) -> Ending | None:
         """The last step needs no new Jacobian if the old one's error in it is below rounding."""
-        if step.size > _SMALL or not self._linear.is_direct:
+        if step.size > (_TINY if step.is_iterated else _SMALL) or not self._linear.is_direct:
             return None
         if point.consistent and not point.norm:
             return Ending(_ROOT, step)
@@ -135,7 +136,7 @@ class Newton:
         if self._progress.interruption():
             self._progress.point = root
         else:
-            self._progress.advance(root, "Newton")
+            self._progress.advance(root, ending.step.described() if ending.step else "Newton")
         return ending
 
     def _fall_back(self, local: LocalModel, failure: str | None) -> Ending | None:

@@ -8,7 +8,9 @@ import numpy as np
 
 from lifter_runtime.diagnosis.naming import entries
 from lifter_runtime.diagnosis.rank import seems_singular
+from lifter_runtime.diagnosis.rank import singularity as find_singularity
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.memory import FactorsTooLarge
 from lifter_runtime.solvers.linear import LinearSolver
 from lifter_runtime.solvers.operators import InexactInverse, OperatorModel
 from lifter_runtime.solvers.points import LocalModel, Point
@@ -21,6 +23,9 @@ _RESTARTS = 4
 # Rounding is suspect once it has grown so much, and could hide this share of a row's first value.
 _GROWN, _HIDDEN = 1e4, 1e-8
 _MULTIPLE = "Newton's steps shrank only slowly, as they do at a multiple root."
+_UNSOLVABLE = (
+    "A trial solve with it fails, and it is too large to find out which rows are at fault."
+)
 _UNDERFLOW = Outcome(Status.STALLED, "No root was found: F underflows as x moves away.")
 
 
@@ -128,9 +133,14 @@ class RootSearch:
                 return None
         except np.linalg.LinAlgError:
             pass
+        except FactorsTooLarge:
+            return _UNSOLVABLE
         if not linear.is_direct:
             return "Its rows are dependent."
-        found = self._problem.singularity(local, at_any_cost=True)
+        try:
+            found = find_singularity(local.jacobian, self._problem.form, point.system.output_form)
+        except MemoryError:
+            return _UNSOLVABLE
         return str(found) if found else None
 
     def _failure(self, outcome: Outcome) -> Conclusion:

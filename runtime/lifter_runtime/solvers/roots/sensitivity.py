@@ -19,7 +19,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.memory import require_memory
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
-from lifter_runtime.solvers.linear import DirectSolver
+from lifter_runtime.solvers.linear import IterativeSolver
 from lifter_runtime.solvers.operators import OperatorModel
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.solvers.problem import Problem, SystemProblem
@@ -149,7 +149,7 @@ def _solve(problem: Problem, local: LocalModel, b: Array) -> Array:
         raise np.linalg.LinAlgError(f"this root has no derivative. {problem.why_not_finite(local)}")
     if isinstance(local, OperatorModel):  # `solve` has looked for a null vector already
         return local.operator.solve(b)
-    factors = NewtonStep(local, DirectSolver(), None).factors
+    factors = NewtonStep(local, IterativeSolver(may_factor=True), None).factors
     if seems_singular(local.jacobian, factors) and (found := problem.singularity(local, True)):
         raise np.linalg.LinAlgError(f"this root has no derivative, as it is singular. {found}")
     return factors.solve(b)

@@ -11,9 +11,10 @@ from lifter_runtime.api.system import System
 from lifter_runtime.errors import SingularWarning
 from lifter_runtime.lifts import Wrt
 from lifter_runtime.solvers.operators import is_applied
+from lifter_runtime.solvers.preconditioner import checked_preconditioner
 from lifter_runtime.solvers.problem import problem_of
 from lifter_runtime.solvers.progress import Progress, checked_tolerance, confirmed
-from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS
+from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS, linear_solver_named
 from lifter_runtime.solvers.roots.matrix_free import MatrixFreeSolver
 from lifter_runtime.solvers.roots.search import RootSearch
 from lifter_runtime.solvers.roots.sensitivity import Root
@@ -31,7 +32,8 @@ def solve(
     maxiter: int = 200,
     callback: Callable[..., Any] | None = None,
     verbose: bool = False,
-    linear_solver: str = "direct",
+    linear_solver: str = "auto",
+    preconditioner: Any = None,
     auto: bool = True,
     kwargs: Mapping[str, Any] | None = None,
     wrt: Wrt = None,
@@ -49,23 +51,27 @@ def solve(
         maxiter: the most steps to take.
         callback: called after each step, as `callback(x)`, `callback(x, fun)` or
             `callback(intermediate_result)`. It may raise StopIteration.
-        verbose: print a line for each step.
-        linear_solver: "direct", or "petsc" for multigrid in one process or under mpiexec.
+        verbose: print a line for each step, with its linear method.
+        linear_solver: "auto" factors or iterates, whichever is quicker. "direct" and "iterative"
+            do only the one. "petsc" is multigrid in one process or under mpiexec.
+        preconditioner: a `LinearOperator`, a matrix or a function that approximates the inverse
+            of the Jacobian, on the ravelled x.
         auto: also lift whatever else makes the Jacobian dense.
         kwargs: keyword arguments for f.
         wrt: the name or position of the parameter that holds x, or a tuple of them.
 
     Returns:
-        SciPy's OptimizeResult, with `x`, `fun`, `success`, `status`, `message`, `nit`, `singular`
-        and `lifted` (name to value). Without a root, `success` is false and `message` says why.
+        SciPy's OptimizeResult, with `x`, `fun`, `success`, `status`, `message`, `nit`, `singular`,
+        `lifted` (name to value) and `linear_solves` (the method and the iterations of each).
+        Without a root, `success` is false and `message` says why.
         Its method `sensitivity` gives the root's derivative in another argument of f.
 
     Raises:
         ValueError: if the system is not square, x0 is outside the bounds, or F isn't finite there.
-        MemoryError: if the Jacobian's factors would not fit.
+        MemoryError: if the Jacobian's factors are needed, and would not fit.
     """
     _require_choice("linear_solver", linear_solver, LINEAR_SOLVERS)
-    with LINEAR_SOLVERS[linear_solver]() as linear, np.errstate(all="ignore"):
+    with linear_solver_named(linear_solver, preconditioner) as linear, np.errstate(all="ignore"):
         _require_choice("method", method, ("newton", "lifted"))
         tol = checked_tolerance(tol)
         problem = problem_of(f, x0, args, kwargs, wrt, bounds, auto)
@@ -79,7 +85,7 @@ def solve(
                 f"for {unknowns} unknowns{advice}"
             )
         if is_applied(problem.start.system):
-            linear = MatrixFreeSolver()
+            linear = MatrixFreeSolver(checked_preconditioner(preconditioner, problem.start))
         progress = Progress(
             problem.start, maxiter, callback, verbose and linear.prints, linear.anywhere
         )
@@ -89,6 +95,7 @@ def solve(
             answer = confirmed(problem, progress, search.run)
         result = progress.result(answer.outcome, answer.plain)
         result["lifted"] = problem.lifted(progress.point)
+        result["linear_solves"] = linear.log
         result["singular"] = answer.singularity is not None
         if answer.singularity:
             result["message"] = (

@@ -6,6 +6,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.vectors import highest
+from lifter_runtime.solvers.inexact import InexactFactors
 from lifter_runtime.solvers.linear import LinearSolver, Weights
 from lifter_runtime.solvers.points import LocalModel, Point, largest, norm
 
@@ -29,7 +30,9 @@ class NewtonStep:
         fits = last is not None and last.weights[1].size == here.z.size
         weights = last.weights if last and fits else local.weights(np.abs(here.z))
         self.factors = linear.factor(local, weights if _are_uneven(weights, local) else None)
-        self.dz = self.factors.solve(-here.G)
+        self._inexact = self.factors if isinstance(self.factors, InexactFactors) else None
+        self.dz = self._inexact.step(-here.G) if self._inexact else self.factors.solve(-here.G)
+        self._solved_by = linear.log[-1] if linear.log else None
         self.dx = self.dz[: local.columns]
         ends = np.abs(here.z + self.dz)
         self.rows, self.columns = local.weights(np.maximum(ends, np.abs(here.z), out=ends))
@@ -40,6 +43,22 @@ class NewtonStep:
         self.is_shrinking = self.contraction < _SHRINKING
         self.is_slow = _MULTIPLE < self.contraction < 1
 
+    @property
+    def is_iterated(self) -> bool:
+        return self._inexact is not None and not self._inexact.is_exact
+
+    def described(self, share: float = 1.0) -> str:
+        """For the line that `verbose` prints when this share of the step is taken."""
+        kind = "Newton" if share == 1 else f"Newton, damped to {share:.3g}"
+        if self._solved_by is None:
+            return kind
+        method, count = self._solved_by
+        return (
+            f"{kind} ({method}, {count} iteration{'s' * (count > 1)})"
+            if count
+            else f"{kind} ({method})"
+        )
+
     def relative(self, step: Array) -> Array:
         """A step in x or in z, as a share of each unknown's size."""
         return step * self.columns[: step.size]
@@ -49,6 +68,8 @@ class NewtonStep:
         G = point.G
         if point.system is not self.local.point.system:
             G = np.pad(point.F, (0, self.dz.size - point.F.size))
+        if self._inexact and self.is_iterated:
+            return self._inexact.step(-G)
         return self.factors.solve(-G, refine=False)
 
 

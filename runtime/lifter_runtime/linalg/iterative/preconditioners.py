@@ -1,0 +1,57 @@
+"""Approximate inverses of a matrix without long rows, by PyAMG.
+
+Each function sets one up, or raises `SingularMatrix`. Their matrices are theirs to keep.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lifter_runtime.linalg.factoring import SingularMatrix
+from lifter_runtime.linalg.iterative.krylov import Map
+from lifter_runtime.linalg.libraries import pyamg
+from lifter_runtime.linalg.patterns import compact_indices, with_data
+
+_COARSEST = 100  # unknowns, which are solved for by a dense pseudoinverse
+_CYCLE = {
+    "presmoother": ("gauss_seidel", {"sweep": "forward"}),
+    "postsmoother": ("gauss_seidel", {"sweep": "backward"}),
+    "max_coarse": _COARSEST,
+}
+
+
+def gauss_seidel(matrix: csr_array) -> Map:
+    """A sweep each way, which is enough where the diagonal dominates."""
+    matrix, relax = compact_indices(matrix), pyamg().relaxation.relaxation.gauss_seidel
+
+    def sweep(b: np.ndarray) -> np.ndarray:
+        x = np.zeros(b.size)
+        relax(matrix, x, b, sweep="symmetric")
+        return x
+
+    return sweep
+
+
+def classical_multigrid(matrix: csr_array) -> Map:
+    """For meshes: Ruge and Stüben (1987). Only negative entries count as strong couplings."""
+    strength = "classical", {"theta": 0.25, "norm": "min"}
+    return _v_cycle(pyamg().ruge_stuben_solver, matrix, strength=strength, interpolation="direct")
+
+
+def aggregation_multigrid(matrix: csr_array) -> Map:
+    """For networks, on which any interpolation but a constant would fill the coarse matrices."""
+    make = pyamg().smoothed_aggregation_solver
+    return _v_cycle(make, matrix, smooth=None, improve_candidates=None)
+
+
+def _v_cycle(make: Any, matrix: csr_array, **options: Any) -> Map:
+    signs = np.sign(matrix.diagonal())
+    positive = with_data(matrix, matrix.data * np.repeat(signs, np.diff(matrix.indptr)))
+    hierarchy = make(compact_indices(positive), **_CYCLE, **options)
+    coarsest = hierarchy.levels[-1].A
+    if not np.isfinite(coarsest.data).all():
+        raise SingularMatrix
+    if coarsest.shape[0] > _COARSEST:  # nothing is left that couples strongly
+        hierarchy.coarse_solver = pyamg().coarse_grid_solver(("gauss_seidel", {"iterations": 2}))
+    return lambda b: hierarchy.solve(signs * b, maxiter=1)
