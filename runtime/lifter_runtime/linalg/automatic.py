@@ -146,7 +146,8 @@ class MatrixSequence:
             if dominance < _DOMINANT:
                 yield "Gauss-Seidel", preconditioners.gauss_seidel, _SWEEPS_PER_DIGIT
             if is_stencil:
-                yield "multigrid", preconditioners.classical_multigrid, per_digit
+                classical = partial(preconditioners.classical_multigrid, is_flat=survey.is_flat)
+                yield "multigrid", classical, per_digit
             if cost > _COSTLY:
                 yield "aggregation", preconditioners.aggregation_multigrid, per_digit
         if cost == math.inf:

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.direct.border import take
 from lifter_runtime.linalg.direct.bordered import BorderedSolver
-from lifter_runtime.linalg.direct.lapack import Solve
+from lifter_runtime.linalg.direct.lapack import Solve, reordered
 from lifter_runtime.linalg.direct.schur import SchurComplement
 from lifter_runtime.linalg.iterative.krylov import Map
 from lifter_runtime.linalg.iterative.survey import PatternSurvey
@@ -20,6 +20,9 @@ _ELIMINATED = 16  # the widest border that is worth a cycle, and a dense vector,
 class Bordering:
     def __init__(self, survey: PatternSurvey) -> None:
         self._block, self._border, self._core = survey.block, survey.border, survey.core
+        self._order = order = survey.local_order  # for the cache, and for the sweeps' sake
+        if order is not None:
+            self._core = self._core[order][:, order].sorted_indices()
 
     def for_core(self, set_up: Callable[[csr_array], Map], data: np.ndarray) -> Solve:
         """It keeps a copy of the values. That for the transpose is set up only if it is needed."""
@@ -30,7 +33,7 @@ class Bordering:
             columns = [made(flipped)(np.ascontiguousarray(column)) for column in b.T]
             return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
 
-        return solve
+        return solve if self._order is None else reordered(solve, self._order, self._order)
 
     def around(self, solve_core: Solve, data: np.ndarray) -> Solve:
         """The core's may be an earlier matrix's. This may raise `SingularMatrix`."""

@@ -8,7 +8,7 @@ import numpy as np
 from lifter_runtime.concurrency import Lock
 from lifter_runtime.linalg.direct.bordered import ACCURATE, BackwardError
 from lifter_runtime.linalg.factoring import NotConverged, SingularMatrix, TwoWayFactorization
-from lifter_runtime.linalg.iterative.refinement import Attempt, Goal, OverBudget, Rows, refined
+from lifter_runtime.linalg.iterative.refinement import Attempt, Goal, OverBudget, SizedRows, refined
 from lifter_runtime.linalg.memory import FactorsTooLarge
 
 type Log = list[tuple[str, int]]  # the method of each solve, and its iterations
@@ -29,7 +29,7 @@ class IteratedFactors:
     ) -> None:
         self._check, self._methods, self._factor, self._log = check, methods, factor, log
         self._lock, self._failure = Lock(), "no preconditioner suits this matrix"
-        self._known_rows: dict[bool, Rows] = {}
+        self._known_rows: dict[bool, SizedRows] = {}
         self.method: Attempt | None = None  # the one in use
         self.factors: TwoWayFactorization | None = None
 
@@ -106,7 +106,7 @@ class IteratedFactors:
         if self._log is not None:
             self._log.append(entry)
 
-    def _rows(self, transposed: bool) -> Rows:
+    def _rows(self, transposed: bool) -> SizedRows:
         if transposed not in self._known_rows:
-            self._known_rows[transposed] = Rows(self._check(transposed), transposed)
+            self._known_rows[transposed] = SizedRows(self._check(transposed), transposed)
         return self._known_rows[transposed]

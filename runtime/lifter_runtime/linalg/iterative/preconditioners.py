@@ -33,10 +33,14 @@ def gauss_seidel(matrix: csr_array) -> Map:
     return sweep
 
 
-def classical_multigrid(matrix: csr_array) -> Map:
-    """For meshes: Ruge and Stüben (1987). Only negative entries count as strong couplings."""
+def classical_multigrid(matrix: csr_array, is_flat: bool) -> Map:
+    """For meshes: Ruge and Stüben (1987). Only negative entries count as strong couplings.
+
+    Their second pass halves the iterations on triangles, but in 3-D its coarse grids are too dense.
+    """
     strength = "classical", {"theta": 0.25, "norm": "min"}
-    return _v_cycle(pyamg().ruge_stuben_solver, matrix, strength=strength, interpolation="direct")
+    make, splitting = pyamg().ruge_stuben_solver, ("RS", {"second_pass": is_flat})
+    return _v_cycle(make, matrix, strength=strength, CF=splitting, interpolation="direct")
 
 
 def aggregation_multigrid(matrix: csr_array) -> Map:

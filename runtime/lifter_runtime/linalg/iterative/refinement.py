@@ -51,7 +51,7 @@ class OverBudget(NotConverged):
     """The iteration works, but has cost as much as factors would."""
 
 
-class Rows:
+class SizedRows:
     """Those of a matrix, or of its transpose, with the size of each."""
 
     def __init__(self, check: BackwardError, transposed: bool) -> None:
@@ -65,7 +65,7 @@ class Rows:
         self.pivots = diagonal[self.lone]
 
 
-def refined(rows: Rows, b: np.ndarray, goal: Goal, method: Attempt) -> np.ndarray:
+def refined(rows: SizedRows, b: np.ndarray, goal: Goal, method: Attempt) -> np.ndarray:
     """A solution that meets the goal, or `NotConverged`."""
     matrix, units = rows.check.matrix, rows.units
 

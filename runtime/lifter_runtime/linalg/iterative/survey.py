@@ -9,8 +9,9 @@ from lifter_runtime.linalg.direct.border import Border, take
 from lifter_runtime.linalg.patterns import ones_like, with_data
 
 _NARROW = 30  # a graph no wider than this factors in about the time of a few products
-_SAMPLE = 200  # rows
+_SAMPLE = 1000  # entries
 _TREE_LIKE = 4  # entries in a row. A network with fewer has few cycles, and so little fill
+_FLAT_WIDTH = 3.2  # a mesh of n nodes in two dimensions is at most so many times √n wide
 _MESH_WIDTH = 6  # a mesh of n nodes in three dimensions is at most so many times n^(2/3) wide
 # Measured on grids. Factoring takes this many operations for the cube of the width, and does this
 # many in the time that a multigrid iteration spends on an entry of the matrix. Ordering, and the
@@ -44,16 +45,30 @@ class PatternSurvey:
         return self._search[0]
 
     @property
+    def is_flat(self) -> bool:
+        width, reached = self._search
+        return width <= _FLAT_WIDTH * reached.size**0.5
+
+    @property
+    def local_order(self) -> np.ndarray | None:
+        """An order of the core that keeps neighbours together, if its own scatters them."""
+        (width, reached), size = self._search, self.core.shape[0]
+        rows, columns = _sample(self.core)
+        if np.median(np.abs(rows - columns)) <= 2 * width or 2 * reached.size < size:
+            return None
+        return np.append(reached, np.delete(np.arange(size), reached))
+
+    @property
     def is_network(self) -> bool:
         """Whether the graph spreads faster than any mesh."""
         width, reached = self._search
-        return width > _MESH_WIDTH * reached ** (2 / 3)
+        return width > _MESH_WIDTH * reached.size ** (2 / 3)
 
     @property
     def factoring_cost(self) -> float:
         """In multigrid iterations."""
         (width, reached), size = self._search, self.core.shape[0]
-        operations = size * width**2 * min(_PER_CUBE * width / reached, 1)
+        operations = size * width**2 * min(_PER_CUBE * width / reached.size, 1)
         return _OVERHEAD + operations / (_PER_ENTRY * max(self.core.nnz, 1))
 
     @property
@@ -70,15 +85,13 @@ class PatternSurvey:
         return float(np.median(sizes @ np.ones(diagonal.size) / diagonal)) - 1
 
     def _looks_banded(self) -> bool:
-        """By a sample of the rows, which saves searching a long band."""
-        rows = np.random.default_rng(0).integers(self.block.shape[0], size=_SAMPLE)
-        rows = rows[~self.border.rows[rows]]
-        sample = self.block[rows].tocoo()
-        is_far = np.abs(rows[sample.row] - sample.col) > _NARROW
-        return not (is_far & ~self.border.columns[sample.col]).any()
+        """By a sample, which saves searching a long band."""
+        rows, columns = _sample(self.block)
+        in_core = ~(self.border.rows[rows] | self.border.columns[columns])
+        return bool((np.abs(rows - columns)[in_core] <= _NARROW).all())
 
     @cached_property
-    def _search(self) -> tuple[int, int]:
+    def _search(self) -> tuple[int, np.ndarray]:
         """The widest front of a breadth-first search from a far node, and the nodes reached.
 
         A front separates the graph, so the factors have a dense block of about its size.
@@ -90,4 +103,10 @@ class PatternSurvey:
         order, parents = breadth_first_order(graph, order[-1], directed=False)
         places = np.empty(graph.shape[0], np.intp)
         places[order] = np.arange(order.size)
-        return int((places[order[1:]] - places[parents[order[1:]]]).max(initial=0)), order.size
+        return int((places[order[1:]] - places[parents[order[1:]]]).max(initial=0)), order
+
+
+def _sample(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns of a few entries."""
+    entries = np.random.default_rng(0).choice(matrix.nnz, min(_SAMPLE, matrix.nnz))
+    return matrix.indptr.searchsorted(entries, "right") - 1, matrix.indices[entries]
