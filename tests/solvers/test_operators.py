@@ -85,11 +85,11 @@ def test_a_singular_root_warns(n):
 
 BLUR, SHARP = np.exp(-((K / 300) ** 2)), 1.0 * (np.sin(5 * T) > 0.5)
 BLURRED = filtered(SHARP, BLUR)
-WIENER = filtered(BLURRED, BLUR / (BLUR**2 + 1e-4))
+WIENER = filtered(BLURRED, BLUR / (BLUR**2 + 1e-2))
 
 
 def misfit(u):
-    return filtered(u, BLUR) - BLURRED, 1e-2 * u
+    return filtered(u, BLUR) - BLURRED, 0.1 * u
 
 
 def cost(u):

@@ -22,7 +22,7 @@ type Vector = np.ndarray
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 
 
-class Products(NamedTuple):
+class MatrixAction(NamedTuple):
     times: Callable[[Vector, bool], Vector]  # the whole matrix, or else its transpose
     has_finite_partials: bool = True
 
@@ -31,12 +31,13 @@ class Products(NamedTuple):
 class OperatorMatrix:
     """Vectors may be matrices with one in each column."""
 
-    products: Products
+    products: MatrixAction
     shape: tuple[int, int]
     num_lifted: int
     find_sparse_part: Callable[[], LiftedMatrix]
     transforms: Sequence[Basis] = ()
     is_transposed: bool = False
+    is_definite: bool = False  # whether it is known to be symmetric and positive definite
 
     def __post_init__(self) -> None:
         self._inverses: dict[bool, OperatorInverse] = {}
@@ -142,7 +143,7 @@ class OperatorMatrix:
             return LiftedMatrix.of(D, (count, count))
 
         return OperatorInverse(
-            OperatorMatrix(Products(product), (count, count), 0, sparse_part, self.transforms)
+            OperatorMatrix(MatrixAction(product), (count, count), 0, sparse_part, self.transforms)
         )
 
 

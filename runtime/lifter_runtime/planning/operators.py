@@ -19,7 +19,7 @@ from lifter_runtime.graph.operators import Operator, Transform
 from lifter_runtime.kernels.program import Program
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.memory import require_memory
-from lifter_runtime.linalg.operator_matrix import OperatorMatrix, Products
+from lifter_runtime.linalg.operator_matrix import MatrixAction, OperatorMatrix
 from lifter_runtime.planning.cuts import differentiate
 from lifter_runtime.planning.matrix import Run, SparseMatrix
 
@@ -49,7 +49,7 @@ class OperatorPrograms:
             self._programs[key] = Program(product(None, careful), size)
         return self._programs[key]
 
-    def at(self, run: Run, z: Array, others: Inputs | None = None) -> Products:
+    def at(self, run: Run, z: Array, others: Inputs | None = None) -> MatrixAction:
         """The products at a point. At a kink they are the means of those on either side."""
         fired: list[bool] = []
         sides = [run(self._partials, z, others, fired=fired)]
@@ -70,7 +70,7 @@ class OperatorPrograms:
             )
             return (first + more[0]) / 2 if more else first
 
-        return Products(product, not any(is_careful))
+        return MatrixAction(product, not any(is_careful))
 
     def matrix(
         self, run: Run, z: Array, shape: tuple[int, int], others: Inputs | None = None

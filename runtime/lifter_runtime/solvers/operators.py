@@ -80,5 +80,7 @@ class OperatorModel(LocalModel):
     def __init__(self, point: Point, last: OperatorModel | None) -> None:
         self.point, self.operator = point, point.system.operator(point.z)
         self.rows, self.columns = self.operator.shape
-        self.jacobian = AppliedJacobian(self.operator, point.x, last and last.jacobian.last_sizes)
+        self.jacobian = AppliedJacobian(
+            self.operator, point.x, last.jacobian.last_sizes if last else None
+        )
         self.fault = None if self.operator.is_finite else "The Jacobian is not finite."

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import product as pairs
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Experience:
     method: str = "GMRES"
     is_formed: bool = False
     steps: int = 0
+    last_steps: int = 0
 
 
 class OperatorInverse:
@@ -97,29 +99,33 @@ class OperatorInverse:
         most = max(_HEATS[-1], b.size // 4) if b.size <= _FORMABLE else _MOST_STEPS
 
         def attempt(precondition: Map, limit: int) -> np.ndarray:
-            if np.ndim(weights):
+            if matrix.is_definite:
+                x, steps = _conjugate_gradients(matrix.times, precondition, b, share, limit)
+            elif np.ndim(weights):
                 maps = (lambda v: weights * matrix.times(v)), lambda r: precondition(r / weights)
                 x, steps = gmres(*maps, weights * b, share, limit)
             else:
                 x, steps = gmres(matrix.times, precondition, b, share, limit)
-            experience.steps += steps
+            experience.steps, experience.last_steps = experience.steps + steps, steps
             return x
 
         if self._given is not None:
             return attempt(self._given, most)
         failure = NotConverged()
-        known = [] if experience.choice is None else [(experience.choice, most)]
-        heats = [
-            (number, limit) for limit in (*_HEATS, most) for number in range(len(self._candidates))
-        ]
-        for number, limit in known + heats:
+        # The last winner goes first, with about the time that it took.
+        order = sorted(range(len(self._candidates)), key=lambda number: number != experience.choice)
+        limits = [limit for limit in _HEATS if limit > experience.last_steps]
+        for limit, number in pairs((*limits, most), order):
             name, make = self._candidates[number]
             try:
                 x = attempt(make(), limit)
             except np.linalg.LinAlgError as error:
                 failure = NotConverged(f"{error}. Give solve a preconditioner")
             else:
-                experience.choice, experience.method = number, f"GMRES{name}"
+                experience.choice, experience.method = (
+                    number,
+                    ("CG" if matrix.is_definite else "GMRES") + name,
+                )
                 return x
         raise failure
 
@@ -134,3 +140,17 @@ class OperatorInverse:
         ]
         sparse = " with the sparse part's factors", lambda: matrix.by_sparse_part
         return [sparse, *spectral, ("", lambda: np.positive)]
+
+
+def _conjugate_gradients(
+    product: Map, precondition: Map, b: np.ndarray, share: float, limit: int
+) -> tuple[np.ndarray, int]:
+    """As `gmres`, for a positive definite matrix. A step costs the same however many there are."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    A, M = (LinearOperator((b.size,) * 2, each, dtype=float) for each in (product, precondition))
+    steps: list[None] = []
+    x, code = cg(A, b, rtol=share, maxiter=limit, M=M, callback=lambda _: steps.append(None))
+    if code or not np.isfinite(x).all():
+        raise NotConverged(f"conjugate gradients didn't converge in {limit} iterations")
+    return x, len(steps)

@@ -8,12 +8,12 @@ from scipy.sparse import diags_array
 from lifter_runtime.linalg.factoring import NotConverged, SingularMatrix
 from lifter_runtime.linalg.iterative.inverse import Experience, OperatorInverse
 from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.linalg.operator_matrix import OperatorMatrix, Products
+from lifter_runtime.linalg.operator_matrix import MatrixAction, OperatorMatrix
 from lifter_runtime.linalg.squares.solver import Damped, SolveLog
 
 
 class OperatorSquares:
-    """GMRES on the normal equations. If it fails, more damping makes them easier."""
+    """Iteration on the normal equations. If it fails, more damping makes them easier."""
 
     def __init__(self, matrix: OperatorMatrix, log: SolveLog) -> None:
         self._matrix, self._log = matrix, log
@@ -40,12 +40,14 @@ class OperatorSquares:
         def jacobi() -> LiftedMatrix:
             return LiftedMatrix.of(diags_array(diagonal, format="csr"), shape)
 
-        matrix = OperatorMatrix(Products(normal), shape, 0, jacobi, self._matrix.transforms)
+        matrix = OperatorMatrix(
+            MatrixAction(normal), shape, 0, jacobi, self._matrix.transforms, is_definite=True
+        )
         solver = OperatorInverse(matrix, experience=(experience := Experience()))
 
         def inverse(g: np.ndarray) -> np.ndarray:
             try:
-                return solver.solve(is_free * g, accuracy**2, diagonal**-0.5) * is_free
+                return solver.solve(is_free * g, accuracy / 10) * is_free
             except NotConverged as error:
                 raise SingularMatrix(str(error)) from None
 
