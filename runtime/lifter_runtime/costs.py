@@ -138,6 +138,10 @@ def numpy_seconds(nodes: float, elements: float) -> float:
     return NUMPY_PER_NODE * (nodes + 2) + NUMPY_PER_ELEMENT * elements
 
 
+# Arrays this long don't stay in the processor's cache, and NumPy is this many times slower on them.
+UNCACHED_SIZE, UNCACHED_SLOWDOWN = 1 << 18, 4
+
+
 def warm_seconds(nodes: float, elements: float) -> float:
     """One evaluation in the quickest tier that is open to a program of this size."""
     return numpy_seconds(nodes, elements) / (COMPILED_GAIN if nodes <= MAX_COMPILED_NODES else 1)

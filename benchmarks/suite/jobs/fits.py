@@ -1,4 +1,4 @@
-"""Whole fits, from the model to the least cost, by lifter's defaults and by MINPACK or GTSAM."""
+"""Whole fits, from the model to the least cost, by lifter's defaults and by SciPy or GTSAM."""
 
 from collections.abc import Callable
 from functools import partial
@@ -146,9 +146,101 @@ def bundle_adjustment(num_cameras: int = 300, num_points: int = 100_000) -> Tool
     return {"lifter": ours, "gtsam": by_gtsam}
 
 
+def dose_responses(curves: int = 100) -> Tools:
+    """Hill's curve through a few wells for each compound."""
+    dose, random = np.repeat(np.linspace(-9, -4, 12), 3), np.random.default_rng(0)
+
+    def response(p: Any) -> Any:
+        return p[0] + (p[1] - p[0]) / (1 + 10 ** (p[3] * (p[2] - dose)))
+
+    true = random.normal([5, 95, -6.5, 1.2], [2, 4, 0.4, 0.15], (curves, 4))
+    plates = [response(p) + random.normal(0, 3, dose.size) for p in true]
+    start = np.array([1.0, 100, -6, 1])
+    each = [against_minpack(lambda p, y=y: response(p) - y, start) for y in plates]
+    return {tool: lambda tool=tool: sum(job[tool]() for job in each) for tool in each[0]}
+
+
+def spectrum(channels: int = 100_000, peaks: int = 8) -> Tools:
+    """Overlapping Lorentzian lines on a sloping background."""
+    energy, random = np.linspace(0, 10, channels), np.random.default_rng(0)
+
+    def counts(p: Any) -> Any:
+        lines = (h / (1 + ((energy - at) / width) ** 2) for h, at, width in p[2:].reshape(-1, 3))
+        return p[0] + p[1] * energy + sum(lines)
+
+    heights, widths = random.uniform(1, 5, peaks), random.uniform(0.15, 0.4, peaks)
+    true = np.r_[0.5, 0.1, np.c_[heights, np.linspace(1, 9, peaks), widths].ravel()]
+    measured = counts(true) + random.normal(0, 0.1, channels)
+    start = true + np.r_[0.3, -0.05, random.normal(0, [0.4, 0.08, 0.04], (peaks, 3)).ravel()]
+    return against_minpack(lambda p: counts(p) - measured, start)
+
+
+def survey(side: int = 170) -> Tools:
+    """Stations on a rough grid, placed by the distances between neighbours and by a few fixes."""
+    random, number = np.random.default_rng(0), np.arange(side * side).reshape(side, side)
+    true = np.indices(number.shape).reshape(2, -1).T + random.uniform(-0.2, 0.2, (number.size, 2))
+    first = np.concatenate([number[1:], number[:, 1:], number[1:, 1:], number[1:, :-1]], None)
+    second = np.concatenate([number[:-1], number[:, :-1], number[:-1, :-1], number[:-1, 1:]], None)
+    fixed = random.choice(number.size, 20, replace=False)
+
+    def distances(places: Any) -> Any:
+        return np.linalg.norm(places[first] - places[second], axis=1)
+
+    measured = distances(true) + random.normal(0, 0.01, first.size)
+    start = true + random.normal(0, 0.1, true.shape)
+
+    def residual(places: Any) -> Any:
+        return np.concatenate([distances(places) - measured, (places - true)[fixed].ravel()])
+
+    def by_gtsam() -> float:
+        import gtsam
+
+        graph, values = gtsam.NonlinearFactorGraph(), gtsam.Values()
+        one, two = (gtsam.noiseModel.Unit.Create(size) for size in (1, 2))
+        for a, b, distance in zip(first.tolist(), second.tolist(), measured.tolist(), strict=True):
+            graph.add(gtsam.RangeFactor2(a, b, distance, one))
+        for key in fixed.tolist():
+            graph.add(gtsam.PriorFactorPoint2(key, true[key], two))
+        for key, place in enumerate(start):
+            values.insertPoint2(key, place)
+        return optimised_by_gtsam(graph, values)
+
+    return {"lifter": partial(least_cost, residual, start), "gtsam": by_gtsam}
+
+
+def drug_trial(subjects: int = 20_000) -> Tools:
+    """Each subject has a clearance and a volume, near the population's, and all absorb alike."""
+    hours, random = np.array([0.25, 0.5, 1, 2, 4, 6, 9, 12, 24]), np.random.default_rng(0)
+
+    def levels(p: Any) -> Any:
+        uptake, (rate, volume) = np.exp(p[0]), np.exp(p[3:].reshape(2, -1, 1))
+        decays = np.exp(-rate * hours) - np.exp(-uptake * hours)
+        return 100 * uptake / (volume * (uptake - rate)) * decays
+
+    true = np.r_[0.4, -2, 3, random.normal([[-2], [3]], 0.3, (2, subjects)).ravel()]
+    measured = levels(true) + random.normal(0, 0.2, (subjects, hours.size))
+
+    def residual(p: Any) -> Any:
+        spread = p[3:].reshape(2, -1) - p[1:3, None]
+        return np.concatenate([(levels(p) - measured) / 0.2, spread / 0.3], None)
+
+    start = np.r_[0.1, -1.7, 2.7, np.repeat([-1.7, 2.7], subjects)]
+    pattern = lifter.jacobian(residual)(start) != 0  # SciPy is given this for nothing
+
+    def by_scipy() -> float:
+        return optimize.least_squares(residual, start, jac_sparsity=pattern).cost
+
+    return {"lifter": partial(least_cost, residual, start), "scipy": by_scipy}
+
+
 JOBS: dict[str, Callable[[], Tools]] = {
     "small/fits": partial(ringing, 200, repeats=100),
     "fit/long_curve": partial(ringing, 1_000_000),
     "fit/pose_graph": pose_graph,
     "fit/bundle_adjustment": bundle_adjustment,
+    # The solver was not tuned on these.
+    "small/dose_responses": dose_responses,
+    "fit/spectrum": spectrum,
+    "fit/survey": survey,
+    "fit/drug_trial": drug_trial,
 }

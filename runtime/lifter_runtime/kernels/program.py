@@ -49,6 +49,8 @@ class Program:
         self.numpy_seconds = costs.numpy_seconds(len(self.varying), elements)
         code = len(self.varying) + 2 * sum(len(kind.indices) for kind in scatters)
         self._budget = costs.compile_seconds(code, moved)
+        if elements > costs.UNCACHED_SIZE * len(self.varying):
+            self._budget /= costs.UNCACHED_SLOWDOWN
         self.is_too_long = code > costs.MAX_COMPILED_NODES
         self._compilable = not self.is_too_long and code > 0 and size > 0 and output.varies
 

@@ -93,7 +93,10 @@ class Squares:
 
     def gradient_by(self, other: LocalModel) -> Array:
         """The gradient for these same residuals, but another point's Jacobian."""
-        return other.jacobian.transposed_times(self.weighted(self.r))
+        J = other.jacobian  # through lifts, one product is quicker than forming it for LAPACK
+        return (J if J.pattern.num_lifted else self._methods(J)).transposed_times(
+            self.weighted(self.r)
+        )
 
     @cached_property
     def column_norms(self) -> Array:
@@ -216,7 +219,7 @@ class Marquardt:
         if agreement < _POOR:
             self._mu += self._mu + proposal.curvature
         elif agreement > _GOOD:
-            self._mu = max(self._mu * np.clip(abs(1 - agreement), 1e-3, 1 / 3), _LEAST)
+            self._mu = max(self._mu * min(max(abs(1 - agreement), 1e-3), 1 / 3), _LEAST)
         self._last_length, self._crossed = length, proposal.crossing
         return trial
 

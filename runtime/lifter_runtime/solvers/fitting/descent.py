@@ -70,7 +70,9 @@ class Descent:
         last = None if marquardt.unused is None else problem.at(marquardt.unused, local.point)
         fall = squares.fall(last) if last else 0.0
         if fall > _STEEP or squares.is_rounding(local.point):
-            if root := self._zero_test.at_rest(local, allows_noise=False):
+            if root := self._zero_test.at_rest(
+                local, allows_noise=local.point.system.has_inner_solves
+            ):
                 return self._finish(last if last and root is local.point and fall > 0 else root)
             if last and fall > _STEEP:
                 return last
