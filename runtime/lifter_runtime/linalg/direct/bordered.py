@@ -20,6 +20,7 @@ from lifter_runtime.concurrency import Lock
 from lifter_runtime.linalg.direct.border import Border, find_border, take
 from lifter_runtime.linalg.direct.lapack import (
     BlockMethod,
+    DenseCholesky,
     DenseLU,
     Solve,
     band_method,
@@ -87,6 +88,8 @@ class BorderedSolver:
 
     def _methods(self, data: np.ndarray) -> Iterator[BlockMethod]:
         if self.is_dense:
+            if self._is_always_symmetric and np.isrealobj(data):
+                yield self._cholesky
             yield self._dense
             return
         if self._banded:
@@ -131,6 +134,10 @@ class BorderedSolver:
     @cached_property
     def border(self) -> Border:
         return find_border(self.positions)
+
+    @cached_property
+    def _cholesky(self) -> BlockMethod:
+        return DenseCholesky(self.positions)
 
     @cached_property
     def _dense(self) -> BlockMethod:

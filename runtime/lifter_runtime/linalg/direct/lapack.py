@@ -81,6 +81,17 @@ class DenseLU:
         return factor_dense(self._gather(data).reshape(self._shape))
 
 
+class DenseCholesky(DenseLU):
+    """For a symmetric matrix. It refuses one that isn't positive definite."""
+
+    def factor(self, data: np.ndarray) -> Solve:
+        potrf, potrs = _lapack(("potrf", "potrs"), data)
+        R, info = potrf(self._gather(data).reshape(self._shape).T, clean=False, overwrite_a=True)
+        if info:
+            raise SingularMatrix
+        return lambda b, transposed: potrs(R, b)[0]
+
+
 class TridiagonalLU:
     def __init__(self, block: csr_array, offsets: np.ndarray) -> None:
         size = block.shape[0]

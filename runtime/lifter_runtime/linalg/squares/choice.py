@@ -6,10 +6,11 @@ from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.squares.applied import OperatorSquares
 from lifter_runtime.linalg.squares.dense import DenseSolver
 from lifter_runtime.linalg.squares.refined import Kept, RefinedSolver
-from lifter_runtime.linalg.squares.solver import SolveLog, SquaresSolver
+from lifter_runtime.linalg.squares.solver import AugmentedSolver, SolveLog, SquaresSolver
 
 _FEW_COLUMNS = 32  # each costs a product with J, and so many cost less than a sparse factorisation
 _SMALL_PRODUCT = 4e6  # multiplications for JᵀJ that take less time than setting up sparse ones
+_FEW_ENTRIES = 2000  # the augmented system is then factored sooner than JᵀJ is formed
 _DENSE_SHARE = 0.15  # of J's entries, past which BLAS beats a sparse product
 
 
@@ -26,6 +27,8 @@ class SquaresMethods:
             return OperatorSquares(jacobian, self.log)
         if _is_dense(jacobian) and (J := _dense(jacobian)) is not None:
             return DenseSolver(J, self.log)
+        if jacobian.data.size < _FEW_ENTRIES:
+            return AugmentedSolver(jacobian, self.log)
         if jacobian.pattern is not self._pattern:
             self._pattern, self._kept = jacobian.pattern, Kept()
         return RefinedSolver(jacobian, self.log, self._kept)

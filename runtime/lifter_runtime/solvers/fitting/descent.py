@@ -9,7 +9,7 @@ from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.linalg.patterns import column_counts
 from lifter_runtime.solvers.fitting.escapes import downhill, off_plateau
 from lifter_runtime.solvers.fitting.models import CostModels
-from lifter_runtime.solvers.fitting.stationarity import running_away, sloping
+from lifter_runtime.solvers.fitting.stationarity import is_drowned, running_away, sloping
 from lifter_runtime.solvers.marquardt import Marquardt, Squares
 from lifter_runtime.solvers.operators import OperatorModel
 from lifter_runtime.solvers.points import TINY, Point
@@ -20,6 +20,11 @@ from lifter_runtime.tracing.nesting import Form
 _ZERO = Outcome(Status.CONVERGED, "The residual is zero.")
 _MINIMUM = Outcome(Status.CONVERGED, "The cost is at a minimum, to within the tolerance.")
 _UNDERFLOW = Outcome(Status.STALLED, "The fit is on a plateau: F underflows as x moves away.")
+_DROWNED = Outcome(
+    Status.STALLED,
+    "Some rows of F are weighted so heavily that their rounding hides a way down. Weight them "
+    "less, or give them to minimize as constraints.",
+)
 _STEEP = 0.1  # a step that removes this share of the cost counts, however short it is
 _IDLE = 1e-6  # the share of |F| below which a change of an unknown by its own size isn't felt
 
@@ -99,11 +104,11 @@ class Descent:
             unsettled |= idle & (squares.column_norms == 0) & _is_read(local.jacobian.pattern)
         idle |= (lost := running_away(problem, squares, self._origin))
         unsettled |= lost
-        if not unsettled.any():
+        if not (unsettled.any() or is_drowned(problem, squares, sizes)):
             return self._finish(last if last and fall > 0 else local.point)
         if root := self._zero_test.at_rest(local):
             return self._finish(root)
-        return _stalled(unsettled, idle, problem.form)
+        return _stalled(unsettled, idle, problem.form) if unsettled.any() else _DROWNED
 
     def _advance(self, point: Point) -> None:
         method = "".join(f", {name}" for name, _ in self._models.methods.log[-1:])

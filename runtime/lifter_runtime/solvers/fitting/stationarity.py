@@ -15,6 +15,8 @@ _FAINT = 1e-3  # the share of |F| below which a column may be on its way through
 _NEARBY = 1e-6
 # With this many unknowns, singular values are resolved only as far as the normal equations can.
 _MANY, _ROUGHLY = 100, 1e-2
+_HEAVY = 1e5  # a row with this many times the others' terms holds as if it were a constraint
+_SOME_DAMPING, _WORTH_HAVING = 1e-2, 1e-6  # the latter as a share of the cost
 _GROWN, _COLLINEAR = 1e4, 1e11
 
 
@@ -53,6 +55,29 @@ def _terms(squares: Squares, rows: Array) -> Array:
     direct = (np.concatenate([rows, 0 * lifted]) @ local.sizes)[local.columns :]
     direct = local.jacobian.least_moves(direct, transposed=True)
     return (np.concatenate([rows, np.maximum(lifted, direct)]) @ local.sizes)[: local.columns]
+
+
+def is_drowned(problem: Problem, squares: Squares, sizes: Array) -> bool:
+    """Whether rows that act as constraints are so heavy that their rounding hides a way down.
+
+    It would show if they were lighter, while still much heavier than the rest.
+    """
+    local = squares.local
+    if not squares.column_norms @ sizes > _HEAVY * squares.size:
+        return False
+    reach, excess = squares.weighted(local.reach_of(sizes)), local.excess(local.point)
+    most = _HEAVY * reach[excess > 0].max(initial=0.0)
+    if not most or not (heavy := reach > most).any():
+        return False
+    solver = SquaresMethods()(squares.jacobian.scaled(most / np.maximum(reach, most)))
+    units, x = sizes / squares.size, local.point.x
+    if problem.box:
+        units *= ~(problem.box.holds(x, sizes) | problem.box.holds(x, -sizes))
+    try:
+        step = solver.damped(units, _SOME_DAMPING, _ROUGHLY).step(squares.r * ~heavy)
+    except SingularMatrix:
+        return False
+    return norm(solver.times(step)) ** 2 > _WORTH_HAVING
 
 
 def running_away(problem: Problem, squares: Squares, start: Point) -> Array:
