@@ -31,7 +31,7 @@ _COSTLY = 200  # iterations. Factors that cost less repay themselves within a fe
 _DIGITS = 20  # that the steps of Newton's method gain in all
 _MOST_PER_DIGIT = 60  # iterations, past which a method has stalled
 _SWEEPS_PER_DIGIT = 4  # past which multigrid is quicker than Gauss-Seidel alone
-_SPARE, _SET_UP = 3, 10  # iterations: to get going, and that a multigrid hierarchy costs
+_SPARE, _SET_UP = 3, 20  # iterations: to get going, and that a multigrid hierarchy costs
 # See `PatternSurvey.dominance`. A Laplacian has 1, and a plate, which defeats multigrid, 2.2.
 _DOMINANT, _ELLIPTIC = 0.9, 1.5
 _WORN = 0.6  # below 1, as the last steps of a sequence need the most digits
