@@ -202,7 +202,7 @@ def survey(side: int = 170) -> Tools:
         for key in fixed.tolist():
             graph.add(gtsam.PriorFactorPoint2(key, true[key], two))
         for key, place in enumerate(start):
-            values.insertPoint2(key, place)
+            values.insert(key, place)
         return optimised_by_gtsam(graph, values)
 
     return {"lifter": partial(least_cost, residual, start), "gtsam": by_gtsam}
