@@ -17,6 +17,11 @@ _ROUGH = 3e-2  # enough to tell whether a second step would be shorter than the 
 
 def is_applied(system: System) -> bool:
     """Whether a solver works with its Jacobian by products alone."""
+    return suits_products(system) and system.shape[1] == system.num_inputs
+
+
+def suits_products(system: System) -> bool:
+    """The same, once it has been frozen without its lifted names, which products don't need."""
     return system.has_operators and system.num_inputs > costs.FORMED_UNKNOWNS
 
 

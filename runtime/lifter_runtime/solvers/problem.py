@@ -21,7 +21,7 @@ from lifter_runtime.lifts import Wrt
 from lifter_runtime.linalg.vectors import all_finite
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
-from lifter_runtime.solvers.operators import OperatorModel, is_applied
+from lifter_runtime.solvers.operators import OperatorModel, is_applied, suits_products
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.tracing.nesting import Form, entry
 from lifter_runtime.tracing.trace import Call, inside_bounds
@@ -181,7 +181,7 @@ class Problem:
 
     def _frozen_at(self, x: Array) -> Point:
         system = System(self.model, self.shaped(x), Mode(auto=self.auto, operators=True))
-        if is_applied(system) and system.shape[1] > x.size:  # products need no lifted names
+        if suits_products(system) and not is_applied(system):
             self._with_names = system
             system = System(self.model, self.shaped(x), Mode(named=False, operators=True))
         return _consistent_point(system, x)

@@ -180,8 +180,8 @@ def current_tape() -> Tape:
 def refuse_stale() -> NoReturn:
     refuse(
         "a traced value was used outside the call, or the thread, that made it",
-        "Don't keep values that depend on x between calls, hand them to other threads, or "
-        "differentiate inside a function that is being differentiated",
+        "Don't keep values that depend on x between calls, or hand them to other threads, or to "
+        "lifter's minimize, freeze or explain",
     )
 
 
