@@ -12,7 +12,7 @@ import numpy as np
 
 from lifter.decorator import lift
 from lifter.explanation import source
-from lifter_runtime.errors import LiftError
+from lifter_runtime.errors import LiftError, TraceError
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.record import Trace
 from lifter_runtime.graph.sites import Frame, Site
@@ -39,6 +39,13 @@ class Trial:
     @classmethod
     def run(cls, call: Call, x: Array, names: tuple[str, ...] = ()) -> Trial:
         branch, recorded = record(call, x, Mode(auto=True))
+        if branch.plan.has_operators:
+            raise TraceError(
+                "the Jacobian is dense because of a Fourier transform or a wide convolution, which "
+                "is too large to explain. Nothing needs lifting: the solvers, lifter.linearize and "
+                "lifter.gradient apply it without forming it.",
+                *call.place_in_source or (),
+            )
         return cls(call, names, branch, recorded)
 
     @property

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy import fft, fftpack, ndimage, optimize, signal, sparse
+from scipy import fft, fftpack, integrate, ndimage, optimize, signal, sparse
 from scipy.sparse.linalg import spsolve
 
 import lifter
@@ -42,6 +42,8 @@ def transforms():
                     yield (140,), partial(getattr(module, name), type=number, norm=norm)
                 yield (13, 12), partial(getattr(module, name + "n"), type=number)
     yield (140,), lambda x: fft.idct(twisted(x), 3, 150, norm="forward", orthogonalize=True)
+    yield (200,), signal.hilbert
+    yield (200,), partial(signal.resample, num=333)
     yield (140,), partial(fft.dst, norm="ortho", orthogonalize=False)
 
 
@@ -153,6 +155,23 @@ def test_a_large_one_is_formed_when_that_is_asked_for():
     assert_close(lifter.hessian(lambda p: f(p).sum())(p), differences(total, p))
     for compiled in (False, True):
         assert_close(lifter.freeze(f, p, compile=compiled).jacobian(2 * p), differences(f, 2 * p))
+
+
+@pytest.mark.parametrize("report", [lifter.factors, lifter.explain])
+def test_what_needs_each_entry_is_refused(report):
+    with pytest.raises(lifter.TraceError, match="Fourier transform"):
+        report(smoothed, np.ones(6000))
+
+
+def test_a_transform_in_a_rate():
+    def f(p):
+        def rate(t, u):
+            return -p[0] * smoothed(u) - p[1] * u**3
+
+        start = np.linspace(0, 1, 130)
+        return integrate.solve_ivp(rate, (0, 1), start, rtol=1e-10, atol=1e-12).y[:, -1].sum()
+
+    assert_close(lifter.gradient(f)([1.0, 2.0]), differences(f, [1.0, 2.0]).ravel(), 1e-6)
 
 
 def test_one_too_large_to_form_is_refused():

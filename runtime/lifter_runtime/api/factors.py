@@ -8,6 +8,7 @@ from scipy.sparse import block_array, csr_array
 
 from lifter_runtime.api.arguments import Unknown
 from lifter_runtime.checking.check import Care, Check
+from lifter_runtime.derivatives.forward import NOT_FORMED
 from lifter_runtime.derivatives.zeros import settled, zero_partial_wins
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph import operations as ops
@@ -77,6 +78,8 @@ def factors(
 
     replayed, recorded = Check(call, x, make).run()
     listing = replayed.listing
+    if listing.has_operators:
+        raise TraceError(NOT_FORMED, *call.place_in_source or ())
     memory = replay(listing, recorded.numbers, x.ravel())
     if listing.solves or _meets_kink(listing, memory):
         mode = Mode(named=False)

@@ -1,7 +1,6 @@
 """`jacobian`, `gradient`, `hessian` and `linearize`, inside a function that is being traced."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from lifter_runtime.rules.substitutes import Substitute
 from lifter_runtime.tracing.nesting import laid_out
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import copied, method_rule
-from lifter_runtime.tracing.world.marks import lifting
+from lifter_runtime.tracing.world.marks import forming_matrices
 
 
 @method_rule(Derivative, "__call__")
@@ -37,11 +36,8 @@ def _derivative(derivative: Derivative, /, *args: Any, **kwargs: Any) -> Any:
     if kind == "gradient":
         return laid_out(gradient_of_sum(scalar, x), form)
     first = function if kind == "jacobian" else lambda y: gradient_of_sum(scalar, y)
-    token = lifting.set(replace(lifting.get(), operators=False))  # since it is to be formed
-    try:
+    with forming_matrices():
         matrix = TracedJacobian(first, x).formed()
-    finally:
-        lifting.reset(token)
     return matrix.toarray() if dense else matrix
 
 

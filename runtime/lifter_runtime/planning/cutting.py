@@ -17,7 +17,6 @@ from lifter_runtime.derivatives.forward import differentiable_operands
 from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS
 from lifter_runtime.graph.nodes import Node, ancestry
-from lifter_runtime.graph.operators import Operator
 from lifter_runtime.graph.record import LiftLayout, Trace
 from lifter_runtime.graph.sites import Site, SiteKey
 from lifter_runtime.linalg.lifted import LiftedPattern
@@ -71,7 +70,7 @@ class Cutting:
         self.listing = Listing(trace.structure)
         self.num_inputs, self.num_outputs = self.listing.num_inputs, self.listing.outputs.size
         self._sums = find_sums(self.listing)
-        self.has_operators = any(isinstance(i.kind, Operator) for i in self.listing.instructions)
+        self.has_operators = self.listing.has_operators
         if self.has_operators:
             self._build(trace, locate, costs.HIDDEN_RECURRENCE_DEPTH)
             self._cut_for_products()

@@ -13,6 +13,7 @@ import numpy as np
 from lifter_runtime.graph.index import Array, Index
 from lifter_runtime.graph.kinds import SCALAR_CONSTANTS, Inexact, Stepwise
 from lifter_runtime.graph.operations import OPERATIONS, Operation, positive
+from lifter_runtime.graph.operators import Operator
 from lifter_runtime.graph.record import Structure
 from lifter_runtime.graph.tape import (
     CONSTANT,
@@ -64,6 +65,8 @@ class Listing:
         self.equations = [self.pack(index) for index in structure.equations]
         self.num_inputs = prod(structure.input_shape)
         self.num_named = self.num_inputs + sum(index.size for index in self.unknowns)
+
+        self.has_operators = any(isinstance(each.kind, Operator) for each in recorded)
 
         self.solves = [solve.relocated(self.pack) for solve in structure.solves]
         # The inner solves that are unknowns, by number and site by site, as they lie in z.

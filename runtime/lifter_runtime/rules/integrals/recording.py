@@ -25,6 +25,7 @@ from lifter_runtime.tracing.values.array import asarray, assemble, decided
 from lifter_runtime.tracing.values.dispatch import adopt, current_tape, depends, real, refuse
 from lifter_runtime.tracing.values.implicit import failure, unsolved
 from lifter_runtime.tracing.values.primitives import supplied
+from lifter_runtime.tracing.world.marks import forming_matrices
 
 _MOST_PATHS, _MOST_ROUNDS = 2000, 200
 
@@ -68,7 +69,7 @@ class _TracedFunction:
     """One of the user's functions, of t and y end to end, and the paths that it has taken."""
 
     def __init__(self, name: str, function: Callable[[Any], Any]) -> None:
-        self._name, self._inner = name, InnerFunction(function)
+        self._name, self._inner = name, InnerFunction(forming_matrices()(function))
         self.paths: list[tuple[Formula, Array, _Listed]] = []  # with numbers and captured values
         self._keys: set[Any] = set()
         self._first: Array | None = None  # the point of the first path

@@ -94,11 +94,13 @@ def _dense(function: Callable[..., Any], x: Any, n: Any, axis: int, norm: Any) -
 
 
 def _transform(name: str, x: Any, lengths: Lengths, norm: Any) -> Any:
-    if is_large(array := asarray(x), lengths):
+    array, (*leading, (n, last)) = asarray(x), lengths
+    if name in ("irfft", "hfft") and n is None:
+        n = 2 * (array.shape[last] - 1)
+    if is_large(array, [*leading, (n, last)]):
         return fourier_operator(name, array, lengths, norm)
-    *leading, final = lengths
     others = np.fft.ifft if name.startswith("i") else np.fft.fft
-    steps = [(getattr(np.fft, name), *final), *[(others, *each) for each in leading]]
+    steps = [(getattr(np.fft, name), n, last), *[(others, *each) for each in leading]]
     for function, n, axis in steps[::-1] if name == "irfft" else steps:
         x = _dense(function, x, n, axis, norm)
     return x

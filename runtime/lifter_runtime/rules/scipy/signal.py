@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, signal
 
-from lifter_runtime.rules.numpy.linear_maps import along, along_dense, require_constant
+from lifter_runtime.rules.numpy.linear_maps import (
+    along,
+    along_dense,
+    require_constant,
+    stays_an_operator,
+)
 from lifter_runtime.rules.numpy.wide_kernels import convolved_by_transform, is_wide
 from lifter_runtime.rules.operands import (
     concatenated,
@@ -17,7 +22,7 @@ from lifter_runtime.rules.operands import (
 )
 from lifter_runtime.rules.scipy.stencils import correlate_valid, extend
 from lifter_runtime.tracing.values.array import TracedArray, asarray
-from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, real, refuse, rule
+from lifter_runtime.tracing.values.dispatch import RULES, adopt, call, real, refuse, rule, scope
 from lifter_runtime.tracing.values.primitives import move
 
 _BOUNDARIES = {
@@ -219,6 +224,9 @@ def _detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> An
     return moved_axis(concatenated(pieces, -1), -1, axis)
 
 
+_BY_TRANSFORMS = signal.hilbert, signal.resample  # whose own code can be traced
+
+
 def _dense(function: Any, default_axis: int, count: int) -> Callable[..., Any]:
     """A linear function whose samples are followed by up to `count` settings."""
 
@@ -227,6 +235,13 @@ def _dense(function: Any, default_axis: int, count: int) -> Callable[..., Any]:
         require_constant(f"a setting of {name}", args, kwargs)
         if len(args) > count or kwargs.keys() & {"t", "padtype", "cval"}:
             refuse(f"{name} can't be differentiated with these arguments", "Pass fewer")
+        length, running = asarray(x).shape[axis], scope.get()
+        if (
+            function in _BY_TRANSFORMS
+            and running
+            and stays_an_operator(length, asarray(x).size * length)
+        ):
+            return running.enter(function)(x, *args, axis=axis, **kwargs)
         return along_dense(
             name, lambda eye: function(eye, *real(args), axis=0, **real(kwargs)), x, axis
         )

@@ -1,8 +1,9 @@
 """Recording the lifts of the lifted functions that a trace calls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MethodType
 from typing import Any
 
@@ -36,6 +37,16 @@ class Lifting:
 
 
 lifting: ContextVar[Lifting] = ContextVar("lifting")
+
+
+@contextmanager
+def forming_matrices() -> Iterator[None]:
+    """For code whose Jacobian will be needed entry by entry."""
+    token = lifting.set(replace(lifting.get(), operators=False))
+    try:
+        yield
+    finally:
+        lifting.reset(token)
 
 
 class LiftedStandIn:
