@@ -98,7 +98,7 @@ def plate_control(side: int = 100) -> Tools:
     return _tools(model, np.repeat([0.0, 3.0], size), box)
 
 
-def fitted_field(side: int = 100) -> Tools:
+def fitted_field(side: int = 50) -> Tools:
     """A conductivity from temperatures. Ours calls `solve` in the cost; CasADi has constraints."""
     plate = Plate(side)
     return {

@@ -12,6 +12,7 @@ if the check fails, a slower method that pivots across the border takes over.
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -68,18 +69,21 @@ class BorderedSolver:
         self._is_always_symmetric = symmetric
         self._supernodal: dict[Kind, BlockMethod] = {}
 
-    def factor(self, data: np.ndarray) -> CheckedFactors:
+    def factor(self, data: np.ndarray, nearby: np.ndarray | None = None) -> CheckedFactors:
         """Factor the matrix with these values, which must not change while the result is in use.
 
-        This or a later solve raises `SingularMatrix` if the matrix is singular.
+        This or a later solve raises `SingularMatrix` if the matrix is singular. `nearby` are the
+        values of a close matrix that needs no pivoting, whose factors may do, with refinement.
         """
         data = np.asarray(data, complex if data.dtype.kind == "c" else float)
-        return CheckedFactors(self._rows, data, self._attempts(data))
+        return CheckedFactors(self._rows, data, self._attempts(data, nearby))
 
     def check(self, data: np.ndarray, transposed: bool) -> BackwardError:
         return BackwardError(self._rows, data, transposed)
 
-    def _attempts(self, data: np.ndarray) -> Iterator[Solve]:
+    def _attempts(self, data: np.ndarray, nearby: np.ndarray | None) -> Iterator[Solve]:
+        if nearby is not None and not (self._is_dense or self._banded):
+            yield from islice(self._attempts(nearby, None), 1)
         for method in self._methods(data):
             try:
                 yield method.factor(data)

@@ -15,12 +15,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.direct.bordered import CheckedFactors
+from lifter_runtime.linalg.direct.bordered import BorderedSolver, CheckedFactors
 from lifter_runtime.linalg.direct.inertia import negative_eigenvalues
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import direct_solver
 from lifter_runtime.linalg.patterns import compact_indices, entry_rows, index_type, with_data
 from lifter_runtime.solvers.optimization.candidate import Candidate
+from lifter_runtime.solvers.optimization.run import LARGE
 from lifter_runtime.solvers.optimization.statement import Range
 from lifter_runtime.solvers.optimization.units import Units
 
@@ -29,6 +30,7 @@ from lifter_runtime.solvers.optimization.units import Units
 # constraints, so a negligible one is tried first, and kept if the multipliers barely change.
 _NO_SLACK, _STEADY = 1e-24, 0.1
 _LEAST_SLACK, _SLACK_PER_GAP, _MOST_SLACK = 1e-13, 1e-3, 1e-8
+_STATIC_SLACK = 1e-11  # with this much, pivots can stay on the diagonal (Vanderbei, 1995)
 _INERTIA_SHIFT = 1e-8  # √ε on both blocks keeps the signs of pivots that are not chosen for size
 _SWEEPS = 6  # of equilibration
 _INVERSE_ITERATIONS = 12
@@ -42,9 +44,14 @@ class KKTStep(NamedTuple):
 
 
 class ActiveSet:
-    """`damping` is added to H once it is equilibrated, for a minimum that is not isolated."""
+    """`damping` is added to H once it is equilibrated, for a minimum that is not isolated.
 
-    def __init__(self, point: Candidate, units: Units, damping: float) -> None:
+    The analysis of an `earlier` set's matrix is used again if the pattern is the same.
+    """
+
+    def __init__(
+        self, point: Candidate, units: Units, damping: float, earlier: ActiveSet | None = None
+    ) -> None:
         self._damping, self._row_units = damping, units.constraints
         statement, size = point.statement, point.x.size
         self.lengths = np.maximum(units.unknowns, abs(point.x))
@@ -66,6 +73,10 @@ class ActiveSet:
         self._num_primal = self._num_free + lifted.size
         self._matrix, self._diagonal = self._assemble()
         self._scales = self._equilibrate(units)
+        if earlier and _has_same_pattern(earlier._matrix, self._matrix):
+            self._solver: BorderedSolver = earlier._solver
+        else:
+            self._solver = direct_solver(self._matrix)
 
     def gaps_of(self, values: Array) -> Array:
         """From each active constraint to its limit, and zero for the others."""
@@ -220,7 +231,9 @@ class ActiveSet:
 
     def _factor(self, shift: float, slack: float) -> CheckedFactors:
         matrix = self._shifted(shift, slack)
-        factors = direct_solver(matrix).factor(matrix.data)
+        is_large = matrix.shape[0] >= LARGE and slack < _STATIC_SLACK
+        nearby = self._shifted(shift, _STATIC_SLACK).data if is_large else None
+        factors = self._solver.factor(matrix.data, nearby)
         if self.rows.sum() > 1:  # only a solve shows whether dependent rows have spoilt them
             factors.solve(np.cos(np.arange(matrix.shape[0])))
         return factors
@@ -233,6 +246,10 @@ class ActiveSet:
         right = np.append(forces, gaps)[self._kept] * self._scales
         solution[self._kept] = factors.solve(right, refine=refine) * self._scales
         return solution[: forces.size], solution[forces.size :]
+
+
+def _has_same_pattern(a: csr_array, b: csr_array) -> bool:
+    return np.array_equal(a.indptr, b.indptr) and np.array_equal(a.indices, b.indices)
 
 
 def _active(limits: Range, values: Array, reach: Array) -> tuple[Array, Array]:

@@ -8,16 +8,15 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.errors import InnerSolveFailed, PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.patterns import entry_rows
+from lifter_runtime.linalg.patterns import entry_rows, with_data
 from lifter_runtime.solvers.optimization.candidate import Candidate
-from lifter_runtime.solvers.optimization.run import Restart, RunOutcome, Tally
+from lifter_runtime.solvers.optimization.run import LARGE, Restart, RunOutcome, Tally
 from lifter_runtime.solvers.optimization.statement import Range
 from lifter_runtime.solvers.optimization.units import Units
 
 # A run that has doubled the iterations so far, and taken this many, is paused when it is feasible.
 # Its units may have gone stale, or it may be crawling towards a saddle.
 _FIRST_PAUSE = 100
-LARGE = 500  # unknowns, the lifted ones included
 _FEASIBLE = 1e-4  # in the constraints' units, which grow with z
 
 
@@ -60,7 +59,6 @@ class LiftedProblem:
 
     @property
     def is_large(self) -> bool:
-        """Whether factorisations, and not calls of the functions, take most of a solver's time."""
         return self.start.size >= LARGE
 
     @property
@@ -95,7 +93,10 @@ class LiftedProblem:
 
     def slopes(self, z: Array) -> csr_array:
         """The Jacobian of objective and constraints together, until the next call."""
-        return self.remembered("slopes", self.compute_slopes, z)
+        try:
+            return self.remembered("slopes", self.compute_slopes, z)
+        except InnerSolveFailed:  # a solver may ask for slopes before it has seen the value
+            return with_data(self.jacobian, np.full(self.jacobian.nnz, np.nan))
 
     def hessian(self, z: Array, objective_weight: float, multipliers: Array) -> csr_array:
         """The Hessian of the Lagrangian, until the next call."""

@@ -16,6 +16,8 @@ from lifter_runtime.tracing.nesting import Form, shaped
 
 # The barrier's first weight in a warm run, and how far that may push x off a bound.
 WARM_BARRIER = 1e-6
+# From this many unknowns, factorisations take most of a solver's time.
+LARGE = 500
 
 
 class SearchStatus(IntEnum):

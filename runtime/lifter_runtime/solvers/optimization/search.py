@@ -10,9 +10,10 @@ from lifter_runtime.linalg.lifted import LiftedPattern
 from lifter_runtime.solvers.optimization.candidate import Candidate
 from lifter_runtime.solvers.optimization.criteria import Criteria
 from lifter_runtime.solvers.optimization.probing import Finding
-from lifter_runtime.solvers.optimization.problem import LARGE, LiftedProblem
+from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.reduced import ReducedProblem
 from lifter_runtime.solvers.optimization.run import (
+    LARGE,
     Restart,
     RunOutcome,
     SearchStatus,

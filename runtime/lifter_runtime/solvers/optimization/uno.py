@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 import unopy
 
-from lifter_runtime.solvers.optimization.problem import LARGE, LiftedProblem
+from lifter_runtime.solvers.optimization.problem import LiftedProblem
 from lifter_runtime.solvers.optimization.run import (
+    LARGE,
     WARM_BARRIER,
     RunOutcome,
     SearchStatus,

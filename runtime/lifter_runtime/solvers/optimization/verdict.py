@@ -73,6 +73,7 @@ class Judge:
         """Take Newton's steps for as long as they shrink."""
         criteria, is_feasible = self._criteria, self._criteria.is_feasible
         point, shortest, setbacks, was_short = first, np.inf, 0, False
+        active: ActiveSet | None = None
         ceiling = np.inf  # Newton's method is as glad to climb to a stationary point
         if is_feasible(first):
             ceiling = (
@@ -80,7 +81,7 @@ class Judge:
             )
         for _ in range(_MOST_STEPS):
             try:
-                active = ActiveSet(point, units, _DAMPINGS[setbacks])
+                active = ActiveSet(point, units, _DAMPINGS[setbacks], active)
                 step = active.step()
             except np.linalg.LinAlgError:
                 break
