@@ -46,6 +46,13 @@ class Lock:
         self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__
 
 
+def lock_of(owner: object) -> Lock:
+    """An object's own lock, made on first use: most short-lived objects never need theirs."""
+    attributes = vars(owner)
+    lock: Lock = attributes.get("_lock") or attributes.setdefault("_lock", Lock())
+    return lock
+
+
 _locks: WeakSet[Lock] = WeakSet()
 
 

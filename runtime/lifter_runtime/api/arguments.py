@@ -11,7 +11,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.lifts import Lifted, Wrt
-from lifter_runtime.signatures import signature
+from lifter_runtime.signatures import parameters_of
 from lifter_runtime.tracing.nesting import Form, Nesting, NotNumbers, take_apart
 from lifter_runtime.tracing.trace import Call
 
@@ -55,7 +55,7 @@ class Unknown:
             raise TypeError(f"expected a function, not {type(function).__name__}")
         self.function, self._option = function, option
         try:
-            self._parameters = list(signature(function).parameters.values())
+            self._parameters = parameters_of(function)
         except ValueError:  # a builtin that doesn't describe itself
             self._parameters = []
         if wrt is None:

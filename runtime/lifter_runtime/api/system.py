@@ -216,14 +216,14 @@ class System:
         for branch in self._candidates() if self._has_branches else self._branches:
             named = branch.named(x)
             if not branch.is_guarded or branch.holds(named):
-                return self._use(branch).with_automatic(named)
+                return (self._use(branch) if self._has_branches else branch).with_automatic(named)
         branch, named = self._record(x, None)
         return branch.with_automatic(named)
 
     def split(self, z: Any) -> tuple[Any, dict[str, Any]]:
         """x in its own shape, and the value of each lifted name."""
         z = _vector(z, self.shape[1], "z").copy()
-        parts = self._parts(z, self._plan.layouts)
+        parts = self._parts(z, self._plan.layouts) if self._plan.layouts else {}
         values = {u.key: _shaped(parts[u.key], u) for u in self._plan.layouts}
         return shaped(z[: self.num_inputs], self.input_form), values
 

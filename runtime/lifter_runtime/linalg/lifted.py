@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.concurrency import Lock
+from lifter_runtime.concurrency import lock_of
 from lifter_runtime.linalg.factoring import Factorizer, TwoWayFactorization
 from lifter_runtime.linalg.patterns import (
     Products,
@@ -197,7 +197,6 @@ class LiftedMatrix:
         self._factors: TwoWayFactorization | None = None
         # D is factored on first use, and a transpose shares the factors.
         self._factor_lifts, self._is_transpose = _once(lambda: pattern.lifts.factor(data)), False
-        self._lock = Lock()
 
     @classmethod
     def of(cls, whole: csr_array, shape: tuple[int, int]) -> LiftedMatrix:
@@ -351,7 +350,7 @@ class LiftedMatrix:
 
     def solve(self, b: np.ndarray, transposed: bool = False, refine: bool = True) -> np.ndarray:
         """J⁻¹ b or J⁻ᵀ b, by factors that the first solve makes. May raise `SingularMatrix`."""
-        with self._lock:
+        with lock_of(self):
             if self._factors is None:
                 self._factors = self.pattern.solver.factor(self.data)
         padding = np.zeros((self.pattern.num_lifted, *b.shape[1:]))

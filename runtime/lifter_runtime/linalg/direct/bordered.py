@@ -17,7 +17,7 @@ from itertools import islice
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.concurrency import Lock
+from lifter_runtime.concurrency import lock_of
 from lifter_runtime.linalg.direct.border import Border, find_border, take
 from lifter_runtime.linalg.direct.lapack import (
     BlockMethod,
@@ -82,7 +82,7 @@ class BorderedSolver:
         return BackwardError(self._rows, data, transposed)
 
     def _attempts(self, data: np.ndarray, nearby: np.ndarray | None) -> Iterator[Solve]:
-        if nearby is not None and not (self._is_dense or self._banded):
+        if nearby is not None and not (self.is_dense or self._banded):
             yield from islice(self._attempts(nearby, None), 1)
         for method in self._methods(data):
             try:
@@ -191,7 +191,7 @@ class CheckedFactors:
     """Solves with one matrix, or its transpose, any number of times."""
 
     def __init__(self, rows: _Rows, data: np.ndarray, attempts: Iterator[Solve]) -> None:
-        self._rows, self._data, self._attempts, self._lock = rows, data, attempts, Lock()
+        self._rows, self._data, self._attempts = rows, data, attempts
         self._checks: dict[bool, BackwardError] = {}
         with np.errstate(all="ignore"):
             solve = next(attempts, None) if rows.count else lambda b, transposed: b.copy()
@@ -226,7 +226,7 @@ class CheckedFactors:
             x, error = _refined(solve, b, transposed, self._checks[transposed])
             if error <= _ACCEPTABLE:
                 return x
-            with self._lock:
+            with lock_of(self):
                 if self._solve is solve:
                     self._solve = next(self._attempts, solve)
             if self._solve is solve:
