@@ -330,3 +330,10 @@ def test_a_saddle_that_falls_only_along_a_curve():
     result = lifter.minimize(peano, [0.0, 0.0])
     # Along y = 1.5 x² it is x⁶ - x⁴ / 4, which is least at x² = 1 / 6.
     assert result.success and result.fun == pytest.approx(-1 / 432)
+
+
+@pytest.mark.parametrize("start", [[0.1, 0.2], [-0.3, 0.6]])
+def test_the_edge_of_a_domain_is_no_minimum_if_it_leads_lower(method, start):
+    with np.errstate(invalid="ignore"):
+        result = lifter.minimize(lambda x: np.sqrt(1 - x @ x) + 0.3 * x[0], start, method=method)
+    assert not result.success or result.fun < -0.3 + 1e-6

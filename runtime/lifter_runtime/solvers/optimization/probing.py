@@ -79,6 +79,8 @@ class Prober:
         point, active = self._point, self._active
         if self._is_bottomless():
             return Finding(point, SearchStatus.UNBOUNDED, "at a limit")
+        if self._is_at_an_edge():
+            return Finding(point, SearchStatus.NOT_FINITE, "just downhill of x")
         forces = abs(point.weights) @ point.magnitudes + abs(active.point.hessian).sum(axis=0)
         if found := self.retreat(active.free & (forces[: point.x.size] == 0)):
             return found
@@ -139,6 +141,19 @@ class Prober:
                 if change < 0:
                     return self._lower(x)
         return None
+
+    def _is_at_an_edge(self) -> bool:
+        """Whether a steep fall ends where the functions do, as at a square root's zero or a fold.
+
+        Newton's steps are short there, though x may slide along the edge to lower values.
+        """
+        point, active, criteria = self._point, self._active, self._criteria
+        slope = np.where(active.free, point.slope, 0.0)
+        unopposed = abs(point.gradient * active.free) @ active.lengths / 2
+        if abs(slope) @ active.lengths <= max(criteria.scale(point), unopposed):
+            return False
+        move = -np.sign(slope) * criteria.loose_tol * active.lengths
+        return bool(np.isnan(self._tried(self._statement.bounds.kept(point.x + move))[0]))
 
     def _is_bottomless(self) -> bool:
         """Whether only rounding ends the fall, as beside the zero of a logarithm."""
