@@ -32,6 +32,16 @@ def test_a_spectral_root_needs_no_preconditioner():
     assert_close(result.sensitivity("load"), np.ravel(slope), 1e-5, 1.0)
 
 
+def test_the_direct_solver_forms_the_matrix():
+    def f(u):
+        return filtered(u, K[:201]) + u + u**3 - np.linspace(0, 1, 400)
+
+    direct, auto = (lifter.solve(f, np.zeros(400), linear_solver=s) for s in ("direct", "auto"))
+    assert_close(auto.x, direct.x, 1e-11, 1.0)
+    assert "GMRES" in str(auto.linear_solves)
+    assert "GMRES" not in str(direct.linear_solves)
+
+
 def test_coupled_and_complex_fields():
     def pair(s):
         u, v = s["u"], s["v"]

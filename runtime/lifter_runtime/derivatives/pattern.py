@@ -25,6 +25,8 @@ def number_entries(
     counts = np.zeros(num_rows, np.int32)
     if not blocks:
         return counts, np.empty(0, np.int32), []
+    if (regular := _in_step(blocks, num_rows, first)) is not None:
+        return regular
     shift = max(columns.bounds[1] for _, columns in blocks).bit_length()
     total = sum(columns.size for _, columns in blocks)
     edges = np.linspace(0, num_rows, min(total // CHUNK + 1, num_rows) + 1).astype(np.intp)
@@ -73,6 +75,26 @@ def number_entries(
         counts[low:high] = np.bincount((distinct >> shift) - low, minlength=high - low)
         found[done : (done := done + distinct.size)] = distinct & ((1 << shift) - 1)
     return counts, found[:done], [Index.of(array) for array in places]
+
+
+def _in_step(
+    blocks: Sequence[tuple[Index, Index]], num_rows: int, first: int
+) -> tuple[Array, Array, list[Index]] | None:
+    """The same with no sorting, if each block has an entry in every row, and a constant step.
+
+    Columns that are in one order in the first row and in the last are then so in all.
+    """
+    if not all(rows.is_identity(num_rows) and len(c.strides) == 1 for rows, c in blocks):
+        return None
+    ends = [np.array([c.offset, c.offset + (num_rows - 1) * c.strides[0]]) for _, c in blocks]
+    if (ranks := _ranks(ends)) is None:
+        return None
+    width = max(ranks) + 1
+    found = np.empty((num_rows, width), index_type(max(end.max() for end in ends) + 1))
+    for rank, (_, columns) in zip(ranks, blocks, strict=True):
+        found[:, rank] = columns.support
+    places = [Index.strided(first + rank, (num_rows,), (width,)) for rank in ranks]
+    return np.full(num_rows, width, np.int32), found.ravel(), places
 
 
 def _ranks(lines: list[Array]) -> list[int] | None:

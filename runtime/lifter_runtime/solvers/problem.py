@@ -44,6 +44,7 @@ class Problem:
     """Evaluates f inside its bounds, and freezes it again if a branch changes what is lifted."""
 
     _follower: RootFollower | None = None
+    may_apply = True  # whether a Jacobian with operators needn't be formed
     _applied: OperatorModel | None = None
     _with_names: System | None = None
 
@@ -99,7 +100,7 @@ class Problem:
     def linearize(self, point: Point, reuse: bool = True) -> LocalModel:
         """With `reuse`, it overwrites the matrix of the last model that was made so."""
         system, last = point.system, self._matrix
-        if is_applied(system):
+        if is_applied(system) and self.may_apply:
             self._applied = OperatorModel(point, self._applied)
             return self._applied
         if not reuse:

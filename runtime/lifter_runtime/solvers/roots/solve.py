@@ -84,7 +84,8 @@ def solve(
                 f"solve needs a square system, but f gives {equations} equations "
                 f"for {unknowns} unknowns{advice}"
             )
-        if is_applied(problem.start.system):
+        problem.may_apply = linear_solver in ("auto", "iterative")
+        if problem.may_apply and is_applied(problem.start.system):
             linear = MatrixFreeSolver(checked_preconditioner(preconditioner, problem.start))
         progress = Progress(
             problem.start, maxiter, callback, verbose and linear.prints, linear.anywhere
