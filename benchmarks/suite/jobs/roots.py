@@ -132,7 +132,7 @@ def stirred_box(n: int = 128, reynolds: float = 100.0) -> Model:
 
 
 def swirling_dye(n: int = 400) -> Model:
-    """A dye that reacts with itself in a vortex, by upwind differences at a Péclet number of 500."""
+    """A dye that reacts in a vortex, by upwind differences at a Péclet number of 500."""
     x, y = np.meshgrid(*[np.linspace(-1, 1, n)] * 2, indexing="ij")
     vx, vy = 500 * y * (1 - x**2), -500 * x * (1 - y**2)
     source = 300 * np.exp(-20 * ((x - 0.4) ** 2 + y**2))

@@ -77,7 +77,8 @@ def _response(
 
     interpreter = _interpreter(program, evaluator=evaluator)
     values: list[Any] = [(value,) * 3 for value in [z] * len(program.inputs) + constants]
-    for _ in range(_DRAWS):
+    # Among more rows, some will cancel in more draws.
+    for _ in range(max(_DRAWS, round(np.log10(max(program.size, 1))) + 1)):
         true, up, down = interpreter.run(values)[0]
         error = np.fmax(error, np.fmin(np.abs(up - true), np.abs(down - true)))
     return np.nan_to_num(error, posinf=0.0) / share

@@ -115,7 +115,7 @@ class MatrixSequence:
         """Each is asked for only when the one before has failed."""
         if given and not self._has_dropped_given:
             yield Attempt(
-                "the preconditioner",
+                "preconditioner",
                 lambda b, _: given(b[:, 0])[:, None],
                 _MOST_PER_DIGIT,
                 _SPARE,

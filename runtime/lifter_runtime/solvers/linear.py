@@ -95,7 +95,10 @@ class IterativeSolver(DirectSolver):
 
 
 def _factored(local: LocalModel, weights: Weights | None) -> TwoWayFactorization:
-    return local.jacobian.factor() if weights is None else _Equilibrated(local, *weights)
+    jacobian = local.jacobian
+    if weights is None or jacobian.pattern.solver.direct.gains_by_symmetry(jacobian.data):
+        return jacobian.factor()
+    return _Equilibrated(local, *weights)
 
 
 class _Equilibrated:

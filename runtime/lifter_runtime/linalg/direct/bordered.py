@@ -118,6 +118,11 @@ class BorderedSolver:
         known["delayed pivots"] = Supernodal(self.positions, "delayed pivots")
         yield known["delayed pivots"]
 
+    def gains_by_symmetry(self, data: np.ndarray) -> bool:
+        """If so, scaling its rows and columns apart would double the work."""
+        is_large = data.size >= _SUPERNODAL_ENTRIES and not (self.is_dense or self._banded)
+        return is_large and bool(rslab()) and self._has_diagonal(data) and self._is_symmetric(data)
+
     def _has_diagonal(self, data: np.ndarray) -> bool:
         return self._core_diagonal is not None and bool(data[self._core_diagonal].all())
 

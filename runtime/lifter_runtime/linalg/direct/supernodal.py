@@ -19,7 +19,8 @@ type Kind = Literal["symmetric", "diagonal pivots", "delayed pivots"]
 
 _SETTINGS: dict[Kind, dict[str, Any]] = {
     "symmetric": {"path": "ldlt"},
-    "diagonal pivots": {"path": "lu", "matching": False},
+    # With no search for pivots, the scaling of rows and columns can't mislead it.
+    "diagonal pivots": {"path": "lu", "matching": False, "pivot_threshold": 0.0},
     # Rows are matched to columns by the values that are analysed (Duff and Koster, 2001).
     "delayed pivots": {"path": "lu", "delayed_pivots": True},
 }

@@ -71,7 +71,7 @@ class IteratedFactors:
                 except OverBudget:
                     self._factor_if_possible()
                 except (NotConverged, SingularMatrix) as error:
-                    self._failure = f"with {method.name}, {error}"
+                    self._failure = f"{error} ({method.name})"
                     self.method = method = None  # which frees its memory for the next
                 else:
                     self._record((method.name, method.effort.count - before))

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.iterative.krylov import Map
 from lifter_runtime.linalg.libraries import pyamg
-from lifter_runtime.linalg.patterns import compact_indices, with_data
+from lifter_runtime.linalg.patterns import compact_indices, nonzeros, select_entries, with_data
 
 _COARSEST = 100  # unknowns, which are solved for by a dense pseudoinverse
 _CYCLE = {
@@ -50,12 +50,27 @@ def aggregation_multigrid(matrix: csr_array) -> Map:
 
 
 def _v_cycle(make: Any, matrix: csr_array, **options: Any) -> Map:
-    signs = np.sign(matrix.diagonal())
-    positive = with_data(matrix, matrix.data * np.repeat(signs, np.diff(matrix.indptr)))
-    hierarchy = make(compact_indices(positive), **_CYCLE, **options)
+    diagonal, matrix = matrix.diagonal(), nonzeros(matrix)
+    counts, signs = np.diff(matrix.indptr), np.sign(diagonal)
+    matrix = with_data(matrix, matrix.data * np.repeat(signs, counts))
+    # A row that fixes its unknown has units of its own, so it is kept out of the coarse matrices.
+    is_fixed = counts == 1
+    fixed, reads = np.flatnonzero(is_fixed), None
+    if fixed.size:
+        is_read = is_fixed[matrix.indices] & ~np.repeat(is_fixed, counts)
+        reads = select_entries(matrix, is_read)[:, fixed].tocsc()
+        matrix = select_entries(matrix, ~is_read)
+    hierarchy = make(compact_indices(matrix), **_CYCLE, **options)
     coarsest = hierarchy.levels[-1].A
     if not np.isfinite(coarsest.data).all():
         raise SingularMatrix
     if coarsest.shape[0] > _COARSEST:  # nothing is left that couples strongly
         hierarchy.coarse_solver = pyamg().coarse_grid_solver(("gauss_seidel", {"iterations": 2}))
-    return lambda b: hierarchy.solve(signs * b, maxiter=1)
+
+    def cycle(b: np.ndarray) -> np.ndarray:
+        right = signs * b
+        if reads is not None:
+            right -= reads @ (b[fixed] / diagonal[fixed])
+        return hierarchy.solve(right, maxiter=1)
+
+    return cycle

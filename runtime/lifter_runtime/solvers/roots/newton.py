@@ -76,7 +76,13 @@ class Newton:
             return self._interruption() or self._fall_back(local, "the matrix is singular")
         try:
             step = NewtonStep(local, self._linear, self._trail)
-        except NotConverged as error:
+        except (NotConverged, FactorsTooLarge) as error:
+            # At a singular root, no step can remove F's rounding errors.
+            if self._linear.is_direct and (root := self._test.at_rest(local)):
+                progress.point = root
+                return Ending(_ROUNDED_ROOT)
+            if isinstance(error, FactorsTooLarge):
+                raise
             message = f"The Newton step can't be computed: {error}."
             return Ending(Outcome(Status.LINEAR_SOLVER, message))
         except np.linalg.LinAlgError as error:
@@ -110,6 +116,10 @@ class Newton:
         if found is None:
             return self._fall_back(step.local, None)
         point, share = found
+        # A step within the tolerance that has to be damped is probably following rounding errors.
+        if share < 1 and step.size <= self._tol and (root := self._test.at_rest(step.local)):
+            self._progress.point = root
+            return Ending(_ROUNDED_ROOT, step)
         self._progress.advance(point, step.described(share))
         self._fallback.forget_weights()
         is_slow = share == 1 and step.is_slow and step.size > 1e3 * EPSILON
