@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from lifter_runtime.concurrency import lock_of
 from lifter_runtime.linalg.factoring import Factorizer, TwoWayFactorization
@@ -27,6 +27,7 @@ from lifter_runtime.linalg.patterns import (
     numbered,
     ones_like,
     row_range,
+    same_pattern,
     transposed,
     transposed_view,
     with_data,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from lifter_runtime.linalg.squares.normal import NormalEquations
     from lifter_runtime.linalg.squares.schur import LocalElimination
 
+type _Widened = tuple[LiftedPattern, np.ndarray, np.ndarray]
 _PROBES = 8  # random vectors, which give a column's norm to within about a quarter
 
 
@@ -76,6 +78,7 @@ class LiftedPattern:
     def __init__(self, whole: csr_array, shape: tuple[int, int]) -> None:
         self.whole, self.shape = with_data(whole, np.broadcast_to(1.0, whole.nnz)), shape
         self.num_lifted = whole.shape[1] - shape[1]
+        self._last_mass: tuple[csr_array, _Widened] | None = None
 
     @cached_property
     def lifts(self) -> BlockTriangular:
@@ -120,15 +123,28 @@ class LiftedPattern:
 
         return DampedLeastSquares(self.whole, *self.shape, analyse)
 
+    def with_mass(self, mass: csr_array | None) -> _Widened:
+        """The pattern with a mass's entries in A, and where our entries and the mass's lie.
+
+        None is the identity. The answers for that and for the last other pattern are kept.
+        """
+        if mass is None:
+            return self._with_identity
+        kept = self._last_mass
+        if kept is None or not same_pattern(kept[0], mass):
+            kept = self._last_mass = mass, self._widened(mass)
+        return kept[1]
+
     @cached_property
-    def with_diagonal(self) -> tuple[LiftedPattern, np.ndarray, np.ndarray]:
-        """The pattern with all of A's diagonal, and where our entries and that diagonal lie."""
-        whole, states = self.whole, np.arange(self.shape[0])
-        identity = csr_array((np.ones(states.size), (states, states)), shape=whole.shape)
-        union = as_pattern(ones_like(whole) + identity)
+    def _with_identity(self) -> _Widened:
+        return self._widened(eye_array(self.shape[0], format="csr"))
+
+    def _widened(self, mass: csr_array) -> _Widened:
+        whole, indptr = self.whole, np.pad(mass.indptr, (0, self.num_lifted), "edge")
+        padded = csr_array((np.ones(mass.nnz), mass.indices, indptr), shape=whole.shape)
+        union = as_pattern(ones_like(whole) + padded)
         find = entry_keys(union).searchsorted
-        diagonal = states * (whole.shape[1] + 1)
-        return LiftedPattern(union, self.shape), find(entry_keys(whole)), find(diagonal)
+        return LiftedPattern(union, self.shape), find(entry_keys(whole)), find(entry_keys(padded))
 
     @property
     def partition(self) -> Partition:
@@ -335,13 +351,13 @@ class LiftedMatrix:
             other._factor_lifts, other._is_transpose = self._factor_lifts, self._is_transpose
         return other
 
-    def shifted(self, a: complex, b: complex) -> LiftedMatrix:
-        """aI + bJ. The lifted rows stay as they are."""
-        pattern, places, diagonal = self.pattern.with_diagonal
+    def shifted(self, a: complex, b: complex, mass: csr_array | None = None) -> LiftedMatrix:
+        """aM + bJ, where M is from `checked_mass`. The lifted rows stay as they are."""
+        pattern, places, mass_places = self.pattern.with_mass(mass)
         data = np.zeros(pattern.whole.nnz, np.result_type(a, b, float))
         data[places] = self.data
         data[: pattern.whole.indptr[self.shape[0]]] *= b
-        data[diagonal] += a
+        data[mass_places] += a if mass is None else a * mass.data
         return LiftedMatrix(pattern, data)
 
     def factor(self) -> TwoWayFactorization:

@@ -100,6 +100,23 @@ class OperatorMatrix:
             find_sparse_part=lambda: self.sparse_part.scaled(rows),
         )
 
+    def shifted(
+        self, a: complex, b: complex, mass: csr_array | None = None
+    ) -> OperatorMatrix | ComplexOperator:
+        """aM + bJ, where M is from `checked_mass`."""
+
+        def product(v: Vector, transposed: bool) -> Vector:
+            weighted = v if mass is None else (mass.T if transposed else mass) @ v
+            return a * weighted + b * (self.T if transposed else self).times(v)
+
+        def sparse_part() -> LiftedMatrix:
+            return self.sparse_part.shifted(a, b, mass)
+
+        action = MatrixAction(product, self.products.has_finite_partials)
+        if np.iscomplexobj(a * b):
+            return ComplexOperator(action, self.shape, sparse_part, self.transforms)
+        return OperatorMatrix(action, self.shape, 0, sparse_part, self.transforms)
+
     def formed(self) -> Vector:
         height, width = self.shape
         require_memory(height * width)
@@ -111,8 +128,11 @@ class OperatorMatrix:
             matrix[number] = self.times(seed)
         return matrix.T
 
-    def solve(self, b: Vector, transposed: bool = False) -> Vector:
-        """J⁻¹ b or J⁻ᵀ b, as accurately as rounding allows, or a `numpy.linalg.LinAlgError`."""
+    def solve(self, b: Vector, transposed: bool = False, refine: bool = True) -> Vector:
+        """J⁻¹ b or J⁻ᵀ b, as accurately as rounding allows, or a `numpy.linalg.LinAlgError`.
+
+        No iteration goes unchecked, whatever `refine` says.
+        """
         with self._lock:
             if transposed not in self._inverses:
                 self._inverses[transposed] = OperatorInverse(self.T if transposed else self)
@@ -145,6 +165,53 @@ class OperatorMatrix:
         return OperatorInverse(
             OperatorMatrix(MatrixAction(product), (count, count), 0, sparse_part, self.transforms)
         )
+
+
+@dataclass(eq=False)
+class ComplexOperator:
+    """A square complex matrix, solved as a real one on the real parts and the imaginary parts."""
+
+    products: MatrixAction
+    shape: tuple[int, int]
+    find_sparse_part: Callable[[], LiftedMatrix]
+    transforms: Sequence[Basis]
+
+    def times(self, v: Vector) -> Vector:
+        return self.products.times(v, False)
+
+    def solve(self, b: Vector, transposed: bool = False, refine: bool = True) -> Vector:
+        if transposed:  # the real matrix's transpose stands for the conjugate transpose
+            return _joined(self._real.T.solve(_parted(b.conj()))).conj()
+        return _joined(self._real.solve(_parted(b)))
+
+    @cached_property
+    def _real(self) -> OperatorMatrix:
+        def product(v: Vector, transposed: bool) -> Vector:
+            if transposed:
+                return _parted(self.products.times(_joined(v).conj(), True).conj())
+            return _parted(self.products.times(_joined(v), False))
+
+        size = 2 * self.shape[0]
+        action = self.products._replace(times=product)
+        return _PartedOperator(action, (size, size), 0, self.find_sparse_part, self.transforms)
+
+
+class _PartedOperator(OperatorMatrix):
+    """The real form of a `ComplexOperator`. Its sparse part stays complex, at half the order."""
+
+    def by_sparse_part(self, r: Vector) -> Vector:
+        if self.is_transposed:
+            return _parted(self.sparse_part.solve(_joined(r).conj(), refine=False).conj())
+        return _parted(self.sparse_part.solve(_joined(r), refine=False))
+
+
+def _parted(v: Vector) -> Vector:
+    return np.concatenate([v.real, v.imag])
+
+
+def _joined(parts: Vector) -> Vector:
+    half = len(parts) // 2
+    return parts[:half] + 1j * parts[half:]
 
 
 def by_columns(function: Callable[[Vector], Vector], vectors: Vector, height: int) -> Vector:

@@ -84,6 +84,11 @@ def entry_keys(matrix: csr_array) -> np.ndarray:
     return keys
 
 
+def same_pattern(one: csr_array, other: csr_array) -> bool:
+    pairs = (one.indptr, other.indptr), (one.indices, other.indices)
+    return all(mine is theirs or np.array_equal(mine, theirs) for mine, theirs in pairs)
+
+
 def column_counts(matrix: csr_array) -> np.ndarray:
     return np.bincount(matrix.indices, minlength=matrix.shape[1])
 

@@ -35,6 +35,7 @@ from lifter_runtime.linalg.patterns import (
     Products,
     column_counts,
     numbered,
+    same_pattern,
     transposed,
     transposed_view,
 )
@@ -134,11 +135,8 @@ class BorderedSolver:
     @cached_property
     def _mirror(self) -> np.ndarray | None:
         """Where each entry's mirror image is, if all have one."""
-        mine, other = self.positions, transposed(self.positions)
-        same = np.array_equal(mine.indptr, other.indptr) and np.array_equal(
-            mine.indices, other.indices
-        )
-        return other.data if same else None
+        other = transposed(self.positions)
+        return other.data if same_pattern(self.positions, other) else None
 
     @cached_property
     def border(self) -> Border:
