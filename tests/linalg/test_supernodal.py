@@ -69,7 +69,7 @@ def test_a_row_of_zeros_is_singular():
 def test_what_would_not_fit_is_refused_with_its_size(monkeypatch):
     monkeypatch.setattr(memory, "_SURELY_FITS", 0)
     monkeypatch.setattr(memory, "machine_bytes", lambda: 10**5)
-    with pytest.raises(MemoryError, match=r"7,225 unknowns need at least [\d.]+ GB"):
+    with pytest.raises(MemoryError, match=r"7,225 unknowns need about [\d.]+ GB"):
         direct_solver(GRID).factor(GRID.data)
 
 

@@ -18,7 +18,7 @@ pytest.importorskip("pyamg")
 SIDE = 48
 X, Y = np.meshgrid(*[np.linspace(-1, 1, SIDE)] * 2)
 ZERO, POINT = np.zeros_like(X), 1.0 * ((X == -1) & (Y == -1))
-CUBE = np.zeros((14, 14, 14))
+CUBE = np.zeros((20, 20, 20))
 
 
 @pytest.fixture(autouse=True)
@@ -189,9 +189,9 @@ def test_when_nothing_fits_the_refusal_gives_the_size(monkeypatch):
     monkeypatch.setattr(memory, "machine_bytes", lambda: 2 * 10**6)
     assert lifter.solve(heating, CUBE).success
     with pytest.raises(
-        MemoryError, match=r"2,744 unknowns need at least [\d.]+ GB.*iteration is no help"
+        MemoryError, match=r"8,000 unknowns need about [\d.]+ GB.*iteration is no help"
     ):
-        lifter.solve(lambda u: laplacian(u) + 900 * u + np.arange(14), CUBE)
+        lifter.solve(lambda u: laplacian(u) + 900 * u + np.arange(20), CUBE)
 
 
 def test_linearize_and_inner_solves_iterate_to_rounding(monkeypatch):

@@ -27,7 +27,7 @@ from lifter_runtime.linalg.memory import FactorsTooLarge
 
 _FACTORS = "kept factors"
 _FEWEST_ENTRIES = 50_000  # a smaller matrix is factored in a few hundredths of a second
-_COSTLY = 200  # iterations. Factors that cost less repay themselves within a few full solves
+_COSTLY = 110  # iterations. Factors that cost less repay themselves within a few full solves
 _DIGITS = 20  # that the steps of Newton's method gain in all
 _MOST_PER_DIGIT = 60  # iterations, past which a method has stalled
 _SWEEPS_PER_DIGIT = 4  # past which multigrid is quicker than Gauss-Seidel alone
@@ -44,6 +44,7 @@ class AutomaticSolver:
     def __init__(self, direct: BorderedSolver) -> None:
         self.direct = direct
         self.rejected: set[str] = set()  # the methods that have failed on this pattern
+        self._has_needed_factors = False
 
     @cached_property
     def survey(self) -> PatternSurvey:
@@ -60,9 +61,16 @@ class AutomaticSolver:
 
     def factor(self, data: np.ndarray) -> TwoWayFactorization:
         """This or a later solve raises `SingularMatrix` if the matrix is singular."""
-        is_costly = self.may_iterate and self.survey.factoring_cost > _COSTLY
+
+        def factor() -> TwoWayFactorization:
+            factors = self.direct.factor(data)
+            self._has_needed_factors = True  # so the next matrix probably will, as in a time loop
+            return factors
+
+        is_costly = self.may_iterate and not (self._has_needed_factors or self.survey.is_flat)
+        is_costly = is_costly and self.survey.factoring_cost > _COSTLY
         if is_costly and data.dtype == float and np.isfinite(data).all():
-            return MatrixSequence(self).factor(data, lambda: self.direct.factor(data))
+            return MatrixSequence(self).factor(data, factor)
         return self.direct.factor(data)
 
 
@@ -148,7 +156,7 @@ class MatrixSequence:
             if is_stencil:
                 classical = partial(preconditioners.classical_multigrid, is_flat=survey.is_flat)
                 yield "multigrid", classical, per_digit
-            if cost > _COSTLY:
+            elif cost > _COSTLY:
                 yield "aggregation", preconditioners.aggregation_multigrid, per_digit
         if cost == math.inf:
             yield "incomplete LU", incomplete_lu, per_digit

@@ -68,7 +68,7 @@ def require_room_for_factors(unknowns: int, needed: float) -> None:
     """Raise `FactorsTooLarge` unless this many bytes can be had."""
     if needed > _SURELY_FITS and needed > machine_bytes():
         raise FactorsTooLarge(
-            f"the sparse factors of a system with {unknowns:,} unknowns need at least "
+            f"the sparse factors of a system with {unknowns:,} unknowns need about "
             f"{needed / 1e9:,.3g} GB of memory, but this process may use "
             f"{machine_bytes() / 1e9:,.3g} GB"
         )

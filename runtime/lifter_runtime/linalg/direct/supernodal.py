@@ -25,8 +25,8 @@ _SETTINGS: dict[Kind, dict[str, Any]] = {
     "delayed pivots": {"path": "lu", "delayed_pivots": True},
 }
 # Operations per unknown past which nested dissection saves more time than it takes. It leaves
-# about half of the entries of minimum fill on a 3-D grid, so it can't rescue what is far too large.
-_WORTH_DISSECTING, _MOST_SAVED = 4e5, 3
+# about half of the entries of minimum fill on a 3-D grid, so a refusal needn't wait for it.
+_WORTH_DISSECTING, _MOST_SAVED = 4e5, 2
 
 
 class Supernodal:

@@ -40,9 +40,12 @@ def gmres(
     target = tolerance * history[0]
     while not history[-1] <= target:
         _require_hope(history, target, limit)
+        before = history[-1]
         x += _cycle(product, precondition, residual, history, target, limit)
         residual = b - product(x)
         history[-1] = float(np.linalg.norm(residual))
+        if history[-1] >= before:  # so the next cycle would do no better
+            limit = 0
     return x * scale, len(history) - 1
 
 

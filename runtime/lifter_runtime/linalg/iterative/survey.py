@@ -13,10 +13,11 @@ _SAMPLE = 1000  # entries
 _TREE_LIKE = 4  # entries in a row. A network with fewer has few cycles, and so little fill
 _FLAT_WIDTH = 3.2  # a mesh of n nodes in two dimensions is at most so many times √n wide
 _MESH_WIDTH = 6  # a mesh of n nodes in three dimensions is at most so many times n^(2/3) wide
+_FLAT_CUT = 1.5  # and a plane through it, with three fields, has so many times n^(2/3)
 # Measured on grids. Factoring takes this many operations for the cube of the width, and does this
 # many in the time that a multigrid iteration spends on an entry of the matrix. Ordering, and the
 # solves with the factors, take as long as this many iterations.
-_PER_CUBE, _PER_ENTRY, _OVERHEAD = 20, 180, 75
+_PER_CUBE, _PER_ENTRY, _OVERHEAD = 10, 300, 75
 _FEWEST_SOLVES, _WIDTH_PER_SOLVE = 8, 15  # also measured on grids
 
 
@@ -67,14 +68,14 @@ class PatternSurvey:
     @property
     def factoring_cost(self) -> float:
         """In multigrid iterations."""
-        (width, reached), size = self._search, self.core.shape[0]
-        operations = size * width**2 * min(_PER_CUBE * width / reached.size, 1)
+        width, size = self._separator, self.core.shape[0]
+        operations = size * width**2 * min(_PER_CUBE * width / self._search[1].size, 1)
         return _OVERHEAD + operations / (_PER_ENTRY * max(self.core.nnz, 1))
 
     @property
     def solves_per_factoring(self) -> float:
         """How many solves with the factors take as long as computing them again."""
-        return _FEWEST_SOLVES + self.width / _WIDTH_PER_SOLVE
+        return _FEWEST_SOLVES + self._separator / _WIDTH_PER_SOLVE
 
     def dominance(self, data: np.ndarray) -> float:
         """In a typical row, the other entries' sizes over the diagonal's. Infinite if one is 0."""
@@ -83,6 +84,12 @@ class PatternSurvey:
         if not diagonal.all():
             return np.inf
         return float(np.median(sizes @ np.ones(diagonal.size) / diagonal)) - 1
+
+    @property
+    def _separator(self) -> float:
+        """With a wide stencil, a front wraps round a corner, and a flat cut is smaller."""
+        width, reached = self._search
+        return width if self.is_network else min(width, _FLAT_CUT * reached.size ** (2 / 3))
 
     def _looks_banded(self) -> bool:
         """By a sample, which saves searching a long band."""

@@ -78,7 +78,7 @@ class Newton:
             step = NewtonStep(local, self._linear, self._trail)
         except (NotConverged, FactorsTooLarge) as error:
             # At a singular root, no step can remove F's rounding errors.
-            if self._linear.is_direct and (root := self._test.at_rest(local)):
+            if self._linear.is_direct and (root := self._test.at_rest(local, progress.steps > 0)):
                 progress.point = root
                 return Ending(_ROUNDED_ROOT)
             if isinstance(error, FactorsTooLarge):
