@@ -158,6 +158,9 @@ def compile_seconds(nodes: int, scattered: int) -> float:
     return COMPILE_FIXED + code + COMPILE_PER_ELEMENT * scattered
 
 
+# Up to so many unknowns, LAPACK's dense LU takes less time than a sparse solver's Python.
+DENSE_UNKNOWNS = 100
+
 # Constants this large are worth comparing with the last call's, to skip computing them again.
 REMEMBERED_SIZE = 4096
 

@@ -153,13 +153,13 @@ class System:
         )
         if values is None or nesting is None:
             raise ValueError("the system has no parameters. Name some in freeze's `parameters`")
-        branch = self._branch_at(z)
+        branch = self.branch_at(z)
         matrix = parameter_jacobian(branch, z)
         if not self._has_branches:
             return matrix
         rounding = cache(lambda: abs(self.jacobian(z)) @ abs(z))
         return with_special_cases(
-            matrix, branch, z, nesting, lambda p: self._with(p)._branch_at(z), rounding
+            matrix, branch, z, nesting, lambda p: self._with(p).branch_at(z), rounding
         )
 
     def parameter_columns(self, name: str) -> tuple[Nesting, slice]:
@@ -202,7 +202,7 @@ class System:
 
     def follow(self, follower: RootFollower, near: Array, x: Array) -> None:
         """For the solvers: prepare to expand x, with the inner roots that continue those at z."""
-        follower.move(self._branch_at(near), near[: x.size], x)
+        follower.move(self.branch_at(near), near[: x.size], x)
 
     def forget_followed(self) -> None:
         for branch in self._branches:
@@ -230,33 +230,33 @@ class System:
     def residual(self, z: Any) -> Array:
         """G(z)."""
         z = _vector(z, self.shape[1], "z")
-        return self._branch_at(z).residual(z)
+        return self.branch_at(z).residual(z)
 
     def examine[T](self, z: Array, how: Callable[..., T]) -> T:
         """For the solvers: what a function of `kernels.rounding` finds in computing G(z)."""
-        return self._branch_at(z).examine(z, how)
+        return self.branch_at(z).examine(z, how)
 
     def hidden_error(self, z: Array) -> Array:
         """For the solvers: the error in G(z) from the inner solves that are not part of z."""
-        return self._branch_at(z).hidden_error(z)
+        return self.branch_at(z).hidden_error(z)
 
     def jacobian(self, z: Any, out: csr_array | None = None) -> csr_array:
         """The Jacobian of G at z. `out`, which has the pattern of `sparsity`, is overwritten."""
         z = _vector(z, self.shape[1], "z")
-        branch = self._branch_at(z) if self._has_branches else self._branches[0]
+        branch = self.branch_at(z) if self._has_branches else self._branches[0]
         if self.has_operators:
             self._jacobians = self._jacobians.including(branch.plan.jacobian)
         return self._jacobians.evaluate(branch.plan.jacobian, out, branch.jacobian_values, z)
 
     def operator(self, z: Array, weights: Array | None = None) -> OperatorMatrix:
         """For the solvers: the Jacobian by its products, or with `weights` the Hessian."""
-        branch = self._branch_at(z)
+        branch = self.branch_at(z)
         return branch.operator(z) if weights is None else branch.curvature_operator(z, weights)
 
     def hessian(self, z: Any, weights: Any, out: csr_array | None = None) -> csr_array:
         """The Hessian of `weights @ G(z)`, on the pattern of all branches asked for so far."""
         z, weights = _vector(z, self.shape[1], "z"), _vector(weights, self.shape[0], "weights")
-        branch = self._branch_at(z)
+        branch = self.branch_at(z)
         matrix = branch.plan.curvature.hessian
         with self._lock:
             union = self._hessians = (self._hessians or Union(matrix.pattern)).including(matrix)
@@ -266,7 +266,7 @@ class System:
 
         return union.evaluate(matrix, out, fill, z)
 
-    def _branch_at(self, z: Array) -> Branch:
+    def branch_at(self, z: Array) -> Branch:
         if not self._has_branches:
             return self._branches[0]
         for branch in self._candidates():

@@ -20,7 +20,7 @@ from lifter_runtime.tracing.nesting import Form
 
 # A singular matrix of n rows cancels by 1 / (ε √n) or more, times a normal random number. A second
 # difference on a million points cancels by 1e9.
-_SUSPECT_CANCELLATION = 1e10
+SUSPECT_CANCELLATION = 1e10
 _SUSPECT_RESIDUAL = 1e-3  # of a row's right-hand side: no solution was found
 
 
@@ -91,14 +91,18 @@ def _disconnected(jacobian: LiftedMatrix) -> tuple[Array, Array]:
     return ~edges.reached(inputs)[outputs], ~edges.reversed().reached(outputs)[inputs]
 
 
-def _random_signs(count: int) -> Array:
+def _drawn_signs(count: int) -> Array:
     """Each times a random size from 1 to 2."""
     random = np.random.default_rng(0).uniform(-1, 1, count)
     return random + np.copysign(1.0, random)
 
 
 _FEW_ROWS = 10_000  # up to which seeding a generator takes much of the time
-_kept_signs = lru_cache(maxsize=1)(_random_signs)
+_kept_signs = lru_cache(maxsize=1)(_drawn_signs)
+
+
+def random_signs(count: int) -> Array:
+    return (_kept_signs if count <= _FEW_ROWS else _drawn_signs)(count)
 
 
 @np.errstate(all="ignore")
@@ -114,10 +118,10 @@ def seems_singular(jacobian: LiftedMatrix, factorization: Factorization) -> bool
     units = terms(1.0 / jacobian.column_terms(1.0 / terms(np.ones(width))))
     if not (all_finite(units) and all_true(units)):
         return True
-    b = units * (_kept_signs if height <= _FEW_ROWS else _random_signs)(height)
+    b = units * random_signs(height)
     try:
         y = factorization.solve(b, refine=False)
     except np.linalg.LinAlgError:
         return True
     is_solved = np.abs(matrix @ y - b) <= _SUSPECT_RESIDUAL * units
-    return not all_true(is_solved & (terms(np.abs(y)) <= _SUSPECT_CANCELLATION * units))
+    return not all_true(is_solved & (terms(np.abs(y)) <= SUSPECT_CANCELLATION * units))

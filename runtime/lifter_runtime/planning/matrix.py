@@ -32,7 +32,7 @@ class SparseMatrix:
 
     def __init__(self, whole: csr_array, blocks: Callable[[], Node]) -> None:
         self.whole = self.pattern = whole
-        self._blocks = blocks
+        self.blocks = blocks
         self.colored: ColoredJacobian | None = None
         self._elimination: Elimination | None = None
         self._kept: Any = slice(None)  # the entries of `whole` that the elimination needs
@@ -46,7 +46,7 @@ class SparseMatrix:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self._blocks(), self.whole.nnz, watches=True)
+        return Program(self.blocks(), self.whole.nnz, watches=True)
 
     def lifted(self, shape: tuple[int, int]) -> LiftedPattern:
         """`whole` as the lifted pattern of a J of this shape, whose analyses are then kept."""

@@ -9,10 +9,11 @@ from lifter_runtime.derivatives.forward import Forward
 from lifter_runtime.derivatives.matrix import transposed_product
 from lifter_runtime.errors import TraceError
 from lifter_runtime.graph.index import Index
-from lifter_runtime.graph.kinds import WEIGHTS
+from lifter_runtime.graph.kinds import WEIGHTS, Supplied
 from lifter_runtime.graph.kinks import divisors
 from lifter_runtime.graph.nodes import Node, Rows, ancestry
 from lifter_runtime.kernels.program import Program
+from lifter_runtime.linalg.patterns import entry_rows
 from lifter_runtime.planning.cuts import Differentiated, differentiate, substitute
 from lifter_runtime.planning.cutting import Cutting
 from lifter_runtime.planning.matrix import SparseMatrix
@@ -55,6 +56,23 @@ class Plan(Cutting):
         rows = self.equations.all_rows if self.shows_carried else self.equations.rows
         rows, equations = self._after_visible_cuts(rows)
         return self._program(rows + equations)
+
+    @cached_property
+    def tableau(self) -> Program | None:
+        """The columns of the Jacobian and then G, dense, for a small square system.
+
+        It is None if a point needs more than one program, or calls code that can't be traced.
+        """
+        size = self.num_unknowns
+        is_simple = self.num_all == size and self.num_traced == self.listing.num_named
+        if size > costs.DENSE_UNKNOWNS or not is_simple or self.has_operators:
+            return None
+        matrix, residual = self.jacobian, self.residual
+        if matrix.colored or any(isinstance(node.kind, Supplied) for node in residual.varying):
+            return None
+        places = Index.of(matrix.pattern.indices * size + entry_rows(matrix.pattern))
+        parts = (places, matrix.blocks()), (Index.range(size, size * size), residual.output)
+        return Program(self.graph.scatter(size * (size + 1), parts), size * (size + 1), True)
 
     @cached_property
     def inner_residual(self) -> Program:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from lifter_runtime import costs
 from lifter_runtime.api.system import System
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.iterative.factors import Log
 from lifter_runtime.linalg.iterative.inverse import EXACT, OperatorInverse
 from lifter_runtime.linalg.operator_matrix import OperatorMatrix, by_columns
 from lifter_runtime.linalg.operator_sizes import OperatorSizes
@@ -31,10 +32,15 @@ class InexactInverse(NamedTuple):
     inverse: OperatorInverse
     share: float
     weights: Any = 1.0
+    log: Log | None = None
 
     def solve(self, b: Array, *, refine: bool = True) -> Array:
         share = self.share if refine else max(self.share, _ROUGH)
-        return by_columns(lambda column: self.inverse.solve(column, share, self.weights), b, len(b))
+        experience, before = self.inverse.experience, self.inverse.experience.steps
+        x = by_columns(lambda column: self.inverse.solve(column, share, self.weights), b, len(b))
+        if self.log is not None:
+            self.log.append((experience.method, experience.steps - before))
+        return x
 
 
 class _NoLifts:

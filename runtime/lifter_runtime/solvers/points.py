@@ -17,6 +17,7 @@ from lifter_runtime.solvers.analyses import analysis_for
 
 EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
+ROUNDING = 10 * EPSILON  # of a row, as a share of its terms
 
 
 def largest(v: np.ndarray) -> float:
@@ -101,7 +102,7 @@ class LocalModel:
             # A sum that cancels is only as accurate as its terms.
             lifted[~np.isfinite(lifted)] = 0.0
             lifted[:] = self.jacobian.least_moves(self._lifted_sizes @ magnitudes)
-        magnitudes *= 10 * EPSILON
+        magnitudes *= ROUNDING
         magnitudes += TINY
         return self.jacobian.row_terms(magnitudes)[: self.rows]
 

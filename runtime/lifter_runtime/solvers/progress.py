@@ -79,7 +79,7 @@ class Progress:
     ) -> None:
         if not (isinstance(maxiter, Integral) or float(maxiter).is_integer()) or maxiter < 0:
             raise ValueError(f"maxiter must be a whole number from 0 up, but is {maxiter!r}")
-        self.point, self.steps, self._maxiter, self._verbose = start, 0, maxiter, verbose
+        self.point, self.steps, self.maxiter, self._verbose = start, 0, maxiter, verbose
         self._notify = None if callback is None else self._adapt(callback)
         self._stopped, self._anywhere = False, anywhere
         self._origin: np.ndarray | None = None
@@ -115,25 +115,25 @@ class Progress:
         """Why no further step may be taken, if that is so."""
         if self._stopped:
             return Outcome(Status.STOPPED, "The callback raised StopIteration.")
-        if self.steps < self._maxiter:
+        if self.steps < self.maxiter:
             return None
         return Outcome(
             Status.ITERATION_LIMIT,
-            f"The iteration limit was reached (maxiter={self._maxiter}) without convergence; "
+            f"The iteration limit was reached (maxiter={self.maxiter}) without convergence; "
             f"|F| is {self.point.norm:.3g}.",
         )
 
-    def result(self, outcome: Outcome, plain: np.ndarray) -> OptimizeResult:
-        """`plain` is what the function itself gives at the last point."""
-        result = self._state()
-        result.update(
-            fun=laid_out(plain, self.point.system.output_form),
-            success=outcome.status is Status.CONVERGED,
-            status=int(outcome.status),
-            message=outcome.message,
-            lifted=self.point.system.split(self.point.z)[1],
-        )
-        return result
+    def fields(self, problem: Problem, outcome: Outcome, plain: np.ndarray) -> dict[str, Any]:
+        """Those of a result. `plain` is what the function itself gives at the last point."""
+        return {
+            "x": self._x(),
+            "fun": laid_out(plain, self.point.system.output_form),
+            "nit": self.steps,
+            "success": outcome.status is Status.CONVERGED,
+            "status": int(outcome.status),
+            "message": outcome.message,
+            "lifted": problem.lifted(self.point),
+        }
 
     def _x(self) -> Any:
         return shaped(self.point.x.copy(), self.point.system.input_form)

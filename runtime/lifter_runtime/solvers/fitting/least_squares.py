@@ -88,9 +88,7 @@ def _fit(problem: Problem, progress: Progress, loss: Loss, tol: float) -> tuple[
         if (fresh := problem.contradiction(progress.point, plain, local)) is None:
             break
         progress.point, outcome = fresh, CHANGING
-    result = Fit(
-        progress.result(outcome, plain), cost=loss.cost(plain), linear_solves=models.methods.log
-    )
-    result["lifted"] = problem.lifted(progress.point)
+    fields = progress.fields(problem, outcome, plain)
+    result = Fit(fields, cost=loss.cost(plain), linear_solves=models.methods.log)
     result.keep(squares.jacobian)
     return outcome, result

@@ -7,6 +7,7 @@ from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.roots.step import NewtonStep
 
 _SHARES = [0.5**halvings for halvings in range(11)]
+FULL_STEP_LEAVES = 0.75  # of the residual, at most
 _APPROACH = 0.99  # of the way to a bound
 
 
@@ -22,7 +23,7 @@ def damp(problem: Problem, step: NewtonStep, lifted: bool) -> tuple[Point, float
         if problem.box:
             x[:] = problem.box.approach(here.x, x, _APPROACH)
         trial = problem.at_lifted(z, here) if lifted else problem.at(x, here)
-        needed = 1 - share / 4
+        needed = 1 - share * (1 - FULL_STEP_LEAVES)
         if trial and (
             (not lifted and _residual_falls(step, trial, needed))
             or _step_shortens(step, trial, needed)

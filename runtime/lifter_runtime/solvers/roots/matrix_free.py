@@ -35,7 +35,7 @@ class MatrixFreeSolver(DirectSolver):
         share = float(np.clip(local.point.norm / self._first, _TIGHTEST, _LOOSEST))
         if self._weights is None:
             self._weights = _row_weights(local)
-        return InexactInverse(inverse, share, self._weights)
+        return InexactInverse(inverse, share, self._weights, self.log)
 
 
 def _row_weights(local: LocalModel) -> Any:

@@ -19,7 +19,7 @@ from lifter_runtime.solvers.roots.line_search import damp
 from lifter_runtime.solvers.roots.step import NewtonStep, Trail
 from lifter_runtime.solvers.roots.stopping import RootTest
 
-_ROOT = Outcome(Status.CONVERGED, "A root was found.")
+ROOT = Outcome(Status.CONVERGED, "A root was found.")
 _ROUNDED_ROOT = Outcome(Status.CONVERGED, "A root was found, as accurately as rounding allows.")
 _SMALL = 1e-3  # a relative step over which the Jacobian hardly changes
 _TINY = 1e-5  # one after which the next is likely the last, so that iterating for it is no waste
@@ -66,7 +66,7 @@ class Newton:
         if here.consistent:
             self._last_consistent = here
             if not here.norm:
-                return Ending(_ROOT)
+                return Ending(ROOT)
         local = self._problem.linearize(here)
         if local.fault:
             if progress.retreat(self._problem):
@@ -93,11 +93,11 @@ class Newton:
     def _root_near(self, step: NewtonStep) -> Ending | None:
         test, local, progress = self._test, step.local, self._progress
         if progress.steps == 0 and step.size <= 1e3 * EPSILON and test.at_rest(local, False):
-            return Ending(_ROOT, step)
+            return Ending(ROOT, step)
         if root := test.at_end_of(step, local.point, step.dx):
-            return self._arrive(root, Ending(_ROOT, step))
+            return self._arrive(root, Ending(ROOT, step))
         if root := test.at_limit_of(step):
-            return self._arrive(root, Ending(_ROOT, step, is_multiple=True))
+            return self._arrive(root, Ending(ROOT, step, is_multiple=True))
         if not step.is_shrinking:
             is_settling = 2 * np.count_nonzero(abs(step.relative(step.dx)) < _SMALL) >= step.dx.size
             if root := test.at_rest(local, allows_noise=is_settling):
@@ -131,7 +131,7 @@ class Newton:
         if step.size > (_TINY if step.is_iterated else _SMALL) or not self._linear.is_direct:
             return None
         if point.consistent and not point.norm:
-            return Ending(_ROOT, step)
+            return Ending(ROOT, step)
         try:
             dx = step.from_another(point)[: point.x.size]
         except np.linalg.LinAlgError:
@@ -139,7 +139,7 @@ class Newton:
         if largest(step.relative(dx)) * step.size > max(10 * EPSILON, self._tol**2):
             return None
         root = self._test.at_end_of(step, point, dx)
-        return self._arrive(root, Ending(_ROOT, step)) if root else None
+        return self._arrive(root, Ending(ROOT, step)) if root else None
 
     def _arrive(self, root: Point, ending: Ending) -> Ending:
         """A step within the tolerance is taken even when no more are allowed."""

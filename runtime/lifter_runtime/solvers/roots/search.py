@@ -10,13 +10,16 @@ from lifter_runtime.diagnosis.naming import entries
 from lifter_runtime.diagnosis.rank import seems_singular
 from lifter_runtime.diagnosis.rank import singularity as find_singularity
 from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.iterative.factors import DIRECT
 from lifter_runtime.linalg.memory import FactorsTooLarge
+from lifter_runtime.linalg.vectors import all_true
 from lifter_runtime.solvers.linear import LinearSolver
 from lifter_runtime.solvers.operators import InexactInverse, OperatorModel
 from lifter_runtime.solvers.points import LocalModel, Point
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import CHANGING, MOST_FREEZES, Outcome, Progress, Status
-from lifter_runtime.solvers.roots.newton import Ending, Newton
+from lifter_runtime.solvers.roots.newton import ROOT, Ending, Newton
+from lifter_runtime.solvers.roots.undamped import undamped_root
 
 _STUCK = (Status.STALLED, Status.SINGULAR, Status.NOT_FINITE)
 _RESTARTS = 4
@@ -40,7 +43,21 @@ class RootSearch:
         self, problem: Problem, progress: Progress, linear: LinearSolver, tol: float, lifted: bool
     ) -> None:
         self._problem, self._progress, self._linear = problem, progress, linear
+        self._tol = tol
         self._newton = partial(Newton, problem, progress, linear, tol, lifted)
+
+    def short_cut(self) -> Conclusion | None:
+        """The root of a small system, if full steps lead straight to it."""
+        problem, progress = self._problem, self._progress
+        if (found := undamped_root(problem.start, self._tol, progress.maxiter)) is None:
+            return None
+        root, steps, floor = found
+        plain = problem.plain(root)
+        if plain.size != floor.size or not all_true(np.abs(plain - root.F) <= 2 * floor):
+            return None
+        progress.point, progress.steps = root, steps
+        self._linear.log += [DIRECT] * steps
+        return Conclusion(ROOT, plain)
 
     def run(self) -> Conclusion:
         problem, progress = self._problem, self._progress

@@ -92,10 +92,12 @@ def solve(
         )
         linear.begin(problem.start)
         search = RootSearch(problem, progress, linear, tol, method == "lifted")
-        with problem.start.system.naming_solves():
-            answer = confirmed(problem, progress, search.run)
-        result = progress.result(answer.outcome, answer.plain)
-        result["lifted"] = problem.lifted(progress.point)
+        is_plain = method == "newton" and linear_solver in ("auto", "direct") and not verbose
+        is_plain &= problem.box is None and callback is None and preconditioner is None
+        if not (is_plain and (answer := search.short_cut())):
+            with problem.start.system.naming_solves():
+                answer = confirmed(problem, progress, search.run)
+        result = Root(progress.fields(problem, answer.outcome, answer.plain))
         result["linear_solves"] = linear.log
         result["singular"] = answer.singularity is not None
         if answer.singularity:
@@ -103,7 +105,7 @@ def solve(
                 "A root was found, but the Jacobian there is singular, so it may not be the only "
                 f"one nearby. {answer.singularity}"
             )
-        result = Root(linear.finish(result))
+        result.update(linear.finish(result))
         result.keep(problem, progress.point.x, answer.plain)
     if result.singular:
         warnings.warn(result.message, SingularWarning, stacklevel=2)

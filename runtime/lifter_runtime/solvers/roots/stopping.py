@@ -17,9 +17,9 @@ from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.roots.step import NewtonStep
 
 # What a step may leave of a row. A jump leaves all of it, and a multiple root a quarter or more.
-_LEFT, _MOST_LEFT = 1e-3, 0.05
+LEFT, _MOST_LEFT = 1e-3, 0.05
 _LEFT_OF_VANISHING = 1e-12  # an unknown far below its start, as in a tail, must be linear by then
-_PROBE, _NEAR, _DWARFED = 1e-7, 1e-3, 100  # two relative distances, and a ratio of changes
+_PROBE, NEAR, _DWARFED = 1e-7, 1e-3, 100  # two relative distances, and a ratio of changes
 
 
 class RootTest:
@@ -36,9 +36,9 @@ class RootTest:
         end = None if vanishing is None else self._problem.at(here.x + dx, here)
         if end is None or vanishing is None:
             return None
-        shares = np.where(vanishing, _LEFT_OF_VANISHING, min(max(self._tol, _LEFT), _MOST_LEFT))
+        shares = np.where(vanishing, _LEFT_OF_VANISHING, min(max(self._tol, LEFT), _MOST_LEFT))
         left = step.local.reach_of(shares * np.abs(end.x - here.x))
-        earlier = step.local.point if step.size <= _NEAR else None
+        earlier = step.local.point if step.size <= NEAR else None
         return end if self._shows_zero(end, step.local, left, earlier) else None
 
     def at_limit_of(self, step: NewtonStep) -> Point | None:
@@ -79,7 +79,7 @@ class RootTest:
         """`earlier` is an iterate from close by, which may save a probe."""
         residuals = np.abs(point.F)
         if not self._is_direct:  # multigrid leaves errors of the size of the largest unknown's
-            errors = np.full(local.columns, _LEFT * EPSILON * largest(point.x))
+            errors = np.full(local.columns, LEFT * EPSILON * largest(point.x))
             allowed = allowed + local.reach_of(errors)
         unproven = residuals > allowed + TINY
         if not any_true(unproven):
