@@ -17,6 +17,7 @@ SECTIONS = (
     "peers",
     "routes",
     "solving",
+    "inner_solves",
     "tracing",
     "checking",
     "interfaces",

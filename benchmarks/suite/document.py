@@ -9,7 +9,7 @@ from suite.session import Report
 from suite.tables import table
 
 DOCS = ROOT / "docs"
-HEADLINE_SECTIONS = ("peers", "solving")
+HEADLINE_SECTIONS = ("whole_jobs", "peers", "solving")
 
 
 def publish(section: str, report: Report) -> None:

@@ -22,7 +22,7 @@ KINDS = {
 PEERS = ("PyAMG", "pypardiso", "GTSAM", "CasADi")
 AGREEMENT = 2e-4
 LONG = 4  # seconds, past which a job is run only once
-LIMIT = 90
+LIMIT = 180
 
 
 def jobs_of(family: str) -> dict[str, Any]:

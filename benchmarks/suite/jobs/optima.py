@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
-from suite.inner_roots import Plate, field_by_casadi, field_by_minimum
+from suite.inner.roots import Plate, field_by_casadi, field_by_minimum
 
 import lifter
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize
-from suite.inner_roots import answer
+from suite.inner.roots import answer
 
 import lifter
 
 type Tools = dict[str, Callable[[], float]]
 
-_VALUES = np.linspace(3, 4, 300)
+_SOLVES, _SOLVES_OF_A_SYSTEM = 300, 3000
 
 
 def circle_and_curve(x: np.ndarray, a: float) -> Any:
@@ -25,16 +25,18 @@ def heated_rod(u: np.ndarray, a: float) -> Any:
 
 
 def _tools(f: Callable[..., Any], start: np.ndarray, keeps_system: bool) -> Tools:
+    values = np.linspace(3, 4, _SOLVES_OF_A_SYSTEM if keeps_system else _SOLVES)
+
     def from_function() -> float:
-        return sum(answer(lifter.solve(f, start, (a,)))[0] for a in _VALUES)
+        return sum(answer(lifter.solve(f, start, (a,)))[0] for a in values)
 
     def from_system() -> float:
-        system = lifter.freeze(f, start, (_VALUES[0],), parameters="a")
-        return sum(answer(lifter.solve(system.at(a=a), start))[0] for a in _VALUES)
+        system = lifter.freeze(f, start, (values[0],), parameters="a")
+        return sum(answer(lifter.solve(system.at(a=a), start))[0] for a in values)
 
     return {
         "lifter": from_system if keeps_system else from_function,
-        "scipy": lambda: sum(optimize.fsolve(f, start, (a,))[0] for a in _VALUES),
+        "scipy": lambda: sum(optimize.fsolve(f, start, (a,))[0] for a in values),
     }
 
 

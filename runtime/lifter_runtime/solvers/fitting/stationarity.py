@@ -51,6 +51,8 @@ def sloping(problem: Problem, squares: Squares, sizes: Array, tol: float) -> Arr
 def _terms(squares: Squares, rows: Array) -> Array:
     """|J|ᵀ rows, with the lifted values' share taken one link at a time."""
     local, rows = squares.local, squares.weighted(rows)
+    if not local.jacobian.pattern.num_lifted:
+        return local.jacobian.column_terms(rows)
     lifted = np.abs(local.jacobian.with_multipliers(rows)[local.rows :])
     direct = (np.concatenate([rows, 0 * lifted]) @ local.sizes)[local.columns :]
     direct = local.jacobian.least_moves(direct, transposed=True)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
+from suite.isolation import Result
+from suite.session import Session
+from suite.tables import Row, cost_row, size_label, speedup_row
+from suite.timing import load_lifter, timed
 
 import lifter
-from suite.isolation import Result, megabytes
-from suite.session import Report, Session
-from suite.tables import comparison, cost_row, memory, size_label, speedup_row, value_row
-from suite.timing import load_lifter, timed
 
 SMOOTHING = 1e-2
 
@@ -110,12 +110,12 @@ def measure(way: str, size: int) -> Result:
     job, prepare = WAYS[way]
     job(prepare(10 if prepare is Plate else 200))  # loads what it imports on first use
     seconds, x = timed(partial(job, prepare(size)))
-    return {"seconds": seconds, "memory": megabytes(), "sample": x[:: len(x) // 20 + 1].tolist()}
+    return {"seconds": seconds, "sample": x[:: len(x) // 20 + 1].tolist()}
 
 
-def run(session: Session) -> Report:
+def rows(session: Session) -> list[Row]:
     def best(way: str, size: int, like: Result | None = None) -> Result:
-        key = "inner_roots", way, str(size)
+        key = "inner_solves", way, str(size)
         repeats = range(1 if session.quick else 2)
         runs = [session.measure((*key, f"#{k}"), measure, way, size) for k in repeats]
         result = min(runs, key=lambda run: run.get("seconds", 0))
@@ -124,10 +124,11 @@ def run(session: Session) -> Report:
             return session.reject(key, "its answer differs from lifter's")
         return result
 
-    n, side = (10_000, 30) if session.quick else (100_000, 100)
+    n, side = (10_000, 15) if session.quick else (100_000, 50)
     root, three, field = best("root", n), best("three", n // 10), best("field-fit", side)
+    minimum = best("field-minimum", side, field)
     casadi, fitted = best("field-casadi", side, field), f"a field of {side * side:,} values"
-    rows = [
+    return [
         cost_row(
             f"`solve` with a `brentq` over a mean, n = {size_label(n)}, against lifting by hand",
             root,
@@ -140,7 +141,7 @@ def run(session: Session) -> Report:
             best("three-scipy", n // 10, three),
         ),
         speedup_row(f"`least_squares` of {fitted} through `solve`, against CasADi", field, casadi),
-        value_row("its peak memory", field.get("failed") or memory(field["memory"])),
-        speedup_row("the same by `minimize`", best("field-minimum", side, field), casadi),
+        speedup_row("the same by `minimize`", minimum, casadi),
+        cost_row("four times the values, by `least_squares`", best("field-fit", 2 * side), field),
+        cost_row("and by `minimize`", best("field-minimum", 2 * side), minimum),
     ]
-    return Report(comparison(rows))

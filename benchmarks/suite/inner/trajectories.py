@@ -1,23 +1,23 @@
-"""Fitting ten rates through `solve_ivp`: lifter's sensitivities against SciPy's differences.
+"""Fitting ten rates through `solve_ivp`: lifter's sensitivities against SciPy's differences."""
 
-Each time is the CPU time of a whole fit, set-up included, in a new process.
-Run it as `python benchmarks/trajectories.py`.
-"""
-
-import subprocess
-import sys
-import time
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 from scipy.integrate import solve_ivp
+from suite.isolation import Result
+from suite.session import Session
+from suite.tables import Row, speedup_row
+from suite.timing import load_lifter, timed
 
 import lifter
 
+AGREEMENT = 1e-3
 TOLERANCES = {"rtol": 1e-8, "atol": 1e-10}
 
 
-def food_chain(t, y, k):
+def food_chain(t: float, y: Any, k: Any) -> list[Any]:
     a, b, c, d = y
     return [
         k[0] * a - k[1] * a * b - k[2] * a * a,
@@ -27,7 +27,7 @@ def food_chain(t, y, k):
     ]
 
 
-def hires(t, y, k):
+def hires(t: float, y: Any, k: Any) -> list[Any]:
     """A stiff model of a plant's response to light: Hairer and Wanner (1996), section IV.10."""
     binding = k[6] * y[5] * y[7] - (k[1] + k[7] + k[8]) * y[6]
     return [
@@ -49,32 +49,25 @@ CASES = {"RK45": CHAIN, "DOP853": CHAIN, "LSODA": STIFF, "BDF": STIFF, "Radau": 
 FITTERS = {"lifter": lifter.least_squares, "SciPy": optimize.least_squares}
 
 
-def fit(method, fitter):
+def fit(method: str, fitter: str) -> Result:
+    load_lifter()
     rate, start, end, rates = CASES[method]
     times = np.geomspace(1e-2, end, 60) if rate is hires else np.linspace(0, end, 60)
 
-    def model(k):
+    def model(k: Any) -> np.ndarray:
         return solve_ivp(rate, (0, end), start, method, times, args=(k,), **TOLERANCES).y.ravel()
 
     data = model(rates)
     data *= np.random.default_rng(0).normal(1, 0.01, data.size)
     guess = np.log(rates) + 0.2 * np.cos(np.arange(10))
-    began = time.process_time()
-    result = FITTERS[fitter](lambda logs: model(np.exp(logs)) - data, guess)
-    print(time.process_time() - began, result.cost, int(result.success))
+    seconds, result = timed(lambda: FITTERS[fitter](lambda k: model(np.exp(k)) - data, guess))
+    return {"seconds": seconds, "cost": result.cost} if result.success else {"failed": "no fit"}
 
 
-def main():
-    print(f"{'method':8}{'lifter':>8}{'SciPy':>8}{'ratio':>7}  costs")
-    for method in CASES:
-        runs = [
-            subprocess.check_output([sys.executable, __file__, method, name], text=True).split()
-            for name in FITTERS
-        ]
-        (ours, theirs), costs, successes = np.array(runs, float).T
-        note = "" if successes.all() else " (failed)"
-        print(f"{method:8}{ours:7.2f}s{theirs:7.2f}s{theirs / ours:7.1f}  {costs}{note}")
-
-
-if __name__ == "__main__":
-    fit(*sys.argv[1:]) if sys.argv[1:] else main()
+def rows(session: Session) -> Iterator[Row]:
+    for method in list(CASES)[: 1 if session.quick else None]:
+        key = "inner_solves", "rates", method
+        ours, theirs = (session.measure((*key, name), fit, method, name) for name in FITTERS)
+        if ours.get("cost", 0) > (1 + AGREEMENT) * theirs.get("cost", np.inf):
+            ours = session.reject(key, "its cost is above SciPy's")
+        yield speedup_row(f"fitting 10 rates through {method}, against SciPy", ours, theirs)
