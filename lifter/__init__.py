@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lifter_runtime.derivatives.coloring import color_columns
     from lifter_runtime.rules.elementwise import elementwise
     from lifter_runtime.rules.opaque import opaque
+    from lifter_runtime.solvers.continuation.follow import continuation
     from lifter_runtime.solvers.fitting.least_squares import least_squares
     from lifter_runtime.solvers.optimization.minimize import minimize
     from lifter_runtime.solvers.roots.solve import solve
@@ -35,6 +36,7 @@ _MODULES = {
     "color_columns": "lifter_runtime.derivatives.coloring",
     "elementwise": "lifter_runtime.rules.elementwise",
     "opaque": "lifter_runtime.rules.opaque",
+    "continuation": "lifter_runtime.solvers.continuation.follow",
     "least_squares": "lifter_runtime.solvers.fitting.least_squares",
     "minimize": "lifter_runtime.solvers.optimization.minimize",
     "solve": "lifter_runtime.solvers.roots.solve",
@@ -53,6 +55,7 @@ __all__ = [
     "System",
     "TraceError",
     "color_columns",
+    "continuation",
     "elementwise",
     "explain",
     "factors",

@@ -23,7 +23,7 @@ from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.solvers.box import Box
 from lifter_runtime.solvers.operators import OperatorModel, is_applied, suits_products
 from lifter_runtime.solvers.points import LocalModel, Point
-from lifter_runtime.tracing.nesting import Form, entry
+from lifter_runtime.tracing.nesting import Form, entry, has_complex
 from lifter_runtime.tracing.trace import Call, inside_bounds
 
 if TYPE_CHECKING:
@@ -245,6 +245,18 @@ def problem_of(
     if x.size != f.num_inputs:
         raise ValueError(f"x0 has {x.size:,} values, but the system needs {f.num_inputs:,}")
     return SystemProblem(f, np.asarray(x.reshape(f.input_shape), order=f.input_order), bounds)
+
+
+def require_square(problem: Problem, caller: str) -> None:
+    unknowns, equations = problem.start.x.size, problem.start.F.size
+    if equations != unknowns:
+        advice = ". For a best fit, use least_squares" if equations > unknowns else ""
+        if has_complex(problem.start.system.output_form) != has_complex(problem.form):
+            advice = ". A complex number counts as two: make x0 and F both complex, or neither"
+        raise ValueError(
+            f"{caller} needs a square system, but f gives {equations} equations "
+            f"for {unknowns} unknowns{advice}"
+        )
 
 
 def _consistent_point(system: System, x: Array) -> Point:

@@ -66,6 +66,12 @@ def checked_tolerance(tol: float | None) -> float:
     return tol
 
 
+def checked_count(option: str, count: int) -> int:
+    if not (isinstance(count, Integral) or float(count).is_integer()) or count < 0:
+        raise ValueError(f"{option} must be a whole number from 0 up, but is {count!r}")
+    return int(count)
+
+
 class Progress:
     """Holds the current point. `anywhere` tells whether any process wants to stop."""
 
@@ -77,10 +83,13 @@ class Progress:
         verbose: bool,
         anywhere: Callable[[bool], bool] = bool,
     ) -> None:
-        if not (isinstance(maxiter, Integral) or float(maxiter).is_integer()) or maxiter < 0:
-            raise ValueError(f"maxiter must be a whole number from 0 up, but is {maxiter!r}")
+        maxiter = checked_count("maxiter", maxiter)
         self.point, self.steps, self.maxiter, self._verbose = start, 0, maxiter, verbose
-        self._notify = None if callback is None else self._adapt(callback)
+        self._notify = (
+            None
+            if callback is None
+            else adapted_callback(callback, self._x, self._fun, self._state)
+        )
         self._stopped, self._anywhere = False, anywhere
         self._origin: np.ndarray | None = None
 
@@ -144,24 +153,30 @@ class Progress:
     def _state(self) -> OptimizeResult:
         return Result(x=self._x(), fun=self._fun(), nit=self.steps)
 
-    def _adapt(self, callback: Callable[..., Any]) -> Callable[[], Any]:
-        """SciPy has three forms of callback, which their signatures tell apart."""
-        if not callable(callback):
-            raise TypeError(f"callback must be callable, but is {callback!r}")
-        try:
-            parameters = signature(callback).parameters
-        except ValueError:  # a built-in
-            return lambda: callback(self._x())
-        if list(parameters) == ["intermediate_result"]:
-            return lambda: callback(intermediate_result=self._state())
-        required = [
-            p
-            for p in parameters.values()
-            if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
-        if len(required) == 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters.values()):
-            return lambda: callback(self._x(), self._fun())
-        return lambda: callback(self._x())
+
+def adapted_callback(
+    callback: Callable[..., Any],
+    x: Callable[[], Any],
+    second: Callable[[], Any],
+    state: Callable[[], OptimizeResult],
+) -> Callable[[], Any]:
+    """SciPy has three forms of callback, which their signatures tell apart."""
+    if not callable(callback):
+        raise TypeError(f"callback must be callable, but is {callback!r}")
+    try:
+        parameters = signature(callback).parameters
+    except ValueError:  # a built-in
+        return lambda: callback(x())
+    if list(parameters) == ["intermediate_result"]:
+        return lambda: callback(intermediate_result=state())
+    required = [
+        p
+        for p in parameters.values()
+        if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    if len(required) == 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters.values()):
+        return lambda: callback(x(), second())
+    return lambda: callback(x())
 
 
 def confirmed[T: tuple[Any, ...]](

@@ -12,13 +12,12 @@ from lifter_runtime.errors import SingularWarning
 from lifter_runtime.lifts import Wrt
 from lifter_runtime.solvers.operators import is_applied
 from lifter_runtime.solvers.preconditioner import checked_preconditioner
-from lifter_runtime.solvers.problem import problem_of
+from lifter_runtime.solvers.problem import problem_of, require_square
 from lifter_runtime.solvers.progress import Progress, checked_tolerance, confirmed
 from lifter_runtime.solvers.roots.choice import LINEAR_SOLVERS, linear_solver_named
 from lifter_runtime.solvers.roots.matrix_free import MatrixFreeSolver
 from lifter_runtime.solvers.roots.search import RootSearch
 from lifter_runtime.solvers.roots.sensitivity import Root
-from lifter_runtime.tracing.nesting import has_complex
 
 
 def solve(
@@ -75,15 +74,7 @@ def solve(
         _require_choice("method", method, ("newton", "lifted"))
         tol = checked_tolerance(tol)
         problem = problem_of(f, x0, args, kwargs, wrt, bounds, auto)
-        unknowns, equations = problem.start.x.size, problem.start.F.size
-        if equations != unknowns:
-            advice = ". For a best fit, use least_squares" if equations > unknowns else ""
-            if has_complex(problem.start.system.output_form) != has_complex(problem.form):
-                advice = ". A complex number counts as two: make x0 and F both complex, or neither"
-            raise ValueError(
-                f"solve needs a square system, but f gives {equations} equations "
-                f"for {unknowns} unknowns{advice}"
-            )
+        require_square(problem, "solve")
         problem.may_apply = linear_solver in ("auto", "iterative")
         if problem.may_apply and is_applied(problem.start.system):
             linear = MatrixFreeSolver(checked_preconditioner(preconditioner, problem.start))

@@ -1,0 +1,84 @@
+"""Newton's method within a hyperplane, which takes a guess to the branch (Keller, 1977)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.factoring import NotConverged
+from lifter_runtime.solvers.continuation.equations import Derivative, Family, NoSlope, StepFailed
+from lifter_runtime.solvers.continuation.metric import Metric
+from lifter_runtime.solvers.points import EPSILON, Point
+
+_MOST_STEPS = 15
+_CONTRACTING = 0.5  # the ratio of steps up to which they head for the nearest root
+_STALE = 0.1  # the ratio past which new factors repay
+_NOISY = 1e-4  # steps that stop shrinking below this size may be following rounding errors
+_OF_PACE = 1e-3  # of what the parameter moves by over a unit of length
+_NUDGE = 1e-9  # how far from a singular Jacobian another one is taken
+
+
+@dataclass(eq=False)
+class Station:
+    """A point of the branch."""
+
+    y: Array
+    tangent: Array  # of any length, but pointing onwards
+    derivative: Derivative
+    noise: float = 0.0  # the size of Newton's last step, which bounds what rounding does to y
+    eigenvalues: Array | None = None
+
+
+class Corrector:
+    def __init__(self, family: Family, metric: Metric, tol: float) -> None:
+        self.family, self.metric, self.tol = family, metric, tol
+
+    def __call__(self, y: Array, normal: Array, heading: Array) -> Station:
+        """The root in the hyperplane through y, or `StepFailed`. `heading` is about its tangent."""
+        try:
+            y, derivative, noise = self._root(y, normal, heading)
+        except NotConverged as error:
+            raise StepFailed(f"Newton's step can't be computed: {error}.") from None
+        except np.linalg.LinAlgError:
+            raise StepFailed("The Jacobian is singular beyond it.") from None
+        velocity = derivative.velocity / self.metric.size(derivative.velocity)
+        is_onwards = self.metric.normal(heading).dot(velocity) > 0
+        return Station(y, velocity if is_onwards else -velocity, derivative, noise)
+
+    def derivative(self, y: Array, point: Point, heading: Array) -> Derivative:
+        """At y or, where that is singular or not finite, from just before it."""
+        try:
+            return self.family.derivative(y, point).factored()
+        except np.linalg.LinAlgError, NoSlope:
+            y = y - heading * (_NUDGE / self.metric.length(heading))
+            return self.family.derivative(y, self.family.evaluate(y)).factored()
+
+    def _root(self, y: Array, normal: Array, heading: Array) -> tuple[Array, Derivative, float]:
+        """Factors are kept while they serve, but the last step has its own."""
+        point, last, is_fresh = self.family.evaluate(y), np.inf, True
+        for _ in range(_MOST_STEPS):
+            if is_fresh:
+                derivative = self.derivative(y, point, heading)
+                if not point.norm:
+                    return y, derivative, 0.0
+            step = derivative.solve(-point.F, normal)
+            size = self.metric.size(step)
+            ratio = size / last
+            has_stalled = not ratio < _CONTRACTING
+            if has_stalled and not size <= _NOISY:
+                break
+            y = y + step
+            point = self.family.evaluate(y)
+            may_be_last = is_fresh and (has_stalled or self._is_small(step, size, y, derivative))
+            if may_be_last and derivative.shows_zero(point, y, step, has_stalled):
+                return y, derivative, size
+            is_fresh = ratio > _STALE or size * (ratio or 1.0) <= self.tol
+            last = size or np.inf
+        raise StepFailed("No root is found beyond it: F may jump there, or be too noisy.")
+
+    def _is_small(self, step: Array, size: float, y: Array, derivative: Derivative) -> bool:
+        """Where the parameter nearly stops, the sign of its slope needs more of its digits."""
+        if size > self.tol:
+            return False
+        pace = 1 / self.metric.size(derivative.velocity)
+        return abs(step[-1]) <= _OF_PACE * pace + 4 * EPSILON * abs(y[-1])

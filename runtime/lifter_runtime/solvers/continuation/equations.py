@@ -1,0 +1,129 @@
+"""F(x, p) and its derivatives, from one `System` for all values of the parameter."""
+
+from functools import cached_property
+
+import numpy as np
+
+from lifter_runtime.api.system import System
+from lifter_runtime.errors import SizeChanged
+from lifter_runtime.graph.index import Array
+from lifter_runtime.linalg.factoring import SingularMatrix
+from lifter_runtime.linalg.iterative.inverse import Experience, OperatorInverse
+from lifter_runtime.linalg.vectors import all_finite, any_true
+from lifter_runtime.solvers.operators import OperatorModel
+from lifter_runtime.solvers.points import EPSILON, LocalModel, Point
+from lifter_runtime.solvers.problem import SystemProblem
+
+_ITERATED = 1e-8  # the share of a residual that GMRES leaves, where F has operators
+_LEFT = 0.05  # what a last step may leave of a row's change. A jump in F leaves all of it
+
+
+class StepFailed(Exception):
+    """Its text says why a step was refused. A shorter one may succeed."""
+
+
+class NoSlope(StepFailed):
+    pass
+
+
+class NotFinite(NoSlope):
+    def __init__(self, what: str, y: Array) -> None:
+        super().__init__(f"{what} is not finite beyond it.")
+        self.y = y
+
+
+class Family(SystemProblem):
+    """The problems for all values of one parameter. It stands at the last that was evaluated."""
+
+    def __init__(self, system: System, x: Array, name: str) -> None:
+        super().__init__(system, x, None)
+        self.name, self._column = name, system.parameter_columns(name)[1].start
+        self._experience = Experience()
+
+    def evaluate(self, y: Array) -> Point:
+        self.model = self.model.at(**{self.name: float(y[-1])})
+        point = self.at(y[:-1], Point(self.model, self.start.z, self.start.G, True))
+        if point is None:
+            raise NotFinite("F", y)
+        self.model = point.system  # another one, if a branch in f has changed what is lifted
+        return point
+
+    def derivative(self, y: Array, point: Point) -> Derivative:
+        local = self.linearize(point, reuse=False)
+        try:
+            matrix = point.system.parameter_jacobian(point.z)
+        except SizeChanged:  # f singles this value out, and lifts something else beside it
+            raise NoSlope(f"F has no slope in {self.name} there.") from None
+        slope = matrix @ (np.arange(matrix.shape[1]) == self._column).astype(float)
+        if local.fault or not all_finite(slope):
+            raise NotFinite("The Jacobian" if local.fault else f"The slope of F in {self.name}", y)
+        return Derivative(local, slope, self._experience)
+
+    def cause(self, failure: StepFailed) -> str:
+        """With the line that makes a NaN, which is too slow to find for each refused step."""
+        if not isinstance(failure, NotFinite):
+            return str(failure)
+        self.model = self.model.at(**{self.name: float(failure.y[-1])})
+        return f"{failure} {self._first_nan(self.shaped(failure.y[:-1])) or ''}".strip()
+
+
+class Derivative:
+    """[J, ∂F/∂p] at a point. With one more row it is square, and regular at a fold too.
+
+    That row is eliminated by J's own factors (Keller, 1977), so all of `solve`'s methods apply.
+    Near a fold this loses digits, which Newton's next step regains.
+    """
+
+    def __init__(self, local: LocalModel, slope: Array, experience: Experience) -> None:
+        self.local, self._inverse = local, None
+        self.matrix = local.operator if isinstance(local, OperatorModel) else local.jacobian
+        if isinstance(local, OperatorModel):
+            self._inverse = OperatorInverse(local.operator, None, experience)
+        self._slope = slope[: local.rows]
+        if slope[local.rows :].any():
+            self._slope = self._slope - local.jacobian.through_lifts(slope[local.rows :])
+
+    @cached_property
+    def velocity(self) -> Array:
+        """dy/dp. Raises `numpy.linalg.LinAlgError` if J is singular."""
+        # A zero slope would leave the factors unchecked.
+        if self._inverse is None and not self._slope.any():
+            self.matrix.solve(np.ones(self._slope.size))
+        velocity = np.append(-self._solve_jacobian(self._slope, True), 1.0)
+        if not all_finite(velocity):
+            raise SingularMatrix
+        return velocity
+
+    def factored(self) -> Derivative:
+        _ = self.velocity
+        return self
+
+    def times(self, v: Array) -> Array:
+        product = self.matrix.times(v[:-1])
+        product += v[-1] * self._slope
+        return product
+
+    def solve(self, b: Array, normal: Array) -> Array:
+        """The v that is orthogonal to `normal`, and for which `times(v)` is b."""
+        u = self._solve_jacobian(b, False)
+        v = self.velocity * (-normal[:-1].dot(u) / normal.dot(self.velocity))
+        v[:-1] += u
+        return v
+
+    def shows_zero(self, end: Point, y: Array, step: Array, allows_noise: bool = False) -> bool:
+        """Whether F at y, which a small step from here led to, is zero in every row.
+
+        It must be far less than the step changed the row's terms by, or else be rounding.
+        """
+        local, residuals = self.local, np.abs(end.F)
+        moves = _LEFT * np.abs(step) + 10 * EPSILON * np.abs(y)
+        allowed = local.reach_of(moves[:-1]) + moves[-1] * np.abs(self._slope)
+        if not any_true(residuals > allowed):
+            return True
+        allowed += local.floor_at(end) + (local.noise_at(end) if allows_noise else 0.0)
+        return not any_true(residuals > allowed)
+
+    def _solve_jacobian(self, b: Array, refine: bool) -> Array:
+        if self._inverse is None:
+            return self.matrix.solve(b, refine=refine)
+        return self._inverse.solve(b) if refine else self._inverse.solve(b, _ITERATED)
