@@ -67,7 +67,7 @@ class Problem:
     def _begin(self, x: Array) -> None:
         self.start = self._first_point(x.ravel())
         if fault := _not_finite("F", self.start.F, self.start.system.output_form):
-            cause = self._first_nan(x) or "Start elsewhere."
+            cause = self.nan_cause(x) or "Start elsewhere."
             raise ValueError(f"F is not finite at x0: {fault}. {cause}")
 
     def at(self, x: Array, near: Point, refreeze: bool = True) -> Point | None:
@@ -158,7 +158,7 @@ class Problem:
         return None if (np.abs(fresh.F - point.F) <= allowed).all() else fresh
 
     def why_not_finite(self, local: LocalModel) -> str:
-        cause = self._first_nan(self.shaped(local.point.x))
+        cause = self.nan_cause(self.shaped(local.point.x))
         return f"{local.fault} {cause}" if cause else str(local.fault)
 
     def singularity(self, local: LocalModel, at_any_cost: bool = False) -> Singularity | None:
@@ -195,7 +195,7 @@ class Problem:
 
     _first_point = _frozen_at
 
-    def _first_nan(self, x: Array) -> str | None:
+    def nan_cause(self, x: Array) -> str | None:
         return first_nan(self.model, x)
 
 
@@ -219,7 +219,7 @@ class SystemProblem(Problem):
     def _frozen_at(self, x: Array) -> Point:
         return _consistent_point(self.model.frozen_at(self.shaped(x)), x)
 
-    def _first_nan(self, x: Array) -> str | None:
+    def nan_cause(self, x: Array) -> str | None:
         call = self.model.as_call()
         return call and first_nan(call, x)
 

@@ -6,7 +6,12 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import NotConverged
-from lifter_runtime.solvers.continuation.equations import Derivative, Family, NoSlope, StepFailed
+from lifter_runtime.solvers.continuation.equations import (
+    BorderedJacobian,
+    NoSlope,
+    ProblemFamily,
+    StepFailed,
+)
 from lifter_runtime.solvers.continuation.metric import Metric
 from lifter_runtime.solvers.points import EPSILON, Point
 
@@ -24,13 +29,13 @@ class Station:
 
     y: Array
     tangent: Array  # of any length, but pointing onwards
-    derivative: Derivative
+    derivative: BorderedJacobian
     noise: float = 0.0  # the size of Newton's last step, which bounds what rounding does to y
     eigenvalues: Array | None = None
 
 
 class Corrector:
-    def __init__(self, family: Family, metric: Metric, tol: float) -> None:
+    def __init__(self, family: ProblemFamily, metric: Metric, tol: float) -> None:
         self.family, self.metric, self.tol = family, metric, tol
 
     def __call__(self, y: Array, normal: Array, heading: Array) -> Station:
@@ -45,15 +50,24 @@ class Corrector:
         is_onwards = self.metric.normal(heading).dot(velocity) > 0
         return Station(y, velocity if is_onwards else -velocity, derivative, noise)
 
-    def derivative(self, y: Array, point: Point, heading: Array) -> Derivative:
+    def derivative(self, y: Array, point: Point, heading: Array) -> BorderedJacobian:
         """At y or, where that is singular or not finite, from just before it."""
+        tilt = self._tilt(heading) if point.system.has_operators else None
         try:
-            return self.family.derivative(y, point).factored()
+            return self.family.derivative(y, point, tilt).factored()
         except np.linalg.LinAlgError, NoSlope:
             y = y - heading * (_NUDGE / self.metric.length(heading))
-            return self.family.derivative(y, self.family.evaluate(y)).factored()
+            return self.family.derivative(y, self.family.evaluate(y), tilt).factored()
 
-    def _root(self, y: Array, normal: Array, heading: Array) -> tuple[Array, Derivative, float]:
+    def _tilt(self, heading: Array) -> Array:
+        """Along this heading, tilt·x changes as p does, but by about one unit of p at a fold."""
+        metric = self.metric
+        gain = np.copysign(metric.units[-1] * metric.length(heading), heading[-1])
+        return gain * metric.normal(heading)[:-1]
+
+    def _root(
+        self, y: Array, normal: Array, heading: Array
+    ) -> tuple[Array, BorderedJacobian, float]:
         """Factors are kept while they serve, but the last step has its own."""
         point, last, is_fresh = self.family.evaluate(y), np.inf, True
         for _ in range(_MOST_STEPS):
@@ -76,9 +90,9 @@ class Corrector:
             last = size or np.inf
         raise StepFailed("No root is found beyond it: F may jump there, or be too noisy.")
 
-    def _is_small(self, step: Array, size: float, y: Array, derivative: Derivative) -> bool:
+    def _is_small(self, step: Array, size: float, y: Array, derivative: BorderedJacobian) -> bool:
         """Where the parameter nearly stops, the sign of its slope needs more of its digits."""
         if size > self.tol:
             return False
-        pace = 1 / self.metric.size(derivative.velocity)
+        pace = abs(derivative.velocity[-1]) / self.metric.size(derivative.velocity)
         return abs(step[-1]) <= _OF_PACE * pace + 4 * EPSILON * abs(y[-1])

@@ -1,6 +1,8 @@
 """F(x, p) and its derivatives, from one `System` for all values of the parameter."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.iterative.inverse import Experience, OperatorInverse
+from lifter_runtime.linalg.operator_matrix import OperatorMatrix
 from lifter_runtime.linalg.vectors import all_finite, any_true
 from lifter_runtime.solvers.operators import OperatorModel
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Point
@@ -26,13 +29,13 @@ class NoSlope(StepFailed):
     pass
 
 
-class NotFinite(NoSlope):
+class OutsideDomain(NoSlope):
     def __init__(self, what: str, y: Array) -> None:
         super().__init__(f"{what} is not finite beyond it.")
         self.y = y
 
 
-class Family(SystemProblem):
+class ProblemFamily(SystemProblem):
     """The problems for all values of one parameter. It stands at the last that was evaluated."""
 
     def __init__(self, system: System, x: Array, name: str) -> None:
@@ -44,11 +47,11 @@ class Family(SystemProblem):
         self.model = self.model.at(**{self.name: float(y[-1])})
         point = self.at(y[:-1], Point(self.model, self.start.z, self.start.G, True))
         if point is None:
-            raise NotFinite("F", y)
+            raise OutsideDomain("F", y)
         self.model = point.system  # another one, if a branch in f has changed what is lifted
         return point
 
-    def derivative(self, y: Array, point: Point) -> Derivative:
+    def derivative(self, y: Array, point: Point, tilt: Array | None = None) -> BorderedJacobian:
         local = self.linearize(point, reuse=False)
         try:
             matrix = point.system.parameter_jacobian(point.z)
@@ -56,45 +59,53 @@ class Family(SystemProblem):
             raise NoSlope(f"F has no slope in {self.name} there.") from None
         slope = matrix @ (np.arange(matrix.shape[1]) == self._column).astype(float)
         if local.fault or not all_finite(slope):
-            raise NotFinite("The Jacobian" if local.fault else f"The slope of F in {self.name}", y)
-        return Derivative(local, slope, self._experience)
+            raise OutsideDomain(
+                "The Jacobian" if local.fault else f"The slope of F in {self.name}", y
+            )
+        return BorderedJacobian(local, slope, self._experience, tilt)
 
     def cause(self, failure: StepFailed) -> str:
         """With the line that makes a NaN, which is too slow to find for each refused step."""
-        if not isinstance(failure, NotFinite):
+        if not isinstance(failure, OutsideDomain):
             return str(failure)
         self.model = self.model.at(**{self.name: float(failure.y[-1])})
-        return f"{failure} {self._first_nan(self.shaped(failure.y[:-1])) or ''}".strip()
+        return f"{failure} {self.nan_cause(self.shaped(failure.y[:-1])) or ''}".strip()
 
 
-class Derivative:
+class BorderedJacobian:
     """[J, ∂F/∂p] at a point. With one more row it is square, and regular at a fold too.
 
     That row is eliminated by J's own factors (Keller, 1977), so all of `solve`'s methods apply.
-    Near a fold this loses digits, which Newton's next step regains.
+    Near a fold this loses digits, which Newton's next step regains. But GMRES on operators would
+    fail there. So it works with p + tilt·x as the parameter, in which the branch has no fold.
     """
 
-    def __init__(self, local: LocalModel, slope: Array, experience: Experience) -> None:
-        self.local, self._inverse = local, None
-        self.matrix = local.operator if isinstance(local, OperatorModel) else local.jacobian
+    def __init__(
+        self, local: LocalModel, slope: Array, experience: Experience, tilt: Array | None
+    ) -> None:
+        self.local, self._slope = local, slope[: local.rows]
+        self.matrix: Any = local.jacobian
+        self._inverse, self._tilt = None, None
         if isinstance(local, OperatorModel):
-            self._inverse = OperatorInverse(local.operator, None, experience)
-        self._slope = slope[: local.rows]
-        if slope[local.rows :].any():
+            self.matrix, self._tilt = local.operator, tilt
+            tilted = self.matrix if tilt is None else _less_rank_one(self.matrix, slope, tilt)
+            self._inverse = OperatorInverse(tilted, None, experience)
+        elif slope[local.rows :].any():
             self._slope = self._slope - local.jacobian.through_lifts(slope[local.rows :])
 
     @cached_property
     def velocity(self) -> Array:
-        """dy/dp. Raises `numpy.linalg.LinAlgError` if J is singular."""
+        """A tangent: dy/dp, if there is no tilt. May raise `numpy.linalg.LinAlgError`."""
         # A zero slope would leave the factors unchecked.
         if self._inverse is None and not self._slope.any():
             self.matrix.solve(np.ones(self._slope.size))
-        velocity = np.append(-self._solve_jacobian(self._slope, True), 1.0)
+        velocity = self._one_solution(-self._slope, True)
+        velocity[-1] += 1.0
         if not all_finite(velocity):
             raise SingularMatrix
         return velocity
 
-    def factored(self) -> Derivative:
+    def factored(self) -> BorderedJacobian:
         _ = self.velocity
         return self
 
@@ -105,9 +116,8 @@ class Derivative:
 
     def solve(self, b: Array, normal: Array) -> Array:
         """The v that is orthogonal to `normal`, and for which `times(v)` is b."""
-        u = self._solve_jacobian(b, False)
-        v = self.velocity * (-normal[:-1].dot(u) / normal.dot(self.velocity))
-        v[:-1] += u
+        v = self._one_solution(b, False)
+        v -= self.velocity * (normal.dot(v) / normal.dot(self.velocity))
         return v
 
     def shows_zero(self, end: Point, y: Array, step: Array, allows_noise: bool = False) -> bool:
@@ -123,7 +133,19 @@ class Derivative:
         allowed += local.floor_at(end) + (local.noise_at(end) if allows_noise else 0.0)
         return not any_true(residuals > allowed)
 
-    def _solve_jacobian(self, b: Array, refine: bool) -> Array:
+    def _one_solution(self, b: Array, refine: bool) -> Array:
         if self._inverse is None:
-            return self.matrix.solve(b, refine=refine)
-        return self._inverse.solve(b) if refine else self._inverse.solve(b, _ITERATED)
+            return np.append(self.matrix.solve(b, refine=refine), 0.0)
+        x = self._inverse.solve(b) if refine else self._inverse.solve(b, _ITERATED)
+        return np.append(x, 0.0 if self._tilt is None else -self._tilt.dot(x))
+
+
+def _less_rank_one(matrix: OperatorMatrix, column: Array, row: Array) -> OperatorMatrix:
+    """Only for products that are not transposed."""
+
+    def times(v: Array, transposed: bool) -> Array:
+        assert not transposed
+        change = np.pad(column, (0, matrix.num_lifted)) * row.dot(v[: row.size])
+        return matrix.products.times(v, False) - change
+
+    return replace(matrix, products=matrix.products._replace(times=times), is_definite=False)

@@ -14,7 +14,7 @@ from lifter_runtime.linalg.mass import checked_mass
 from lifter_runtime.linalg.spectra.rightmost import EigenvaluesNotFound
 from lifter_runtime.solvers.continuation.corrector import Corrector, Station
 from lifter_runtime.solvers.continuation.diagram import Bifurcation, Diagram
-from lifter_runtime.solvers.continuation.equations import Family
+from lifter_runtime.solvers.continuation.equations import ProblemFamily
 from lifter_runtime.solvers.continuation.events import Sighting
 from lifter_runtime.solvers.continuation.stability import Stability
 from lifter_runtime.solvers.continuation.start import first_point
@@ -133,7 +133,7 @@ def _family(
     args: Any,
     kwargs: Mapping[str, Any] | None,
     wrt: Wrt,
-) -> Family:
+) -> ProblemFamily:
     if not isinstance(name, str):
         raise TypeError(f"parameter must be the name of an argument of f, but is {name!r}")
     if isinstance(f, System):
@@ -143,7 +143,7 @@ def _family(
         with counting_as_x((name,)):
             problem = Problem(with_parameters(call, x, (name,)), x, None, True)
     require_square(problem, "continuation")
-    return Family(problem.start.system, problem.shaped(problem.start.x), name)
+    return ProblemFamily(problem.start.system, problem.shaped(problem.start.x), name)
 
 
 def _filled(

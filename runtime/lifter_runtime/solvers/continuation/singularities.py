@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.solvers.continuation.equations import Derivative, StepFailed
+from lifter_runtime.solvers.continuation.equations import BorderedJacobian, StepFailed
 
 _CHANCE = 1e-4  # that the random start hides an eigenvalue
 _MOST_VECTORS = 40
@@ -22,7 +22,11 @@ _REAL = 0.1  # rounding splits a double eigenvalue, perhaps into a complex pair
 
 
 def pencil_eigenvalues(
-    first: Derivative, second: Derivative, normal: Array, units: Array, chance: float = _CHANCE
+    first: BorderedJacobian,
+    second: BorderedJacobian,
+    normal: Array,
+    units: Array,
+    chance: float = _CHANCE,
 ) -> Array:
     """Those that stand out, by Arnoldi's method. A multiple one may be given only once.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.continuation.corrector import Station
-from lifter_runtime.solvers.continuation.equations import Family, StepFailed
+from lifter_runtime.solvers.continuation.equations import ProblemFamily, StepFailed
 from lifter_runtime.solvers.continuation.metric import Metric
 from lifter_runtime.solvers.continuation.stepping import BranchEnds
 from lifter_runtime.solvers.linear import IterativeSolver
@@ -22,7 +22,7 @@ _NEARBY = 0.03  # of x's size: more than the cube root of that, which is how far
 
 
 def first_point(
-    family: Family, value: float, span: tuple[float, float]
+    family: ProblemFamily, value: float, span: tuple[float, float]
 ) -> tuple[Array | None, Station, Metric]:
     """The root at this value if it has no tangent, the first point that has one, and its metric."""
     guess, width = family.start.x, abs(span[1] - span[0])
@@ -52,7 +52,7 @@ def first_point(
     return before, station, Metric(station.y, guess, station.derivative.local, width)
 
 
-def _search(family: Family, x: Array, value: float) -> tuple[Array, Conclusion]:
+def _search(family: ProblemFamily, x: Array, value: float) -> tuple[Array, Conclusion]:
     problem = SystemProblem(family.model.at(**{family.name: value}), family.shaped(x), None)
     linear = MatrixFreeSolver() if is_applied(problem.start.system) else IterativeSolver(True)
     linear.begin(problem.start)
@@ -61,7 +61,7 @@ def _search(family: Family, x: Array, value: float) -> tuple[Array, Conclusion]:
     return np.append(progress.point.x, value), found
 
 
-def _station(family: Family, y: Array, sign: float) -> Station | None:
+def _station(family: ProblemFamily, y: Array, sign: float) -> Station | None:
     with suppress(StepFailed, np.linalg.LinAlgError):
         derivative = family.derivative(y, family.evaluate(y))
         return Station(y, sign * derivative.velocity, derivative)
