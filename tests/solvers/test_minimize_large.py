@@ -70,3 +70,13 @@ def test_factors_of_a_nearby_matrix_solve_the_true_one_however_far_it_is(slack):
     b = np.cos(np.arange(true.shape[0]))
     x = direct_solver(true).factor(true.data, nearby.data).solve(b)
     assert_close(x, spsolve(true.tocsc(), b), 1e-8)
+
+
+def test_a_wide_mesh_gets_the_solver_for_dense_blocks(capfd):
+    wave = np.sin(np.arange(1728)).reshape(12, 12, 12)
+
+    def roughness(x):
+        return np.sum((x - wave) ** 2) + sum(np.sum(np.diff(x, 2, a) ** 2) for a in range(3))
+
+    assert lifter.minimize(roughness, np.zeros(wave.shape), verbose=True).success
+    assert "linear_solver = SSIDS" in capfd.readouterr().out

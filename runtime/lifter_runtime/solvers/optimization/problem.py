@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
+from lifter_runtime.diagnosis.effort import separators
 from lifter_runtime.errors import InnerSolveFailed, PatternChanged, SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_rows, with_data
@@ -67,6 +68,14 @@ class LiftedProblem:
         rows, columns = self.jacobian_entries
         by_unknown = np.bincount(columns, minlength=self.start.size) + np.diff(self._hessian.indptr)
         return int(max(by_unknown.max(), np.bincount(rows).max(initial=0)))
+
+    @property
+    def width(self) -> int:
+        """About how many unknowns and constraints cut the problem in two."""
+        (rows, columns), size = self.jacobian_entries, self.start.size
+        shape = self.limits.lower.size, size
+        jacobian = csr_array((np.ones(rows.size), (rows, columns)), shape)
+        return separators(vstack([self._hessian, jacobian], format="csr"))[0]
 
     def objective(self, z: Array) -> float:
         return float(self.remembered("values", self._values_or_nan, z)[0])

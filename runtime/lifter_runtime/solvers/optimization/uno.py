@@ -32,6 +32,8 @@ _BY_ENDING = {
 # MUMPS is the faster solver, but its ordering takes quadratic time on a row like a lifted sum's.
 # A row is long from this multiple of √n, as for AMD (Amestoy, Davis and Duff, 2004).
 _LONG_LINE = 10
+# On a mesh this wide, MUMPS spends most of its time in the slow BLAS of Uno's wheel.
+_WIDE = 450
 # Uno discards estimates that exceed this. From zero, a fit's first step is that of Gauss-Newton,
 # whose Hessian needs no shift.
 _ZERO_MULTIPLIERS = {"least_squares_multipliers_max_norm": 1e-300}
@@ -74,10 +76,11 @@ def run(problem: LiftedProblem, settings: Settings) -> RunOutcome:
 def _suited(problem: LiftedProblem, is_warm: bool) -> dict[str, Any]:
     """The options that the problem's structure calls for."""
     has_long_line = problem.longest_line > _LONG_LINE * problem.start.size**0.5
+    is_long_and_thin = problem.is_large and not has_long_line and problem.width < _WIDE
     is_cold = problem.is_large and not is_warm
     has_many_limits = problem.statement.num_inequalities >= LARGE
     return {
-        "linear_solver": "MUMPS" if problem.is_large and not has_long_line else "SSIDS",
+        "linear_solver": "MUMPS" if is_long_and_thin else "SSIDS",
         **(_SCALED if problem.shows_solves else {}),
         **(_ZERO_MULTIPLIERS if is_cold else {}),
         **(_STRONG_BARRIER if is_cold and has_many_limits else {}),
