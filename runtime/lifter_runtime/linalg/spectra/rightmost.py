@@ -1,22 +1,28 @@
 """The eigenvalues with the largest real parts, of one Jacobian or of each along a branch."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import LinearOperator, eigs
 
 from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.linalg.operator_matrix import OperatorMatrix
+from lifter_runtime.linalg.spectra import balancing
+from lifter_runtime.linalg.spectra.dense import whole_spectrum
+from lifter_runtime.linalg.spectra.entries import Jacobian
+from lifter_runtime.linalg.spectra.problem import Eigenproblem, EigenvaluesNotFound
+from lifter_runtime.linalg.spectra.search import RightmostSearch, Spectrum, Wanted
+from lifter_runtime.linalg.spectra.subspace import InvariantSubspace
+from lifter_runtime.linalg.spectra.waves import wave_form
 
-type Jacobian = LiftedMatrix | OperatorMatrix
-
-_DENSE = 200  # up to this order, LAPACK finds all eigenvalues as soon as ARPACK finds a few
-
-
-class EigenvaluesNotFound(np.linalg.LinAlgError):
-    """The rightmost eigenvalues can't be told from the others."""
+_SMALL = 150  # up to this order, LAPACK finds all eigenvalues as soon as ARPACK finds a few
+_FORMABLE = 4000  # and up to this one, within about a minute, if the search gives up
+_LARGE_SHARE = 8  # LAPACK is also quicker for more than one eigenvalue in so many
+# The rounds that a search may take: no longer than LAPACK would, where that can take over.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _UNKNOWNS_PER_ROUND = 40, 400, 10
+_AGREE = 1e-4  # the share of the eigenvalues' size by which rounding may move them
+_SAFE = 1e-2  # of the change in J that would move them so far
+_INVERSE_ITERATIONS = 2
 
 
 class Eigenpairs:
@@ -43,41 +49,118 @@ class SpectrumTracker:
     """
 
     def __init__(self, mass: csr_array | None = None) -> None:
-        self._mass = mass
+        self._mass, self._hints = mass, np.empty(0, complex)
+        self._logs: np.ndarray | None = None
 
     def rightmost(self, matrix: Jacobian, k: int) -> Eigenpairs:
-        values = self._near(matrix, 1e-3, k + 6)[0]
-        values = values[np.lexsort((-values.imag, -values.real))][:k]
-        return Eigenpairs(values, lambda value: self.nearest(matrix, value)[1])
+        return self._find(matrix, Wanted(k))
 
     def unstable(self, matrix: Jacobian, extra: int = 2) -> Eigenpairs:
-        """All with a positive real part, and at least the next `extra`, if there are so many."""
-        k = extra + 2
-        while True:
-            found = self.rightmost(matrix, k)
-            if found.values.size < k or np.count_nonzero(found.values.real <= 0) >= extra:
-                return found
-            k *= 2
+        """All with a positive real part, and `extra` more, if there are so many.
+
+        Those are the rightmost that the search met. It doesn't rule out others among them.
+        """
+        return self._find(matrix, Wanted(extra, unstable=True))
 
     def nearest(self, matrix: Jacobian, guess: complex) -> tuple[complex, np.ndarray]:
         """The eigenvalue nearest to `guess`, and its unit vector."""
-        values, vectors = self._near(matrix, guess + 1e-7 * (abs(guess) or 1), 1)
-        best = np.abs(values - guess).argmin()
-        return complex(values[best]), vectors[:, best]
+        problem = self._balanced(matrix, self._mass)
+        if problem.size <= _SMALL:
+            values = whole_spectrum(problem).values
+        else:
+            found = InvariantSubspace(problem)
+            found.extend(guess + problem.clearance, 1)
+            values = found.values
+        if not values.size:
+            raise EigenvaluesNotFound(f"no eigenvalue was found near {guess:.6g}")
+        value = complex(values[np.abs(values - guess).argmin()])
+        return value, _eigenvector(Eigenproblem(matrix, self._mass), problem.clearance, value)
 
-    def _near(self, matrix: Jacobian, shift: complex, k: int) -> tuple[np.ndarray, np.ndarray]:
-        size, mass = matrix.shape[0], self._mass
-        if size <= max(_DENSE, 2 * k):
-            from scipy.linalg import eig
+    def _find(self, matrix: Jacobian, wanted: Wanted) -> Eigenpairs:
+        problem = self._balanced(matrix, self._mass)
+        self._hints = values = _confirmed(problem, wanted, self._hints).values
+        given = Eigenproblem(matrix, self._mass)
+        return Eigenpairs(values, partial(_eigenvector, given, problem.clearance))
 
-            values, vectors = eig(
-                matrix.times(np.eye(size)), None if mass is None else mass.toarray()
+    def _balanced(self, matrix: Jacobian, mass: csr_array | None) -> Eigenproblem:
+        if not matrix.is_finite:
+            raise EigenvaluesNotFound("the Jacobian has infinite or NaN entries")
+        problem, self._logs = _balanced(*balancing.with_unit_mass(matrix, mass), self._logs)
+        return problem
+
+
+def _balanced(
+    matrix: Jacobian, mass: csr_array | None, logs: np.ndarray | None = None
+) -> tuple[Eigenproblem, np.ndarray | None]:
+    problem = Eigenproblem(matrix, mass)
+    if not isinstance(matrix, LiftedMatrix) or balancing.is_balanced(problem.entries):
+        return problem, None
+    matrix, mass = balancing.decoupled(matrix, mass)
+    logs = balancing.balancing_logs(Eigenproblem(matrix, mass).entries, logs)
+    matrix = LiftedMatrix(matrix.pattern, balancing.rescaled(matrix.whole, logs).data)
+    return Eigenproblem(matrix, None if mass is None else balancing.rescaled(mass, logs)), logs
+
+
+def _confirmed(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) -> Spectrum:
+    """If rounding might have moved them far, those of the transpose must agree."""
+    if not problem.has_real_spectrum and problem.mass is None and problem.size > _SMALL:
+        form = wave_form(problem.entries)
+        if form and (squares := _balanced(form.product, None)[0]).has_real_spectrum:
+            return _waves(form, squares, wanted)
+    found = _spectrum(problem, wanted, hints)
+    first = found.first(wanted)
+    if problem.has_real_spectrum or not first.values.size:
+        return first
+    # On a grid, the slowest rates are about so much less than the fastest.
+    slow = problem.bounds.fastest / problem.size**2
+    allowed = _AGREE * max(np.abs(first.values).max(), slow) + problem.clearance / _SAFE
+    if any(_is_sensitive(problem, value, allowed) for value in {*first.values[[0, -1]]}):
+        again = _spectrum(problem.T, wanted, first.values).first(wanted).values
+        if again.size != first.values.size or np.abs((again - first.values).real).max() > allowed:
+            raise EigenvaluesNotFound(
+                "they are so sensitive that rounding decides them, as when advection far outweighs "
+                "diffusion. They then say little about stability, so integrate a disturbance instead"
             )
-            return values[np.isfinite(values)], vectors[:, np.isfinite(values)]
-        shift = shift if shift.imag else shift.real
-        solve = matrix.shifted(-shift, 1.0, mass).solve
-        inverse = LinearOperator(
-            matrix.shape, lambda v: solve(v if mass is None else mass @ v), dtype=type(shift)
-        )
-        values, vectors = eigs(inverse, k, tol=1e-10, rng=0)
-        return shift + 1 / values, vectors
+    return first
+
+
+def _waves(form, squares: Eigenproblem, wanted: Wanted) -> Spectrum:  # type: ignore[no-untyped-def]
+    count = max(wanted.count, 1)
+    while True:
+        kappas = _spectrum(squares, Wanted(count), ()).first(Wanted(count))
+        found = form.spectrum(kappas).first(wanted)
+        if found.values.size <= count or count >= squares.size:
+            return found
+        count = 2 * found.values.size
+
+
+def _spectrum(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) -> Spectrum:
+    """At least those wanted."""
+    size = problem.size
+    if size > max(_SMALL, _LARGE_SHARE * wanted.count):
+        rounds = min(max(size // _UNKNOWNS_PER_ROUND, _FEWEST_ROUNDS), _MOST_ROUNDS)
+        try:
+            return RightmostSearch(problem, wanted, rounds).run(hints)
+        except np.linalg.LinAlgError as error:
+            if size > _FORMABLE:
+                raise EigenvaluesNotFound(
+                    f"{error}. With up to {_FORMABLE:,} unknowns, as on a coarser grid, all "
+                    "eigenvalues are computed instead"
+                ) from None
+    return whole_spectrum(problem)
+
+
+def _is_sensitive(problem: Eigenproblem, value: complex, distance: float) -> bool:
+    """Whether a change of J near rounding might put an eigenvalue this far right of the value."""
+    resolvent = np.linalg.norm(problem.inverse(value + distance).sample)
+    return bool(resolvent * problem.noise > _SAFE or resolvent * distance > 1 / _AGREE)
+
+
+def _eigenvector(problem: Eigenproblem, clearance: float, value: complex) -> np.ndarray:
+    """By inverse iteration. A multiple eigenvalue gives another of its vectors each time."""
+    inverse = problem.inverse(value + clearance)
+    v = inverse.sample
+    for _ in range(_INVERSE_ITERATIONS):
+        v = inverse(v / np.abs(v).max())
+    v = v / v[np.abs(v).argmax()]
+    return v / np.linalg.norm(v) + 0j

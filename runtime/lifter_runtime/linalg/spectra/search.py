@@ -1,0 +1,152 @@
+"""Finds the rightmost eigenvalues of a large problem, and shows that none is missing.
+
+ARPACK finds some, which puts a line just right of the last one wanted. Bounds, or else a random
+probe, then show that no other is right of the line. If the probe sights one, ARPACK fetches it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifter_runtime.linalg.spectra.probe import RandomProbe, Region, pole_against
+from lifter_runtime.linalg.spectra.problem import Eigenproblem, EigenvaluesNotFound, ShiftedInverse
+from lifter_runtime.linalg.spectra.subspace import InvariantSubspace, off_axis
+
+_TIE = 1e-9  # real parts that differ by less than this share of the eigenvalue count as equal
+_SPARE = 2  # eigenvalues beyond those wanted, which leave a gap that makes the probe quick
+_STRIDE = 8  # how much further each leap goes, while it keeps finding eigenvalues further right
+_MOST_UNWANTED = 200  # eigenvalues, each of which takes a vector of memory
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The first `count` eigenvalues. With `unstable`, all right of zero and `count` more."""
+
+    count: int
+    unstable: bool = False
+
+    def number(self, values: np.ndarray) -> int:
+        return self.count + self.unstable * int(np.count_nonzero(values.real > 0))
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Some eigenvalues, each with about its rounding error if it is well conditioned."""
+
+    values: np.ndarray
+    noises: np.ndarray
+
+    def first(self, wanted: Wanted) -> Spectrum:
+        """By falling real part, and among equals the slower oscillation first."""
+        order = np.argsort(-self.values.real, kind="stable")
+        values, noises = self.values[order], self.noises[order]
+        is_lower = np.diff(values.real, prepend=np.inf) < -noises
+        ties = np.cumsum(is_lower)
+        # Equal to within rounding is made equal, so that the order is also that of the numbers.
+        values = values.real[is_lower][ties - 1] + 1j * values.imag
+        order = np.lexsort((-values.imag, _copy_numbers(values), np.abs(values.imag), ties))
+        order = order[: wanted.number(values)]
+        return Spectrum(values[order], noises[order])
+
+
+def _copy_numbers(values: np.ndarray) -> np.ndarray:
+    """For each value, how many equal ones come before it."""
+    order = np.argsort(values, kind="stable")
+    numbers = np.empty(values.size, int)
+    numbers[order] = np.arange(values.size) - values[order].searchsorted(values[order])
+    return numbers
+
+
+class RightmostSearch:
+    """It raises `EigenvaluesNotFound` rather than use more than `rounds` poles and ARPACK runs."""
+
+    def __init__(self, problem: Eigenproblem, wanted: Wanted, rounds: int) -> None:
+        self._problem, self._wanted, self._rounds = problem, wanted, rounds
+        self._found = InvariantSubspace(problem)
+        self._inverse: ShiftedInverse | None = None  # the last, while it may serve again
+        self._leap = 0.0
+
+    def run(self, hints: Iterable[complex] = ()) -> Spectrum:
+        """`hints` are where a similar problem had the eigenvalues wanted."""
+        problem, found = self._problem, self._found
+        if self._wanted.count:
+            self._fetch(min(problem.bounds.right, 0.0) + problem.clearance)
+        for hint in hints:
+            if hint.imag >= 0 and all(abs(hint - at) > 2 * radius for at, radius in found.discs):
+                self._fetch(hint + problem.clearance)
+        probe = RandomProbe(found)
+        while not probe.has_vanished and (region := self._region()):
+            self._advance(probe, region)
+        return Spectrum(found.values, found.noises)
+
+    def _region(self) -> Region | None:
+        """Where an eigenvalue that is wanted may still hide, if anywhere."""
+        found, wanted, bounds = self._found, self._wanted, self._problem.bounds
+        while found.values.size < wanted.number(found.values):
+            # Those found lie about the last shift, so the next are further off.
+            at, radius = found.discs[-1] if found.discs else (0.0, 0.0)
+            if not self._fetch(at + 2 * radius):
+                if self._problem.mass is None:
+                    raise EigenvaluesNotFound("ARPACK doesn't converge")
+                break  # the others are infinite, if the probe agrees
+        if wanted.unstable:
+            line = self._problem.noise
+        elif found.values.size < wanted.count:
+            line = -bounds.horizon
+        else:
+            last = np.argsort(-found.values.real)[wanted.count - 1]
+            line = found.values[last].real + _TIE * abs(found.values[last]) + found.noises[last]
+        return Region(line, bounds.right, bounds.height(line)) if line < bounds.right else None
+
+    def _advance(self, probe: RandomProbe, region: Region) -> None:
+        """Until the probe vanishes, or sights an eigenvalue in the region."""
+        problem, inverse = self._problem, self._inverse
+        if inverse is None or inverse.shift.real <= region.line or problem.mass is not None:
+            # With a mass, this far pole first rids the probe of the infinite eigenvalues.
+            inverse = problem.inverse(region.line + max(region.right - region.line, region.height))
+        while True:
+            self._inverse = None
+            self._spend()
+            probe.shrink(inverse, region)
+            if probe.has_vanished:
+                return
+            seen = probe.sightings(inverse.shift)
+            del inverse  # so that two sets of factors are never held
+            inside = [
+                each
+                for each in seen
+                if region.line + each.error < each.value.real < region.right + each.error
+                and abs(each.value.imag) < region.height + each.error
+            ]
+            if inside:
+                return self._follow(*max(inside, key=lambda each: each.value.real), region)
+            pole = pole_against(seen[0], region)
+            inverse = problem.inverse(pole + max(region.line + problem.noise - pole.real, 0))
+
+    def _follow(self, value: complex, error: float, region: Region) -> None:
+        """Many eigenvalues may lie beyond the one sighted, so each leap is longer than the last."""
+        before = self._found.values.size
+        margin = max(error, self._problem.clearance, _TIE**0.5 * (value.real - region.line))
+        real = min(value.real + self._leap, region.right) + margin
+        self._fetch(off_axis(complex(real, value.imag), real - value.real))
+        beyond = np.count_nonzero(self._found.values[before:].real > region.line)
+        stride = _STRIDE * max(self._leap, value.real - region.line)
+        self._leap = stride if beyond > _SPARE and not self._wanted.unstable else 0.0
+
+    def _fetch(self, shift: complex) -> bool:
+        found, wanted, self._inverse = self._found, self._wanted, None
+        number, before = wanted.number(found.values), found.values.size
+        self._spend()
+        if before > 2 * number + _MOST_UNWANTED or 2 * number > self._problem.size - before:
+            raise EigenvaluesNotFound("too many eigenvalues lie about as far right as the first")
+        self._inverse = found.extend(shift, number + _SPARE)
+        return found.values.size > before
+
+    def _spend(self) -> None:
+        self._rounds -= 1
+        if self._rounds < 0:
+            raise EigenvaluesNotFound(
+                "too many eigenvalues lie about as far right as the first, as those of lightly "
+                "damped waves do, to rule out one that is further right"
+            )
