@@ -6,28 +6,34 @@ Scales are kept as logarithms, since only the ratios of neighbours need to fit i
 """
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
 from lifter_runtime.linalg.lifted import LiftedMatrix, automatic_solver
+from lifter_runtime.linalg.operator_matrix import MatrixAction, OperatorMatrix
 from lifter_runtime.linalg.patterns import compact_indices, entry_rows, nonzeros, with_data
 from lifter_runtime.linalg.spectra.entries import Jacobian, StoredEntries
+from lifter_runtime.linalg.spectra.problem import Eigenproblem
 
 _EVEN = 1e-14  # the relative difference of two entries that rounding explains
 _ANCHOR = 1e-14  # added to a graph's Laplacian, which is singular, as a share of its diagonal
-_SWEEPS = 30
+_SWEEPS, _SETTLED = 20, 0.1  # Osborne's iteration ends when no logarithm moves further
+_PROBES = 4
+_MASS_WEIGHT = 1e-2  # so that J decides the ratio of two unknowns that both matrices join
+_APART = np.log(10)  # a gap between the scales of two fields
 
 
-def with_unit_mass(matrix: Jacobian, mass: csr_array | None) -> tuple[Jacobian, csr_array | None]:
-    """Rows scaled so that M's entries are at most 1. A regular diagonal M becomes None."""
+def _with_unit_mass(matrix: Jacobian, mass: csr_array | None) -> tuple[Jacobian, csr_array | None]:
+    """Rows scaled so that M's diagonal is 1. A regular diagonal M becomes None."""
     if mass is None:
         return matrix, None
     diagonal = mass.diagonal()
     if diagonal.all() and mass.nnz == diagonal.size:
         return matrix.scaled(1 / diagonal), None
-    sizes = abs(mass).max(axis=1).toarray()
+    sizes = np.where(diagonal != 0, np.abs(diagonal), abs(mass).max(axis=1).toarray())
     if (is_algebraic := sizes == 0).any():
         # An algebraic row has no units of time, so it is given those of the fastest other row.
         A = abs(StoredEntries(matrix).A)
@@ -39,8 +45,10 @@ def with_unit_mass(matrix: Jacobian, mass: csr_array | None) -> tuple[Jacobian, 
     return matrix.scaled(1 / sizes), with_data(mass, mass.data / sizes[entry_rows(mass)])
 
 
-def decoupled(matrix: LiftedMatrix, mass: csr_array | None) -> tuple[LiftedMatrix, csr_array | None]:
-    """Without the entries that lie on no cycle: a block triangular matrix becomes block diagonal."""
+def _decoupled(
+    matrix: LiftedMatrix, mass: csr_array | None
+) -> tuple[LiftedMatrix, csr_array | None]:
+    """Without the entries that lie on no cycle: block triangular becomes block diagonal."""
     graph = nonzeros(matrix.sizes)
     if mass is not None:
         padded = abs(mass)
@@ -58,32 +66,76 @@ def decoupled(matrix: LiftedMatrix, mass: csr_array | None) -> tuple[LiftedMatri
 
 
 @np.errstate(all="ignore")
-def rescaled(matrix: csr_array, logs: np.ndarray) -> csr_array:
+def balanced(
+    matrix: Jacobian, mass: csr_array | None, known: np.ndarray | None = None
+) -> tuple[Eigenproblem, np.ndarray | None]:
+    """With the scales, of a few that are tried, that leave the least Frobenius norm; and those.
+
+    Scales that are `known` from a similar matrix will do, if they are as good as none.
+    """
+    problem = Eigenproblem(*_with_unit_mass(matrix, mass))
+    if _is_balanced(problem):
+        return problem, None
+    matrix, mass = problem.matrix, problem.mass
+    if isinstance(matrix, LiftedMatrix):
+        matrix, mass = _decoupled(matrix, mass)
+    entries = problem.entries if matrix is problem.matrix else StoredEntries(matrix)
+    if mass is not None:
+        both = matrix.shifted(_MASS_WEIGHT * (entries.rate or 1.0), 1.0, mass)
+        entries = StoredEntries(cast("Jacobian", both))
+    best = np.zeros(entries.size)
+    least = _excess(entries, best)
+    is_known = known is not None and _excess(entries, known) <= least
+    for logs in () if is_known else _candidates(entries):
+        logs = logs if problem.is_stored else _by_fields(logs)
+        if (excess := _excess(entries, logs)) < least:
+            best, least = logs, excess
+    best = cast("np.ndarray", known) if is_known else best
+    return Eigenproblem(
+        _similar(matrix, best), None if mass is None else _rescaled(mass, best)
+    ), best
+
+
+def _is_balanced(problem: Eigenproblem) -> bool:
+    """A quick look, for a line or a grid with symmetric entries."""
+    entries = problem.entries
+    upper, lower = np.abs(entries.upper), np.abs(entries.lower)
+    is_even = bool((np.abs(upper - lower) <= _EVEN * upper).all())
+    return is_even and problem.mass is None and (entries.is_unbroken or not entries.has_coupling)
+
+
+def _rescaled(matrix: csr_array, logs: np.ndarray) -> csr_array:
     """S⁻¹ matrix S for S = exp(logs). Further rows and columns keep their scale."""
     logs = np.pad(logs, (0, matrix.shape[0] - logs.size))
     data = matrix.data * np.exp(logs[matrix.indices] - logs[entry_rows(matrix)])
     return with_data(matrix, np.where(matrix.data == 0, 0.0, data))
 
 
-def is_balanced(entries: StoredEntries) -> bool:
-    upper, lower = np.abs(entries.upper), np.abs(entries.lower)
-    return bool((np.abs(upper - lower) <= _EVEN * upper).all())
+def _similar(matrix: Jacobian, logs: np.ndarray) -> Jacobian:
+    if not logs.any():
+        return matrix
+    if isinstance(matrix, LiftedMatrix):
+        return LiftedMatrix(matrix.pattern, _rescaled(matrix.whole, logs).data)
+    scales = np.exp(logs)
+
+    def product(v: np.ndarray, transposed: bool) -> np.ndarray:
+        if transposed:
+            return matrix.transposed_times(v / scales) * scales
+        return matrix.times(v * scales) / scales
+
+    def sparse_part() -> LiftedMatrix:
+        return cast("LiftedMatrix", _similar(matrix.sparse_part, logs))
+
+    return OperatorMatrix(MatrixAction(product), matrix.shape, 0, sparse_part, matrix.transforms)
 
 
-@np.errstate(all="ignore")
-def balancing_logs(entries: StoredEntries, known: np.ndarray | None = None) -> np.ndarray:
-    """The scales, of a few that are tried, that leave the least Frobenius norm.
-
-    If some are `known` from a similar matrix and do better than none, they will do.
-    """
-    best = np.zeros(entries.size)
-    least = _excess(entries, best)
-    if known is not None and _excess(entries, known) <= least:
-        return known
-    for logs in _candidates(entries):
-        if (excess := _excess(entries, logs)) < least:
-            best, least = logs, excess
-    return best
+def _by_fields(logs: np.ndarray) -> np.ndarray:
+    """Similar scales made equal, so that a convolution stays one."""
+    order = np.argsort(logs)
+    fields = np.empty(logs.size, int)
+    fields[order] = np.cumsum(np.diff(logs[order], prepend=logs[order[0]]) > _APART)
+    means = np.bincount(fields, logs) / np.bincount(fields)
+    return (means - means[0])[fields]
 
 
 def _excess(entries: StoredEntries, logs: np.ndarray) -> float:
@@ -91,15 +143,18 @@ def _excess(entries: StoredEntries, logs: np.ndarray) -> float:
     ratios = np.exp(logs[entries.columns] - logs[entries.rows])
     upper = np.where(entries.upper == 0, 0.0, np.abs(entries.upper) * ratios)
     lower = np.where(entries.lower == 0, 0.0, np.abs(entries.lower) / ratios)
-    excess = np.sum((upper - lower) ** 2)
-    if entries.has_coupling:
-        stored = entries.stored
-        scaled = LiftedMatrix(stored.pattern, rescaled(stored.whole, logs).data)
-        if not scaled.is_finite:
-            return np.inf
-        probe = np.random.default_rng(0).standard_normal(entries.size)
-        excess += np.sum(StoredEntries(scaled).coupling(probe) ** 2)
-    return float(excess)
+    return float(np.sum((upper - lower) ** 2) + np.sum(_coupling_squares(entries, logs, False)))
+
+
+def _coupling_squares(entries: StoredEntries, logs: np.ndarray, transposed: bool) -> np.ndarray:
+    """Of the scaled E's rows or columns, from random products (Chen and Demmel, 2000)."""
+    if not entries.has_coupling:
+        return np.zeros(entries.size)
+    scales = np.exp(-logs if transposed else logs)[:, None]
+    probes = np.random.default_rng(0).standard_normal((entries.size, _PROBES)) * scales
+    if not np.isfinite(probes).all():
+        return np.full(entries.size, np.inf)
+    return np.mean((entries.coupling(probes, transposed) / scales) ** 2, axis=1)
 
 
 def _candidates(entries: StoredEntries) -> Iterator[np.ndarray]:
@@ -118,6 +173,8 @@ def _candidates(entries: StoredEntries) -> Iterator[np.ndarray]:
     if (np.abs(logs[columns] - logs[rows] - steps) > _EVEN**0.5).any():
         logs = _by_least_squares(graph(weights), graph(weights * steps))
         yield _between_groups(entries, logs, labels)
+    if entries.has_coupling and logs.any():
+        yield _between_groups(entries, np.zeros(size), labels)
 
 
 def _along_a_tree(weights: csr_array, steps: csr_array, labels: np.ndarray) -> np.ndarray:
@@ -148,17 +205,22 @@ def _by_least_squares(weights: csr_array, weighted_steps: csr_array) -> np.ndarr
 
 
 def _between_groups(entries: StoredEntries, logs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Groups that are joined only one way are scaled as wholes, by Osborne's (1960) iteration."""
+    """Groups that no pair joins are scaled as wholes, by Osborne's (1960) iteration."""
     count = labels.max() + 1
     logs = logs - (np.bincount(labels, logs) / np.bincount(labels))[labels]
-    A = rescaled(entries.A, logs).tocoo()
-    rows, columns = labels[A.row], labels[A.col]
-    between = (rows != columns) & (A.data != 0)
-    if not between.any():
-        return logs
-    parts = A.data[between] ** 2, (rows[between], columns[between])
-    squares, scales = coo_array(parts, shape=(count, count)).tocsr(), np.ones(count)
-    for _ in range(_SWEEPS):  # all at once, and so each by half of its step
-        ratios = (squares @ scales) / (squares.T @ (1 / scales)) / scales**2
-        scales *= np.where((ratios > 0) & (ratios < np.inf), ratios, 1.0) ** 0.25
-    return logs + np.log(scales)[labels] / 2
+    A = entries.A.tocoo()
+    between = (labels[A.row] != labels[A.col]) & (A.data != 0)
+    rows, columns, values = A.row[between], A.col[between], A.data[between]
+    for _ in range(_SWEEPS if count > 1 else 0):
+        squares = (values * np.exp(logs[columns] - logs[rows])) ** 2
+        across, down = (
+            np.bincount(labels[ends], squares, count)
+            + np.bincount(labels, _coupling_squares(entries, logs, ends is columns))
+            for ends in (rows, columns)
+        )
+        # All move at once, and so each by half of its step.
+        moves = np.nan_to_num(np.log(across / down) / 8, posinf=0.0, neginf=0.0)
+        logs = logs + moves[labels]
+        if np.abs(moves).max() < _SETTLED:
+            break
+    return logs

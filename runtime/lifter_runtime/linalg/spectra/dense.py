@@ -2,9 +2,11 @@
 
 import numpy as np
 from scipy.linalg import eigvals, eigvalsh
+from scipy.sparse.csgraph import connected_components
 
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.memory import require_memory
+from lifter_runtime.linalg.patterns import nonzeros
 from lifter_runtime.linalg.spectra.problem import UNDETERMINED, Eigenproblem, EigenvaluesNotFound
 from lifter_runtime.linalg.spectra.search import Spectrum
 
@@ -30,3 +32,22 @@ def whole_spectrum(problem: Eigenproblem) -> Spectrum:
     else:
         values = eigvals(J)
     return Spectrum(values, np.zeros(values.size))
+
+
+def blockwise_spectrum(problem: Eigenproblem, largest: int) -> Spectrum | None:
+    """If J falls apart into blocks of at most this order, as cells with no diffusion do."""
+    entries = problem.entries
+    if entries.has_coupling or problem.mass is not None or entries.is_unbroken:
+        return None
+    A = nonzeros(entries.A)
+    _, labels = connected_components(A, directed=False)
+    orders = np.bincount(labels)[labels]
+    if orders.max() > largest:
+        return None
+    values, by_block = [], np.argsort(labels, kind="stable")
+    for order in np.unique(orders):
+        members = by_block[orders[by_block] == order]
+        part, blocks = A[members][:, members].tocoo(), np.zeros((members.size, order))
+        blocks[part.row, part.col % order] = part.data
+        values.append(np.linalg.eigvals(blocks.reshape(-1, order, order)).ravel() + 0j)
+    return Spectrum(np.concatenate(values), np.zeros(problem.size))

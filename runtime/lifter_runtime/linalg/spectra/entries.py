@@ -5,10 +5,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array, triu
+from scipy.sparse.csgraph import connected_components
 
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.operator_matrix import OperatorMatrix
-from lifter_runtime.linalg.patterns import numbered, with_data
+from lifter_runtime.linalg.patterns import numbered, transposed_view, with_data
 
 type Jacobian = LiftedMatrix | OperatorMatrix
 
@@ -24,6 +25,7 @@ class _Mirrored:
         self.rows, self.columns = both.row.astype(np.intp), both.col.astype(np.intp)
         self.upper, self.lower = both.data.real.astype(np.intp), both.data.imag.astype(np.intp)
         self.diagonal = places.diagonal().astype(np.intp)
+        self.is_connected = connected_components(places, directed=False)[0] == 1
 
 
 _KNOWN: WeakKeyDictionary[LiftedPattern, _Mirrored] = WeakKeyDictionary()
@@ -47,13 +49,29 @@ class StoredEntries:
     def A(self) -> csr_array:
         return with_data(self._places.block, self.stored.data[self._places.block.data])
 
+    @cached_property
+    def is_unbroken(self) -> bool:
+        """Whether A's pattern is connected, and none of its pairs is zero."""
+        return self._places.is_connected and bool(np.logical_or(self.upper, self.lower).all())
+
     def row_sums(self, upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
         """Of the matrix with these values for the pairs."""
         sums = np.bincount(self.rows, upper, self.size).astype(float, copy=False)
         return sums + np.bincount(self.columns, lower, self.size)
 
+    @cached_property
+    def rate(self) -> float:
+        """A typical size of A's rows, which doesn't depend on the units of the unknowns."""
+        pairs = np.sqrt(np.abs(self.upper)) * np.sqrt(np.abs(self.lower))
+        return float(np.abs(self.diagonal).sum() + 2 * pairs.sum()) / self.size
+
     def coupling(self, v: np.ndarray, transposed: bool = False) -> np.ndarray:
-        """E v or Eᵀ v."""
-        if transposed:
-            return self.matrix.transposed_times(v) - v @ self.A
-        return self.matrix.times(v) - self.A @ v
+        """E v or Eᵀ v, if there is a coupling."""
+        matrix = self.matrix
+        if not isinstance(matrix, LiftedMatrix):
+            times = matrix.transposed_times if transposed else matrix.times
+            return times(v) - (transposed_view(self.A) if transposed else self.A) @ v
+        lifted = matrix.with_multipliers(v) if transposed else matrix.with_response(v)
+        lifted[: self.size] = 0.0
+        whole = transposed_view(matrix.whole) if transposed else matrix.whole
+        return (whole @ lifted)[: self.size]

@@ -69,7 +69,7 @@ class RandomProbe:
             image = outside(inverse(self._v))
             self._steps.append((self._v, image))
             gain = self._keep(step(self._v, image, inverse.shift, region))
-            if count >= _FEWEST_STEPS and gain > _WORTHWHILE or self._length > _GROWN * first:
+            if (count >= _FEWEST_STEPS and gain > _WORTHWHILE) or self._length > _GROWN * first:
                 break
         self._keep(outside(self._v))
 

@@ -6,14 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from lifter_runtime.linalg.lifted import LiftedMatrix
-from lifter_runtime.linalg.spectra import balancing
-from lifter_runtime.linalg.spectra.dense import whole_spectrum
+from lifter_runtime.linalg.spectra.balancing import balanced
+from lifter_runtime.linalg.spectra.dense import blockwise_spectrum, whole_spectrum
 from lifter_runtime.linalg.spectra.entries import Jacobian
 from lifter_runtime.linalg.spectra.problem import Eigenproblem, EigenvaluesNotFound
 from lifter_runtime.linalg.spectra.search import RightmostSearch, Spectrum, Wanted
 from lifter_runtime.linalg.spectra.subspace import InvariantSubspace
-from lifter_runtime.linalg.spectra.waves import wave_form
+from lifter_runtime.linalg.spectra.waves import WaveForm, wave_form
 
 _SMALL = 150  # up to this order, LAPACK finds all eigenvalues as soon as ARPACK finds a few
 _FORMABLE = 4000  # and up to this one, within about a minute, if the search gives up
@@ -64,7 +63,7 @@ class SpectrumTracker:
 
     def nearest(self, matrix: Jacobian, guess: complex) -> tuple[complex, np.ndarray]:
         """The eigenvalue nearest to `guess`, and its unit vector."""
-        problem = self._balanced(matrix, self._mass)
+        problem = self._balanced(matrix)
         if problem.size <= _SMALL:
             values = whole_spectrum(problem).values
         else:
@@ -77,54 +76,43 @@ class SpectrumTracker:
         return value, _eigenvector(Eigenproblem(matrix, self._mass), problem.clearance, value)
 
     def _find(self, matrix: Jacobian, wanted: Wanted) -> Eigenpairs:
-        problem = self._balanced(matrix, self._mass)
+        problem = self._balanced(matrix)
         self._hints = values = _confirmed(problem, wanted, self._hints).values
         given = Eigenproblem(matrix, self._mass)
         return Eigenpairs(values, partial(_eigenvector, given, problem.clearance))
 
-    def _balanced(self, matrix: Jacobian, mass: csr_array | None) -> Eigenproblem:
+    def _balanced(self, matrix: Jacobian) -> Eigenproblem:
         if not matrix.is_finite:
             raise EigenvaluesNotFound("the Jacobian has infinite or NaN entries")
-        problem, self._logs = _balanced(*balancing.with_unit_mass(matrix, mass), self._logs)
+        problem, self._logs = balanced(matrix, self._mass, self._logs)
         return problem
-
-
-def _balanced(
-    matrix: Jacobian, mass: csr_array | None, logs: np.ndarray | None = None
-) -> tuple[Eigenproblem, np.ndarray | None]:
-    problem = Eigenproblem(matrix, mass)
-    if not isinstance(matrix, LiftedMatrix) or balancing.is_balanced(problem.entries):
-        return problem, None
-    matrix, mass = balancing.decoupled(matrix, mass)
-    logs = balancing.balancing_logs(Eigenproblem(matrix, mass).entries, logs)
-    matrix = LiftedMatrix(matrix.pattern, balancing.rescaled(matrix.whole, logs).data)
-    return Eigenproblem(matrix, None if mass is None else balancing.rescaled(mass, logs)), logs
 
 
 def _confirmed(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) -> Spectrum:
     """If rounding might have moved them far, those of the transpose must agree."""
     if not problem.has_real_spectrum and problem.mass is None and problem.size > _SMALL:
         form = wave_form(problem.entries)
-        if form and (squares := _balanced(form.product, None)[0]).has_real_spectrum:
+        is_usable = form and not (wanted.unstable and form.a + form.b > 0)  # else all are wanted
+        if form and is_usable and (squares := balanced(form.product, None)[0]).has_real_spectrum:
             return _waves(form, squares, wanted)
     found = _spectrum(problem, wanted, hints)
     first = found.first(wanted)
     if problem.has_real_spectrum or not first.values.size:
         return first
     # On a grid, the slowest rates are about so much less than the fastest.
-    slow = problem.bounds.fastest / problem.size**2
+    slow = problem.entries.rate / problem.size**2
     allowed = _AGREE * max(np.abs(first.values).max(), slow) + problem.clearance / _SAFE
     if any(_is_sensitive(problem, value, allowed) for value in {*first.values[[0, -1]]}):
         again = _spectrum(problem.T, wanted, first.values).first(wanted).values
         if again.size != first.values.size or np.abs((again - first.values).real).max() > allowed:
             raise EigenvaluesNotFound(
                 "they are so sensitive that rounding decides them, as when advection far outweighs "
-                "diffusion. They then say little about stability, so integrate a disturbance instead"
+                "diffusion. They then say little about stability, so integrate a disturbance"
             )
     return first
 
 
-def _waves(form, squares: Eigenproblem, wanted: Wanted) -> Spectrum:  # type: ignore[no-untyped-def]
+def _waves(form: WaveForm, squares: Eigenproblem, wanted: Wanted) -> Spectrum:
     count = max(wanted.count, 1)
     while True:
         kappas = _spectrum(squares, Wanted(count), ()).first(Wanted(count))
@@ -137,6 +125,8 @@ def _waves(form, squares: Eigenproblem, wanted: Wanted) -> Spectrum:  # type: ig
 def _spectrum(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) -> Spectrum:
     """At least those wanted."""
     size = problem.size
+    if size > _SMALL and (found := blockwise_spectrum(problem, _SMALL)):
+        return found
     if size > max(_SMALL, _LARGE_SHARE * wanted.count):
         rounds = min(max(size // _UNKNOWNS_PER_ROUND, _FEWEST_ROUNDS), _MOST_ROUNDS)
         try:

@@ -14,6 +14,7 @@ from lifter_runtime.linalg.spectra.problem import Eigenproblem, EigenvaluesNotFo
 from lifter_runtime.linalg.spectra.subspace import InvariantSubspace, off_axis
 
 _TIE = 1e-9  # real parts that differ by less than this share of the eigenvalue count as equal
+_BLUR = 1e-12  # and by less than this, are rounding even where all eigenvalues are computed
 _SPARE = 2  # eigenvalues beyond those wanted, which leave a gap that makes the probe quick
 _STRIDE = 8  # how much further each leap goes, while it keeps finding eigenvalues further right
 _MOST_UNWANTED = 200  # eigenvalues, each of which takes a vector of memory
@@ -41,7 +42,9 @@ class Spectrum:
         """By falling real part, and among equals the slower oscillation first."""
         order = np.argsort(-self.values.real, kind="stable")
         values, noises = self.values[order], self.noises[order]
-        is_lower = np.diff(values.real, prepend=np.inf) < -noises
+        blurs = _BLUR * np.abs(values)
+        values = np.where(np.abs(values.real) > blurs, values, 1j * values.imag + 0)
+        is_lower = np.diff(values.real, prepend=np.inf) < -np.maximum(noises, blurs)
         ties = np.cumsum(is_lower)
         # Equal to within rounding is made equal, so that the order is also that of the numbers.
         values = values.real[is_lower][ties - 1] + 1j * values.imag
@@ -138,6 +141,8 @@ class RightmostSearch:
         found, wanted, self._inverse = self._found, self._wanted, None
         number, before = wanted.number(found.values), found.values.size
         self._spend()
+        if number > wanted.count + _MOST_UNWANTED:
+            raise EigenvaluesNotFound(f"more than {_MOST_UNWANTED} eigenvalues are unstable")
         if before > 2 * number + _MOST_UNWANTED or 2 * number > self._problem.size - before:
             raise EigenvaluesNotFound("too many eigenvalues lie about as far right as the first")
         self._inverse = found.extend(shift, number + _SPARE)
