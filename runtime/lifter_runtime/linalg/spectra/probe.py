@@ -36,7 +36,7 @@ class Region(NamedTuple):
     height: float
 
 
-class Sighting(NamedTuple):
+class RitzValue(NamedTuple):
     """An estimate of an eigenvalue."""
 
     value: complex
@@ -73,7 +73,7 @@ class RandomProbe:
                 break
         self._keep(outside(self._v))
 
-    def sightings(self, shift: complex) -> list[Sighting]:
+    def ritz_values(self, shift: complex) -> list[RitzValue]:
         """The Ritz values of the last steps, the one that has most of v first."""
         vectors, images = (np.array(each) for each in zip(*self._steps, strict=True))
         squares, axes = np.linalg.eigh(vectors @ vectors.T)
@@ -89,7 +89,7 @@ class RandomProbe:
         # An error as large as the value leaves only the order of magnitude.
         errors = np.minimum(errors / np.abs(values), 1) / np.abs(values)
         order = np.argsort(-shares)[: np.count_nonzero(shares >= _FAINT * shares.max())]
-        return [Sighting(shift + 1 / complex(values[k]), errors[k]) for k in order]
+        return [RitzValue(shift + 1 / complex(values[k]), errors[k]) for k in order]
 
     def _keep(self, v: np.ndarray) -> float:
         gain = float(np.linalg.norm(v))
@@ -97,7 +97,7 @@ class RandomProbe:
         return gain
 
 
-def pole_against(seen: Sighting, region: Region) -> complex:
+def pole_against(seen: RitzValue, region: Region) -> complex:
     """The pole whose factors shrink the eigenvectors there most."""
     line, radius = region.line, max(region.right - region.line, region.height)
     if abs(seen.value - line) > 2 * radius:  # from so far off, the region is a point

@@ -114,7 +114,7 @@ class RightmostSearch:
             probe.shrink(inverse, region)
             if probe.has_vanished:
                 return
-            seen = probe.sightings(inverse.shift)
+            seen = probe.ritz_values(inverse.shift)
             del inverse  # so that two sets of factors are never held
             inside = [
                 each
