@@ -25,6 +25,7 @@ SECTIONS = (
     "adjoints",
     "estimation",
     "stiff_ode",
+    "continuation",
     "petsc_heating",
 )
 # A section is left out where its package, which pip can't supply, is missing.
