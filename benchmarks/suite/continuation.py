@@ -107,7 +107,7 @@ def by_lifter(model: str, shape: tuple[int, ...], stability: bool) -> tuple[floa
 def measure(work: Callable[..., tuple[float, int]], *arguments: Any) -> Result:
     """The first call on this problem, so tracing and compiling count, but imports don't."""
     load_lifter()
-    lifter.continuation(lambda x, p: np.cumsum(x) + x**3 - p, np.zeros(300), "p", (0, 1))
+    lifter.continuation(lambda x, p: p - x**3 - np.arange(1, 301) * x, np.zeros(300), "p", (0, 1))
     start = time.process_time()
     fold, _ = work(*arguments)
     seconds = time.process_time() - start

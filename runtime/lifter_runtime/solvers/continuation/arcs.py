@@ -84,4 +84,4 @@ class Arc:
     def ratios(self) -> Array:
         """See `pencil_eigenvalues`."""
         derivatives = self.start.derivative, self.end.derivative
-        return pencil_eigenvalues(*derivatives, self.normal, self.corrector.metric.units)
+        return pencil_eigenvalues(*derivatives, self.normal, self.corrector.metric)

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lifter_runtime.api.arguments import as_vector
+from lifter_runtime.graph.index import Array
+from lifter_runtime.solvers.points import reciprocal
 from lifter_runtime.solvers.progress import Result
 from lifter_runtime.tracing.nesting import Form
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LINE = "#1d4b8f"
+_PIECES, _LEAST_CHORD = 8, 1e-9  # that a line is drawn in, and what keeps equal points apart
+_STATES, _LINE = ("stable", "unstable"), "#1d4b8f"
 _MARKS = {
     "fold": ("fold", "o", "#d9484f"),
     "hopf": ("Hopf point", "s", "#f2a428"),
@@ -61,10 +64,13 @@ class Diagram(Result):
             ax.plot(*np.transpose(places), label=None if label in labelled else label, **style)
             labelled.add(label)
 
-        for label, run in groupby(self._segments(measure), key=lambda segment: segment[0]):
-            segments = list(run)
-            places = [segments[0][1], *[end for _, _, end in segments]]
-            draw(places, label, color=_LINE, linestyle="--" if label == "unstable" else "-")
+        corners, labels = self._corners(measure)
+        curve, first = _smoothed(corners), 0
+        for label, run in groupby(labels):
+            last = first + _PIECES * len(list(run))
+            style = "--" if label == "unstable" else "-"
+            draw(curve[first : last + 1], label, color=_LINE, linestyle=style)
+            first = last
         for event in self["events"]:
             label, marker, color = _MARKS[event.kind]
             place = event.parameter, float(measure(event.x))
@@ -74,21 +80,35 @@ class Diagram(Result):
             ax.legend()
         return ax.figure
 
-    def _segments(self, measure: Callable[[Any], float]) -> list[tuple[str | None, Any, Any]]:
-        """Each one's label and its two ends. The style changes at the events themselves."""
-        points = [(p, float(measure(x))) for p, x in zip(self["parameter"], self["x"], strict=True)]
-        counts, segments = self["unstable"], []
-        for index, (start, end) in enumerate(pairwise(points), 1):
-            marks = [(e.parameter, float(measure(e.x))) for e in self["events"] if e.index == index]
-            for number, ends in enumerate(pairwise([start, *marks, end])):
-                count = None if counts is None else counts[index if number else index - 1]
-                segments.append(
-                    (None if count is None else "unstable" if count else "stable", *ends)
-                )
-        return segments
+    def _corners(self, measure: Callable[[Any], float]) -> tuple[Array, list[str | None]]:
+        """The places of the points and events in order, and the label of each line between them."""
+        corners, labels, counts = [], [], self["unstable"]
+        for index, point in enumerate(zip(self["parameter"], self["x"], strict=True)):
+            events = [(e.parameter, e.x) for e in self["events"] if e.index == index]
+            corners += [(value, float(measure(x))) for value, x in (*events, point)]
+            sides = [index - 1] + [index] * len(events) if index else []
+            labels += [None if counts is None else _STATES[bool(counts[k])] for k in sides]
+        return np.reshape(corners, (-1, 2)), labels
 
     def _only_entry(self, x: Any) -> float:
         return as_vector(x, self._form).item()
 
     def _largest_entry(self, x: Any) -> float:
         return np.abs(as_vector(x, self._form)).max()
+
+
+def _smoothed(corners: Array) -> Array:
+    """By cubics that don't overshoot (Fritsch and Butland, 1984), so a fold is the curve's tip."""
+    from scipy.interpolate import PchipInterpolator
+
+    if len(corners) < 2:
+        return corners
+    is_finite = np.isfinite(corners)
+    known = np.where(is_finite, corners, 0.0)
+    chords = np.hypot(*(np.diff(known, axis=0) * reciprocal(np.ptp(known, axis=0))).T)
+    knots = np.cumulative_sum(chords + _LEAST_CHORD, include_initial=True)
+    samples = np.arange(_PIECES * chords.size + 1) / _PIECES, np.arange(knots.size)
+    curve = PchipInterpolator(knots, known)(np.interp(*samples, knots))
+    curve[::_PIECES] = corners
+    curve[np.interp(*samples, is_finite.all(axis=1)) < 1] = np.nan
+    return curve

@@ -1,7 +1,7 @@
 """F(x, p) and its derivatives, from one `System` for all values of the parameter."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from lifter_runtime.api.system import System
 from lifter_runtime.errors import SizeChanged
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.factoring import SingularMatrix
-from lifter_runtime.linalg.iterative.inverse import Experience, OperatorInverse
-from lifter_runtime.linalg.operator_matrix import OperatorMatrix
+from lifter_runtime.linalg.iterative.inverse import EXACT, Experience, OperatorInverse
+from lifter_runtime.linalg.operator_matrix import OperatorMatrix, by_columns
 from lifter_runtime.linalg.vectors import all_finite, any_true
 from lifter_runtime.solvers.operators import OperatorModel
 from lifter_runtime.solvers.points import EPSILON, LocalModel, Point
@@ -111,13 +111,13 @@ class BorderedJacobian:
 
     def times(self, v: Array) -> Array:
         product = self.matrix.times(v[:-1])
-        product += v[-1] * self._slope
+        product += np.multiply.outer(self._slope, v[-1])
         return product
 
     def solve(self, b: Array, normal: Array) -> Array:
         """The v that is orthogonal to `normal`, and for which `times(v)` is b."""
         v = self._one_solution(b, False)
-        v -= self.velocity * (normal.dot(v) / normal.dot(self.velocity))
+        v -= np.multiply.outer(self.velocity, normal.dot(v) / normal.dot(self.velocity))
         return v
 
     def shows_zero(self, end: Point, y: Array, step: Array, allows_noise: bool = False) -> bool:
@@ -134,10 +134,15 @@ class BorderedJacobian:
         return not any_true(residuals > allowed)
 
     def _one_solution(self, b: Array, refine: bool) -> Array:
+        v = np.zeros((len(b) + 1, *b.shape[1:]))
         if self._inverse is None:
-            return np.append(self.matrix.solve(b, refine=refine), 0.0)
-        x = self._inverse.solve(b) if refine else self._inverse.solve(b, _ITERATED)
-        return np.append(x, 0.0 if self._tilt is None else -self._tilt.dot(x))
+            v[:-1] = self.matrix.solve(b, refine=refine)
+            return v
+        solve = partial(self._inverse.solve, share=EXACT if refine else _ITERATED)
+        v[:-1] = by_columns(solve, b, len(b))
+        if self._tilt is not None:
+            v[-1] = -self._tilt.dot(v[:-1])
+        return v
 
 
 def _less_rank_one(matrix: OperatorMatrix, column: Array, row: Array) -> OperatorMatrix:

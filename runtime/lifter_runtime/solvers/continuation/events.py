@@ -102,7 +102,7 @@ def _refined(arc: Arc, s: float) -> float | None:
     for _ in range(_SECANTS):
         point = corrector.family.evaluate(y := arc.at(s))
         here = corrector.family.derivative(y, point)
-        ratios = pencil_eigenvalues(start, here, arc.normal, corrector.metric.units, _PRECISE)
+        ratios = pencil_eigenvalues(start, here, arc.normal, corrector.metric, _PRECISE)
         least = ratios[np.abs(ratios).argmin()]
         last, s = s, s / (1 - least.real)
         if not -_MARGIN <= s <= 1 + _MARGIN:

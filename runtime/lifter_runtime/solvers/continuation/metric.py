@@ -5,6 +5,7 @@ of a diagram. The unknowns together count as much as the parameter, by their roo
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.operators import OperatorModel
-from lifter_runtime.solvers.points import LocalModel, largest, reciprocal
+from lifter_runtime.solvers.points import EPSILON, LocalModel, largest, reciprocal
 from lifter_runtime.tracing.nesting import Nesting
 
 _OF_SIZE = 1e-3  # the least unit, so that rounding doesn't pass for a move
@@ -44,15 +45,34 @@ class Metric:
     def _update(self) -> None:
         units = np.maximum(self._highest - self._lowest, _OF_SIZE * self._sizes)
         np.maximum(units, self._expected, out=units)
-        x = units[:-1]
-        if self._fields is not None:
-            order, starts, labels = self._fields
-            x[:] = np.maximum.reduceat(x[order], starts)[labels]
-        np.maximum(x, _OF_LARGEST * largest(x), out=x)
+        x = self._shared(units[:-1])
+        self._least = _OF_LARGEST * largest(x)
+        np.maximum(x, self._least, out=units[:-1])
         units[-1] = min(units[-1], self._span)
         self.units, self.weights = units, reciprocal(units)
         self._in_the_mean = self.weights / math.sqrt(x.size)
         self._in_the_mean[-1] = self.weights[-1]
+
+    def _shared(self, sizes: Array) -> Array:
+        """For each unknown, the largest size in its field."""
+        if self._fields is None:
+            return sizes
+        order, starts, labels = self._fields
+        return np.maximum.reduceat(sizes[order], starts)[labels]
+
+    def balanced(self, response: Callable[[Array], Array]) -> Array:
+        """The units, also for unknowns that have stayed at zero, and so have shown none.
+
+        Those are put in proportion by `response`: a move in y, given a mask of them.
+        """
+        is_still = np.append(self.units[:-1] <= self._least, False)
+        if not is_still.any():
+            return self.units
+        sizes = self._shared(np.abs(response(is_still)[:-1]))[is_still[:-1]]
+        scales = self.units.copy()
+        shares = np.where(sizes > 0, np.maximum(sizes / sizes.max(), EPSILON), 1.0)
+        scales[is_still] = shares * (self._least or 1.0)
+        return scales
 
     def length(self, v: Array) -> float:
         scaled = v * self._in_the_mean

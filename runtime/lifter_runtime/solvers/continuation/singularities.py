@@ -8,15 +8,18 @@ path following applied to an example from hydrodynamical flow".
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.continuation.equations import BorderedJacobian, StepFailed
+from lifter_runtime.solvers.continuation.metric import Metric
 
 _CHANCE = 1e-4  # that the random start hides an eigenvalue
 _MOST_VECTORS = 40
+_ABRUPT = "The Jacobian changes abruptly there."
 _NEAR_ZERO = 0.1  # a Ritz value nearer to zero than this is judged as if it were this far
 _REAL = 0.1  # rounding splits a double eigenvalue, perhaps into a complex pair
 
@@ -25,26 +28,37 @@ def pencil_eigenvalues(
     first: BorderedJacobian,
     second: BorderedJacobian,
     normal: Array,
-    units: Array,
+    metric: Metric,
     chance: float = _CHANCE,
 ) -> Array:
-    """Those that stand out, by Arnoldi's method. A multiple one may be given only once.
+    """All of a small system's, and else those that stand out. A multiple one may come only once."""
 
-    Most are close to 1, so a few solves find the others. The start has a share of about 1 / √n
-    along each eigenvector. The method ends when less than that is left, once the eigenvalues that
-    were found have been filtered out by a polynomial that is not small on the negative axis.
+    def change(v: Array) -> Array:
+        """A₀⁻¹ A₁ - I, of a vector or of each column."""
+        return first.solve(second.times(v) - first.times(v), normal)
+
+    size = normal.size
+    if size <= _MOST_VECTORS:
+        matrix = change(np.eye(size))
+        if not np.isfinite(matrix).all():
+            raise StepFailed(_ABRUPT)
+        return 1 + np.linalg.eigvals(matrix)
+    scales = metric.balanced(lambda mask: change(mask * _random(size)))
+    return _outliers(lambda v: change(v * scales) / scales, size, chance)
+
+
+def _outliers(change: Callable[[Array], Array], size: int, chance: float) -> Array:
+    """By Arnoldi's method. Most eigenvalues are close to 1, so a few solves find the others.
+
+    The start has a share of about 1 / √n along each eigenvector. The method ends when less than
+    that is left of it by a filter: a polynomial that is zero at the eigenvalues found so far, and
+    not small on the negative axis.
     """
-    size = units.size
-    scales = np.where(units > 0, units, 1.0)
-    most = min(size - 1, _MOST_VECTORS)
-    basis, hessenberg = np.empty((most + 1, size)), np.zeros((most + 1, most))
-    start = _random(size) * scales
-    start -= first.velocity * (normal.dot(start) / normal.dot(first.velocity))
-    start /= scales
-    basis[0], left = start / np.linalg.norm(start), 1.0
-    for count in range(1, most + 1):
-        v, known = basis[count - 1] * scales, basis[:count]
-        w = first.solve(second.times(v) - first.times(v), normal) / scales
+    basis = np.empty((_MOST_VECTORS + 1, size))
+    hessenberg = np.zeros((_MOST_VECTORS + 1, _MOST_VECTORS))
+    basis[0], left = _random(size) / np.linalg.norm(_random(size)), 1.0
+    for count in range(1, _MOST_VECTORS + 1):
+        w, known = change(basis[count - 1]), basis[:count]
         for _ in range(2):
             parts = known @ w
             w -= parts @ known
@@ -54,11 +68,10 @@ def pencil_eigenvalues(
             break
         values = 1 + np.linalg.eigvals(hessenberg[:count, :count])
         left *= length
-        bound = chance / math.sqrt(size) * np.maximum(np.abs(values), _NEAR_ZERO).prod()
-        if left <= bound or count == size - 1:
+        if left <= chance / math.sqrt(size) * np.maximum(np.abs(values), _NEAR_ZERO).prod():
             return values
-        basis[count] = w / length
-    raise StepFailed("The Jacobian changes abruptly there.")
+        np.divide(w, length, out=basis[count])
+    raise StepFailed(_ABRUPT)
 
 
 def crossings(ratios: Array) -> list[float]:
