@@ -38,7 +38,7 @@ def singular_points(arc: Arc) -> list[Sighting]:
         return found
     margin = _MARGIN if arc.length <= _SHORT else max(_MARGIN, 0.3 * _SHORT / arc.length)
     cuts = [s for s in (places[0] - margin, places[0] + margin) if margin / 2 < s < 1 - margin / 2]
-    ends = [arc.start, *[_polished(arc, s) for s in cuts], arc.end]
+    ends = [arc.start, *map(arc.station, cuts), arc.end]
     pieces = [arc.between(*pair) for pair in pairwise(ends)]
     if any(piece.bend > 2 * MOST_BEND for piece in pieces):
         raise StepFailed(SHARP_TURN)
@@ -72,16 +72,16 @@ def _fold(arc: Arc) -> Sighting:
     return Sighting("fold", zero_of(arc, slope, *arc.slopes).y)
 
 
-def _polished(arc: Arc, s: float) -> Station:
+def _polished(arc: Arc, end: Station) -> Station:
     """A tangent is from before Newton's last step, and is sensitive to that near a branch point."""
-    found = arc.station(s)
-    return found if found.noise <= _EXACT else arc.corrector(found.y, arc.normal, arc.chord)
+    return end if end.noise <= _EXACT else arc.corrector(end.y, arc.normal, arc.chord)
 
 
 def _on_the_cubic(arc: Arc, places: list[float]) -> list[Sighting] | None:
     """The events of a short arc, or None if a shorter one is needed."""
     if arc.resolution >= 1:  # at a kink, where the Jacobian jumps past being singular
         return [Sighting("branch", arc.start.y)]
+    arc = arc.between(_polished(arc, arc.start), _polished(arc, arc.end))
     found: list[float] = []
     for place in places:
         if (s := _refined(arc, place)) is None:
