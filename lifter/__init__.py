@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lifter_runtime.solvers.fitting.least_squares import least_squares
     from lifter_runtime.solvers.optimization.minimize import minimize
     from lifter_runtime.solvers.roots.solve import solve
+    from lifter_runtime.solvers.time.integrate import integrate
     from lifter_runtime.solvers.time.ode import BDF, Radau
 
 # Each of these waits for its first use, as most need parts of SciPy that are slow to import.
@@ -40,6 +41,7 @@ _MODULES = {
     "least_squares": "lifter_runtime.solvers.fitting.least_squares",
     "minimize": "lifter_runtime.solvers.optimization.minimize",
     "solve": "lifter_runtime.solvers.roots.solve",
+    "integrate": "lifter_runtime.solvers.time.integrate",
     "BDF": "lifter_runtime.solvers.time.ode",
     "Radau": "lifter_runtime.solvers.time.ode",
 }
@@ -62,6 +64,7 @@ __all__ = [
     "freeze",
     "gradient",
     "hessian",
+    "integrate",
     "jacobian",
     "least_squares",
     "lift",

@@ -65,10 +65,10 @@ class Refolding:
         held = [node for node in dict.fromkeys(read) if node not in moving]
         self.first_stage = Folding(held)
         self._second = Interpreter([*held, *sources], computed, results)
-        self._reads_them = bool(sources)
+        self.reads_parameters = bool(sources)
 
     @np.errstate(all="ignore")
     def run(self, held: list[Array], parameters: Array) -> list[Array]:
         """`held` is from the first stage."""
-        values = self._second.run([*held, parameters] if self._reads_them else held)
+        values = self._second.run([*held, parameters] if self.reads_parameters else held)
         return list(map(np.ascontiguousarray, values))

@@ -48,7 +48,7 @@ class Program:
         elements = sum(node.size for node in self.varying) + 2 * moved
         self.numpy_seconds = costs.numpy_seconds(len(self.varying), elements)
         code = len(self.varying) + 2 * sum(len(kind.indices) for kind in scatters)
-        self._budget = costs.compile_seconds(code, moved)
+        self._budget = self.compile_seconds = costs.compile_seconds(code, moved)
         if elements > costs.UNCACHED_SIZE * len(self.varying):
             self._budget /= costs.UNCACHED_SLOWDOWN
         self.is_too_long = code > costs.MAX_COMPILED_NODES

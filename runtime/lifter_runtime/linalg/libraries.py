@@ -28,6 +28,12 @@ def pyamg() -> Any:
     return _optional("pyamg")
 
 
+@cache
+def sksundae() -> Any:
+    """SUNDIALS' integrators, or None."""
+    return _optional("sksundae")
+
+
 def _optional(name: str) -> Any:
     try:
         with delaying_forks:

@@ -39,15 +39,22 @@ def product(x: Any, matrix: Any) -> Any:
 
 def rate(
     x: Any,
-    rhs: Callable[..., Any],
     t: float,
+    rhs: Callable[..., Any],
+    args: tuple[Any, ...],
     vectorized: bool,
     is_complex: bool,
+    mixing: Any,
 ) -> Any:
-    """dx/dt for an ODE. A complex state has its real and imaginary parts side by side in x."""
+    """An ODE's right-hand side, with its rows combined by the matrix `mixing` if there is one.
+
+    A complex state has its real and imaginary parts side by side in x.
+    """
     y = x[0::2] + 1j * x[1::2] if is_complex else x
-    result = rhs(t, y[:, np.newaxis] if vectorized else y)
+    result = rhs(t, y[:, np.newaxis] if vectorized else y, *args)
     slope = np.ravel(asarray(result))
     if slope.size != y.size:
         slope = np.broadcast_to(slope, y.shape)
-    return np.stack([slope.real, slope.imag], axis=1) if is_complex else slope
+    if is_complex:
+        slope = np.stack([slope.real, slope.imag], axis=1).ravel()
+    return slope if mixing is None else mixing @ slope

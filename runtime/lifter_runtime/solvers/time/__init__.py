@@ -1,1 +1,1 @@
-"""Stiff ordinary differential equations."""
+"""Differential and differential-algebraic equations in time."""

@@ -1,6 +1,7 @@
 """SciPy's implicit integrators, with exact lifted Jacobians and sparse solves."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,37 @@ from scipy import integrate
 from scipy.sparse import csc_array
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
-from lifter_runtime.planning.cutting import Mode
-from lifter_runtime.planning.recording import record
-from lifter_runtime.solvers.analyses import analysis_for
-from lifter_runtime.solvers.time.pencil import Pencil, PencilFactors
-from lifter_runtime.tracing.adapters import rate
-from lifter_runtime.tracing.trace import Call
+from lifter_runtime.solvers.time.dynamics import Dynamics, Jacobian, PlainDynamics, RightHandSide
+from lifter_runtime.solvers.time.mass import Mass, separated
+from lifter_runtime.solvers.time.pencil import Pencils, Solve
+from lifter_runtime.solvers.time.start import Tolerance
 
 # SciPy's integrators do all their linear algebra through these undocumented attributes.
 _REPLACED = ("jac", "J", "I", "lu", "solve_lu")
 
 
+@dataclass(frozen=True)
+class _Pencil:
+    """aI + bJ, with just the arithmetic that SciPy's integrators apply to their I and J."""
+
+    a: complex
+    b: complex = 0.0
+    jacobian: Jacobian | None = None
+
+    __array_ufunc__ = None  # makes NumPy's scalars defer to __rmul__
+
+    def __mul__(self, factor: complex) -> _Pencil:
+        return _Pencil(factor * self.a, factor * self.b, self.jacobian)
+
+    __rmul__ = __mul__
+
+    def __sub__(self, other: _Pencil) -> _Pencil:
+        return _Pencil(self.a - other.a, self.b - other.b, self.jacobian or other.jacobian)
+
+
 class _LiftedLinearAlgebra(integrate.OdeSolver):
+    """With a mass, SciPy integrates y′ = M⁻¹ f. Then (aI + b M⁻¹ J)⁻¹ is (aM + bJ)⁻¹ M."""
+
     finds_jacobian = True  # inside a trace, the rule for `solve_ivp` then supplies it
 
     def __init__(
@@ -39,9 +58,18 @@ class _LiftedLinearAlgebra(integrate.OdeSolver):
         first_step: float | None = None,
         *,
         auto: bool = True,
+        mass: Any = None,
         **extraneous: Any,
     ) -> None:
-        size = np.size(y0)
+        size, is_complex = np.size(y0), np.iscomplexobj(y0)
+        self._mass = _regular(mass, size, is_complex, jac)
+        self._dynamics = (
+            fun
+            if isinstance(fun, Dynamics)
+            else PlainDynamics(RightHandSide(fun, (), bool(vectorized), is_complex), auto)
+        )
+        if self._mass is not None:
+            fun, vectorized = self._slope, False
         # Any constant sparse matrix stops SciPy from making a dense one by differences.
         placeholder = csc_array((size, size)) if jac is None else jac
         options = max_step, rtol, atol, placeholder, None, vectorized, first_step
@@ -53,35 +81,53 @@ class _LiftedLinearAlgebra(integrate.OdeSolver):
                 f"lifter doesn't know the integrators of SciPy {scipy.__version__}. Upgrade "
                 "lifter, or use SciPy's own method with jac=lifter.jacobian(rhs, wrt=1)"
             )
-        self._rhs, self._mode = fun, Mode(auto=auto)
-        self.jac, self.lu, self.solve_lu = self._jacobian, self._factor, PencilFactors.solve
-        self.I, self.J = Pencil(1.0), self._jacobian(self.t, self.y)
+        self._pencils = Pencils(self._mass)
+        self.jac, self.lu, self.solve_lu = self._jacobian, self._factor, self._solve
+        self.I, self.J = _Pencil(1.0), self._jacobian(self.t, self.y)
 
-    def _jacobian(self, t: float, y: Array, f: Array | None = None) -> Pencil:
-        """Trace again, since anything may have changed. Equal structures share their analysis."""
+    def _slope(self, t: float, y: Array) -> Array:
+        assert self._mass is not None
+        slope = self._mass.factors.solve(self._dynamics(t, _real(y)))
+        return np.ascontiguousarray(slope).view(y.dtype)
+
+    def _jacobian(self, t: float, y: Array, f: Array | None = None) -> _Pencil:
         self.njev += 1
-        x = np.ascontiguousarray(y).view(float)
-        call = Call(rate, (self._rhs, t, bool(self.vectorized), np.iscomplexobj(y)), {}, 0)
-        with np.errstate(all="ignore"):
-            branch, recorded = record(call, x, self._mode)
-        matrix, shape = branch.plan.jacobian, (x.size, x.size)
-        pattern = analysis_for(matrix, "lifted", lambda: LiftedPattern(matrix.pattern, shape))
-        values = np.empty(matrix.pattern.nnz)
-        branch.jacobian_values(branch.with_automatic(recorded.point), values)
-        # An infinite slope, as of sqrt at 0, would freeze its state and pass for convergence.
-        # Without it Newton's iteration has the same solution, and may only need a shorter step.
-        values[~np.isfinite(values)] = 0.0
-        return Pencil(0.0, 1.0, LiftedMatrix(pattern, values))
+        return _Pencil(0.0, 1.0, self._dynamics.jacobian(t, _real(y)))
 
-    def _factor(self, pencil: Pencil) -> PencilFactors:
+    def _factor(self, pencil: _Pencil) -> Solve:
+        assert pencil.jacobian is not None
         self.nlu += 1
-        return PencilFactors(pencil)
+        units = Tolerance(self.rtol, self.atol).at(self.y).repeat(1 + np.iscomplexobj(self.y))
+        return self._pencils.solver(pencil.jacobian, pencil.a, pencil.b, units)
+
+    def _solve(self, solve: Solve, b: Array) -> Array:
+        is_pairs = np.iscomplexobj(self.y)  # a complex state is traced as real pairs
+        b = _real(b.astype(complex)) if is_pairs else b
+        x = np.ascontiguousarray(solve(b if self._mass is None else self._mass.matrix @ b))
+        return x.view(complex) if is_pairs else x
+
+
+def _real(y: Array) -> Array:
+    return np.ascontiguousarray(y).view(float)
+
+
+def _regular(given: Any, size: int, is_complex: bool, jac: Any) -> Mass | None:
+    mass = given if isinstance(given, Mass) else separated(given, size, is_complex).mass
+    if mass is not None and jac is not None:
+        raise TypeError("mass can't be combined with jac. Leave jac out, or use lifter.integrate")
+    if mass is not None and mass.is_singular:
+        raise ValueError(
+            "mass is singular, which makes a DAE, and solve_ivp can't solve one. Use "
+            "lifter.integrate(rhs, t_span, y0, mass=mass)"
+        )
+    return mass
 
 
 class BDF(_LiftedLinearAlgebra, integrate.BDF):
     """SciPy's BDF for `solve_ivp(..., method=lifter.BDF)`, with no need of `jac` or a pattern.
 
     `auto=False` lifts only the names given to `lift`. A given `jac` is used as SciPy uses it.
+    `mass` is a constant regular matrix M, for M y′ = fun(t, y).
     """
 
 

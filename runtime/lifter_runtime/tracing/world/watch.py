@@ -1,0 +1,41 @@
+"""Tells whether anything that a function can reach has changed since some moment."""
+
+import gc
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from lifter_runtime.tracing.world.snapshot import reachable
+
+
+class Watch:
+    """An object has changed if it holds other objects than it did, and an array if its bits have."""
+
+    def __init__(self, roots: tuple[Any, ...]) -> None:
+        copier = reachable(roots)[0]
+        self._objects, self._arrays = [], []
+        for original, copy in copier.copies.values():
+            if isinstance(original, np.ndarray) and not original.dtype.hasobject:
+                self._arrays.append((np.asarray(original), np.asarray(copy)))
+            else:
+                self._objects.append(original)
+        self._tables = [space.source for space in copier.namespaces.values()]
+        self._tables += [vars(cls) for cls in copier.twins]
+        self._tables += [vars(each) for each in self._objects if hasattr(each, "__dict__")]
+        self._held = self._contents()
+
+    def _contents(self) -> list[Any]:
+        held = gc.get_referents(*self._objects)
+        for table in self._tables:
+            held += table.values()
+        for each in self._objects:
+            if isinstance(each, np.ndarray):  # the collector doesn't look inside these
+                held += each.ravel().tolist()
+        return held
+
+    def has_changed(self) -> bool:
+        now = self._contents()
+        if len(now) != len(self._held) or not all(map(is_, now, self._held)):
+            return True
+        return any(array.tobytes() != copy.tobytes() for array, copy in self._arrays)
