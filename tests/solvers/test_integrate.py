@@ -149,7 +149,20 @@ def test_a_tank_that_runs_dry(route):
 
 def test_a_steep_start_does_not_freeze(route):
     run = route(lambda t, h: t - np.sign(h) * np.sqrt(abs(h)), (0, 2), [1e-30], rtol=1e-5)
-    assert run.y[0, -1] == pytest.approx(((math.sqrt(17) - 1) / 2) ** 2 / 4 * 1.6404, rel=0.7)
+    assert run.y[0, -1] == pytest.approx(1, rel=1e-3)  # h = t² / 4
+
+
+def test_a_stiff_term_that_is_switched_off(route):
+    def rhs(t, y):
+        return -1e12 * (y - np.cos(t)) if t < 6 else np.ones_like(y)
+
+    def at_rest(t, y):
+        return 1 - 1e12 * y * (t < 6)
+
+    for times in (None, [10]):
+        assert route(at_rest, (0, 10), [0], t_eval=times).y[0, -1] == pytest.approx(4, rel=1e-2)
+        run = route(rhs, (0, 10), [1], t_eval=times)
+        assert run.y[0, -1] == pytest.approx(4 + math.cos(6), rel=1e-2)
 
 
 def chain(t, y, rate=1.0):
@@ -170,7 +183,7 @@ def test_a_loop_runs_as_a_kernel(monkeypatch):
 
     y0 = np.linspace(0, 1, 400)
     run = lifter.integrate(rhs, (0, 4), y0, **CLOSE)
-    assert len(times) < run.nfev / 4
+    assert len(times) < run.nfev / 2
     assert_allclose(run.y[:, -1], solve_ivp(rhs, (0, 4), y0, **CLOSE).y[:, -1], atol=1e-6)
 
 

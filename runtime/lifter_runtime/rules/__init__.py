@@ -43,6 +43,7 @@ RULE_MODULES.update(
         "numpy.fft": f"{__name__}.numpy.fourier",
         "lifter_runtime.api": "lifter_runtime.nested.derivatives",
         "lifter_runtime.solvers": "lifter_runtime.nested.solvers",
+        "lifter_runtime.solvers.time": "lifter_runtime.nested.trajectories",
         # These classes misname their modules.
         "uarray": f"{__name__}.scipy.fft",
         "builtins.fortran": f"{__name__}.scipy.blas",

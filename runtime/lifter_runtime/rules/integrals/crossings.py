@@ -93,7 +93,7 @@ class Crossing:
             return self._unexplained()
         rate, readings = on.of(piece), on.of(piece, gauge=True)
         rates = [
-            side.formula(side.point(time, self._state(time)[0]))[: y.shape[1]]
+            on.of(side)(jets.constant(time), self._state(time))[0, : y.shape[1]]
             for side, time in zip(self._pieces, (self.before, self.after), strict=True)
         ]
         speed, speed_after = (speeds(on, piece, t, y[0], each, gauge=True) for each in rates)

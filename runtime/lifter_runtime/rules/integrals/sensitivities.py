@@ -17,7 +17,8 @@ from scipy.sparse.linalg import splu
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.patterns import entry_rows
-from lifter_runtime.rules.integrals.crossings import MARGIN, Crossing
+from lifter_runtime.rules.integrals.crossings import MARGIN, Crossing, advanced
+from lifter_runtime.rules.integrals.jets import change_in
 from lifter_runtime.rules.integrals.piecewise import (
     NoDerivative,
     OnJets,
@@ -44,7 +45,7 @@ class _Stalled(NoDerivative):
 
 
 class JetSolution:
-    """From `start` to `end`. It can be read at the `times`, or anywhere if those are None."""
+    """Over `span`, whose start is a jet. It can be read at the `times`, or anywhere if those are None."""
 
     def __init__(
         self,
@@ -52,12 +53,13 @@ class JetSolution:
         function: PiecewiseFunction,
         units: Array,
         control: StepControl,
-        span: tuple[float, float],
+        span: tuple[Array, float],
         first: Array,
         times: Array | None,
     ) -> None:
         self.on, self.rate, self._function = on, on.wherever(function), function
-        (self._start, self._end), self._first, self._shape = span, first, first.shape
+        (self._start_jet, self._end), self._shape = span, first.shape
+        self._start = self._start_jet.item(0)
         self._direction = 1.0 if self._end >= self._start else -1.0
         self._wanted = None if times is None else sorted((self._direction * times).tolist())
         self._control, self._time = control, on.jets.constant(0.0)
@@ -67,6 +69,7 @@ class JetSolution:
         # A longer step than the library's could pass over a pulse that it found.
         self._longest = np.diff(np.sort(control.samples)).max(initial=0.0) or np.inf
         self._band, self._last_stretch = self._bandwidth(), self._tiny(self._end)
+        self._first = self._beginning(first)
         try:
             self._march(integrate.LSODA if sum(self._band) <= _WIDEST_BAND else control.fallback)
         except _Stalled:
@@ -79,6 +82,11 @@ class JetSolution:
             return self._first.copy()
         number = min(bisect_left(self._ends, self._direction * t), len(self._ends) - 1)
         return self._steps[number](t).reshape(self._shape)
+
+    def _beginning(self, given: Array) -> Array:
+        """y's jet at a start that stays still, given that at one which may move."""
+        start = self._start_jet
+        return advanced(self.on.jets, self.rate, start, given, -change_in(start))
 
     def _flat_rate(self, t: float, flat: Array) -> Array:
         self._time[0, 0] = t

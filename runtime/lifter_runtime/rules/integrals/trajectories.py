@@ -41,7 +41,7 @@ class Trajectory(Integration):
             options["jac"] = jacobian if is_callable else jacobian(given["t_span"][0], given["y0"])
         elif getattr(options.get("method"), "finds_jacobian", False) and options.get("jac") is None:
             options["jac"] = partial(state_jacobian, self.functions[0])
-        result = self.result = integrate.solve_ivp(
+        result = self.result = self._solve(
             self._rate(),
             t_eval=self.times if settings["has_times"] else None,
             events=None if settings["events"] is None else events,
@@ -57,6 +57,16 @@ class Trajectory(Integration):
         self._states = np.transpose(result.y).reshape(self._chosen.size, given["y0"].size)
         self.values = self._at_steps(slice(None))
         self.fault = None if result.success else f"it ended with: {result.message}"
+
+    def _solve(self, rate: Callable[[float, Array], Array], **options: Any) -> Any:
+        return integrate.solve_ivp(rate, **options)
+
+    def _on(self, jets: Jets, inputs: Array) -> OnJets:
+        """What gives y′ on jets, for the pieces of the rate."""
+        return OnJets(jets, inputs)
+
+    def _jet_solution(self, on: OnJets, *arguments: Any) -> JetSolution:
+        return JetSolution(on, *arguments)
 
     def _rate(self) -> Callable[[float, Array], Array]:
         self._samples: list[float] = []
@@ -118,14 +128,13 @@ class Trajectory(Integration):
         return times[np.abs(times - self.given["t_span"][0]).argmax()]
 
     def integrate(self, on: OnJets) -> JetSolution:
-        jets, function = on.jets, self.functions[0]
+        on, jets, function = self._on(on.jets, on.inputs), on.jets, self.functions[0]
         start, y = on.inputs[:, self.places["t_span"][:1]], on.inputs[:, self.places["y0"]]
-        y = advanced(jets, on.wherever(function), start, y, -change_in(start))
         control = StepControl(*self._tolerances(), np.array(self._samples), self._fallback())
         times = np.concatenate([self._chosen, *self._event_times])
         wanted = None if self.settings["options"].get("dense_output") else times
-        span = start.item(0), self._end()
-        return JetSolution(on, function, jets.units(self.sources), control, span, y, wanted)
+        units = jets.units(self.sources)
+        return self._jet_solution(on, function, units, control, (start, self._end()), y, wanted)
 
     def jet_of_results(
         self, solution: JetSolution, reading: Any, times: Array
@@ -135,7 +144,7 @@ class Trajectory(Integration):
         own = None
         if reading.owners is not None:
             jets = Jets(narrow.num_variables + 1, narrow.order)
-            on, own = OnJets(jets, jets.widened(on.inputs, narrow)), jets.constant(0.0)
+            on, own = self._on(jets, jets.widened(on.inputs, narrow)), jets.constant(0.0)
             own[jets.num_variables] = 1.0
         rate = on.wherever(self.functions[0])
 
@@ -164,7 +173,8 @@ class Trajectory(Integration):
 
     def _delay(self, on: OnJets, event: PiecewiseFunction, t: float, y: Array) -> Array:
         piece, rate = event.piece(t, y[0]), self.functions[0]
-        speed = speeds(on, piece, t, y[0], rate(t, y[0]), gauge=False)[0]
+        slope = on.wherever(rate)(on.jets.constant(t), y)[0]
+        speed = speeds(on, piece, t, y[0], slope, gauge=False)[0]
         if not speed:
             raise NoDerivative(f"its event at {t:.6g} doesn't cross zero with a slope")
         return delay_of(on.jets, on.of(piece), speed, on.wherever(rate), t, y)

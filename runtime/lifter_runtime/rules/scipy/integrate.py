@@ -237,6 +237,13 @@ def _with_args(function: Any, args: Any) -> Any:
 
 @_integrator_rule(integrate.solve_ivp, "fun", "events", "jac")
 def _solve_ivp(name: str, given: Arguments) -> Any:
+    if given.get("mass") is not None and hasattr(real(given.get("method")), "finds_jacobian"):
+        refuse(f"{name} can't be differentiated with a mass", "Use lifter.integrate")
+    return traced_trajectory(Trajectory, name, given)
+
+
+def traced_trajectory(kind: type[Trajectory], name: str, given: Arguments) -> Any:
+    """`given` has the arguments of `solve_ivp`, by name."""
     args = () if (args := given.pop("args", None)) is None else args
     function, events = _with_args(given.pop("fun"), args), given.pop("events", None)
     events = [events] if callable(events) else events
@@ -251,7 +258,7 @@ def _solve_ivp(name: str, given: Arguments) -> Any:
 
     functions = [rate, *[_with_args(event, args) for event in events or ()]]
     recorded = _initial_value_problem(
-        Trajectory, name, functions, given, settings, () if times is None else times
+        kind, name, functions, given, settings, () if times is None else times
     )
     result, size = recorded.run.result, recorded.run.given["y0"].size
     count = len(result.t)

@@ -11,14 +11,16 @@ from scipy import integrate
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.time.model import DIFFERENCED_SIZE, Model
 from lifter_runtime.solvers.time.start import State
+from lifter_runtime.solvers.time.steepness import Collapse
 
 # LSODA can stay in its explicit method on a stiff problem. It is given up if, at the pace of the
 # last calls, it would need this many more.
 _RECENT_CALLS, _MOST_CALLS = 2000, 1e7
 _MOST_STEPS = 2**31 - 1
+_PROBES = 25  # over the span
 
 
-class _Crawling(Exception):
+class _GivenUp(Exception):
     pass
 
 
@@ -26,16 +28,24 @@ def lsoda(model: Model, start: State) -> integrate.OdeSolver:
     return (_Stepwise if model.only_at is None else _AtOnce)(model, start)
 
 
-def _paced(model: Model) -> Callable[[float, Array], Array]:
+def _watched(model: Model, start: State) -> Callable[[float, Array], Array]:
+    """The function, which gives LSODA up if it crawls or if its Jacobian may be too steep."""
     dynamics, (last, end), left = model.dynamics.__call__, model.span, _RECENT_CALLS
+    interval = abs(end - last) / _PROBES or np.inf
+    collapse, probed = Collapse(model.dynamics, start.y, model.tolerance, interval), np.inf
 
     def rate(t: float, y: Array) -> Array:
-        nonlocal last, left
+        nonlocal last, left, probed
         if not (left := left - 1):
             if not abs(t - last) * _MOST_CALLS > abs(end - t) * _RECENT_CALLS:
-                raise _Crawling
+                raise _GivenUp
             last, left = t, _RECENT_CALLS
-        return dynamics(t, y)
+        if abs(t - probed) < interval:
+            return dynamics(t, y)
+        probed, f = t, dynamics(t, y).copy()
+        if collapse.has_happened(t, y, f):
+            raise _GivenUp
+        return f
 
     return rate
 
@@ -48,12 +58,12 @@ class _Stepwise(integrate.LSODA):
     def __init__(self, model: Model, start: State) -> None:
         rtol, atol = model.tolerance
         options = model.first_step, 0.0, model.max_step, rtol, atol, _jacobian(model, start)
-        super().__init__(_paced(model), start.t, start.y.copy(), model.span[1], *options)
+        super().__init__(_watched(model, start), start.t, start.y.copy(), model.span[1], *options)
 
     def _step_impl(self) -> tuple[bool, str | None]:
         try:
             return super()._step_impl()
-        except _Crawling:
+        except _GivenUp:
             return False, None
 
 
@@ -62,6 +72,7 @@ class _AtOnce(integrate.OdeSolver):
 
     def __init__(self, model: Model, start: State) -> None:
         super().__init__(model.dynamics, start.t, start.y, model.span[1], False)
+        self._rate = _watched(model, start)
         self._model, self._jacobian = model, _jacobian(model, start)
 
     def _step_impl(self) -> tuple[bool, str | None]:
@@ -69,7 +80,7 @@ class _AtOnce(integrate.OdeSolver):
         times = np.concatenate([[self.t], model.only_at, [self.t_bound]])
         try:
             states, details = integrate.odeint(
-                _paced(model),
+                self._rate,
                 self.y,
                 times,
                 Dfun=self._jacobian,
@@ -82,7 +93,7 @@ class _AtOnce(integrate.OdeSolver):
                 mxstep=_MOST_STEPS,
                 tfirst=True,
             )
-        except _Crawling:
+        except _GivenUp:
             return False, None
         if details["message"] != "Integration successful.":
             return False, None

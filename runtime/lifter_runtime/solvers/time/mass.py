@@ -27,6 +27,13 @@ class Mass:
         """For so many copies of the unknowns, one after another."""
         return Mass(csr_array(sparse.block_diag([self.matrix] * count, "csr")).sorted_indices())
 
+    def for_slopes(self, jacobian: Any) -> Any:
+        """M + E J: the rows of J take the place of the rows of zeros."""
+        return jacobian.scaled(self.is_algebraic.astype(float)).shifted(1.0, 1.0, self.matrix)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "factors"}
+
     @cached_property
     def factors(self) -> LiftedMatrix:
         return LiftedMatrix.of(self.matrix, self.matrix.shape)

@@ -17,6 +17,8 @@ from lifter_runtime.solvers.time.start import Tolerance
 
 # SciPy's integrators do all their linear algebra through these undocumented attributes.
 _REPLACED = ("jac", "J", "I", "lu", "solve_lu")
+_STAGES = 3  # of Radau's method, which calls the function for each in every iteration
+_UNDONE, _ENCLOSED = 0.5, 0.1  # a jump back, as a share of the last one and of the tolerance
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,13 @@ class _LiftedLinearAlgebra(integrate.OdeSolver):
         self.njev += 1
         return _Pencil(0.0, 1.0, self._dynamics.jacobian(t, _real(y)))
 
+    def _units(self) -> Array:
+        return Tolerance(self.rtol, self.atol).at(self.y)
+
     def _factor(self, pencil: _Pencil) -> Solve:
         assert pencil.jacobian is not None
         self.nlu += 1
-        units = Tolerance(self.rtol, self.atol).at(self.y).repeat(1 + np.iscomplexobj(self.y))
+        units = self._units().repeat(1 + np.iscomplexobj(self.y))
         return self._pencils.solver(pencil.jacobian, pencil.a, pencil.b, units)
 
     def _solve(self, solve: Solve, b: Array) -> Array:
@@ -133,3 +138,33 @@ class BDF(_LiftedLinearAlgebra, integrate.BDF):
 
 class Radau(_LiftedLinearAlgebra, integrate.Radau):
     """SciPy's Radau for `solve_ivp(..., method=lifter.Radau)`, with the options of `lifter.BDF`."""
+
+    _corrections: dict[Solve, tuple[int, Array]]  # the last by each matrix, and `nfev` by then
+    _is_settled: Any  # for each unknown, in this run of Newton's iteration
+    _is_pinned: Any = False  # the same in any run since it last moved
+
+    def _step_impl(self) -> tuple[bool, str | None]:
+        if np.any(self._is_pinned):  # extrapolating its jumps would only magnify them
+            is_pinned, y, last = self._is_pinned[:, np.newaxis], self.y[:, np.newaxis], self.sol
+            self.sol = lambda times: np.where(is_pinned, y, last(times))
+        self._corrections, before = {}, self.y
+        outcome = super()._step_impl()
+        self._is_pinned &= np.abs(self.y - before) < self._units()
+        return outcome
+
+    def _solve(self, solve: Solve, b: Array) -> Array:
+        """At a cusp, as of sign(h) sqrt(|h|), Newton's iteration jumps to and fro across the root.
+
+        SciPy takes that for divergence, however small the jumps. So an unknown whose jumps have
+        enclosed its root to within the tolerance is corrected no further.
+        """
+        x = super()._solve(solve, b)
+        calls, last = self._corrections.get(solve, (self.nfev, x))
+        self._corrections[solve] = self.nfev, x
+        if self.nfev - calls != _STAGES:  # a first iteration, or an error estimate
+            self._is_settled = False
+            return x
+        turns = (x * last.conj()).real < -_UNDONE * np.abs(last) ** 2
+        self._is_settled |= turns & (np.abs(x) < _ENCLOSED * self._units())
+        self._is_pinned |= self._is_settled
+        return np.where(self._is_settled, 0.0, x)

@@ -96,7 +96,7 @@ class _Correction:
         y, residual = self._y0, self._residual(self._y0, f)
         was_regular = has_nudged = False
         for _ in range(_MOST_STEPS):
-            matrix = self._matrix(y)
+            matrix = self._mass.for_slopes(self._dynamics.jacobian(self._t, y))
             if (step := self._step(matrix, residual)) is None:
                 if has_nudged:
                     break
@@ -118,10 +118,6 @@ class _Correction:
             raise Stopped(_HIGHER_INDEX.format(self._t))
         row = int(np.abs(np.where(self._mass.is_algebraic, residual, 0.0)).argmax())
         raise Stopped(_INCONSISTENT.format(self._t, row, residual[row]))
-
-    def _matrix(self, y: Array) -> Any:
-        jacobian, mass = self._dynamics.jacobian(self._t, y), self._mass
-        return jacobian.scaled(mass.is_algebraic.astype(float)).shifted(1.0, 1.0, mass.matrix)
 
     def _residual(self, y: Array, f: Array | None = None) -> Array:
         try:

@@ -93,20 +93,15 @@ class Stepper(integrate.OdeSolver):
         if self._is_on_trial:
             return lsoda(model, start)
         if sksundae():
-            return Sundials(model, start, self._rate, first_step)
+            return Sundials(model, start, first_step)
         options = model.max_step, *model.tolerance
         more = {"first_step": first_step, "mass": model.mass}
         return BDF(model.dynamics, start.t, start.y, self.t_bound, *options, **more)
 
-    def _rate(self, t: float, y: Array) -> Array:
-        f = self._model.dynamics(t, y)
-        if not all_finite(f) and all_finite(y):
-            self._not_finite = State(t, y.copy(), f.copy())
-        return f
-
     def _has_hopped(self) -> bool:
         """After a failed step, start again: here, or if that has been tried, a hop further on."""
         model, t = self._model, self.t
+        self._not_finite = getattr(self._library, "not_finite", None) or self._not_finite
         state = model.state(t, self.y)
         if self._is_on_trial:
             assert isinstance(self._start, State)

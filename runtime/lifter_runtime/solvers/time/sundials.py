@@ -16,9 +16,10 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.libraries import sksundae
 from lifter_runtime.linalg.vectors import all_finite
 from lifter_runtime.solvers.time.dynamics import Jacobian
-from lifter_runtime.solvers.time.model import DENSE_SIZE, DIFFERENCED_SIZE, Model
+from lifter_runtime.solvers.time.model import DENSE_SIZE, Model
 from lifter_runtime.solvers.time.pencil import Solve
 from lifter_runtime.solvers.time.start import State
+from lifter_runtime.solvers.time.steepness import ProbedJacobian
 
 # Both methods have an order of at most 5. These Chebyshev points fix a step's polynomial.
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 6))) / 2
@@ -51,7 +52,7 @@ class _OwnSolves:
     def set_up(self, t: float, y: Array, shift: float, a: float, b: float, is_new: bool) -> None:
         model = self._model
         if is_new or self._jacobian is None:
-            self._jacobian = model.dynamics.jacobian(t, y)
+            self._jacobian = model.jacobian(t, y)
         elif shift == self._shift:
             return
         self._solve = None  # which frees the old factors first
@@ -85,7 +86,7 @@ def _cvode(problem: _Forward, options: dict[str, Any]) -> Any:
         is_new[0] = not may_reuse
 
     if size <= DENSE_SIZE:
-        return library.CVODE(rhs, jacfn=dense if size > DIFFERENCED_SIZE else None, **options)
+        return library.CVODE(rhs, jacfn=dense, **options)
     precond = library.CVODEPrecond(
         set_up, lambda s, y, f, right, out, gamma, delta, side: own.precondition(right, out, gamma)
     )
@@ -120,8 +121,8 @@ def _ida(problem: _Forward, options: dict[str, Any]) -> Any:
 
 
 class Sundials(integrate.OdeSolver):
-    def __init__(self, model: Model, start: State, rate: Callable[[float, Array], Array], first_step: float | None) -> None:
-        super().__init__(rate, start.t, start.y, model.span[1], False)
+    def __init__(self, model: Model, start: State, first_step: float | None) -> None:
+        super().__init__(model.dynamics, start.t, start.y, model.span[1], False)
         rtol, atol = model.tolerance
         longest = model.max_step if model.max_step < np.inf else 0.0
         options = {
@@ -131,10 +132,29 @@ class Sundials(integrate.OdeSolver):
             "max_step": longest,
             "first_step": float(first_step or 0.0),
         }
+        self._model, self._probed_at = model, start.t
+        self._condemned: ProbedJacobian | None = None
+        self.not_finite: State | None = None  # the last point where f was, with f as its slope
+        model.latest = None
         sign = self._sign = float(self.direction)
-        self._solver = (_ida if model.mass else _cvode)(_Forward(model, rate, sign, self.n), options)
+        self._solver = (_ida if model.mass else _cvode)(_Forward(model, self._rate, sign, self.n), options)
         self._solver.init_step(sign * start.t, start.y, *[sign * start.slope] * bool(model.mass))
         self._keeps_steps, self._has_looked_back = model.keeps_steps, False
+
+    def _rate(self, t: float, y: Array) -> Array:
+        """NaN fails Newton's iteration, on which SUNDIALS renews its Jacobian or cuts the step."""
+        model = self._model
+        if not all_finite(y):
+            return np.full(y.size, np.nan)
+        f = model.dynamics(t, y)
+        if not all_finite(f):
+            self.not_finite = State(t, y.copy(), f.copy())
+        elif t != self._probed_at and t != self.t and model.latest is not None:
+            self._probed_at, f = t, f.copy()
+            if model.latest.is_too_steep(t, y, f, abs(t - self.t)):
+                self._condemned = model.latest
+                return np.full(y.size, np.nan)
+        return f
 
     def _step_impl(self) -> tuple[bool, str | None]:
         now, end = self._sign * self.t, self._sign * self.t_bound
@@ -143,7 +163,8 @@ class Sundials(integrate.OdeSolver):
         if self._has_looked_back and reached.t == now:  # it has returned the last step once more
             reached = self._solver.step(aim, "onestep", end)
         self._has_looked_back = False
-        if not (reached.success and all_finite(reached.y)):
+        is_trusted = self._condemned is None or self._condemned is not self._model.latest
+        if not (reached.success and is_trusted and all_finite(reached.y)):
             return False, reached.message
         self._y_old, self.t, self.y = self.y, self._sign * reached.t, reached.y
         return True, None
