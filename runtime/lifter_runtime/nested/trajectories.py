@@ -33,6 +33,9 @@ from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import adopt, depends, real, refuse
 
 _IN_TIME = Jets(1, 1)
+# Newton's iteration corrects an algebraic unknown's derivatives one iteration after its value,
+# which looks like divergence. So each order counts this much less, and is corrected when read.
+_LOOSER = 30.0
 
 
 @solver_rule(integrate)
@@ -137,6 +140,12 @@ class _WithMass(JetSolution):
             given = _state(self._model(self._start, self._end, None), given).y
         return super()._beginning(given.reshape(self._shape))
 
+    def __call__(self, t: float) -> Array:
+        jet = super().__call__(t)
+        if not self._mass.is_singular or t == self._start:
+            return jet
+        return _state(self._model(t, self._end, None), jet).y.reshape(self._shape)
+
     def _flat_rate(self, t: float, flat: Array) -> Array:
         return self._sides(self.on.jets.constant(t), flat.reshape(self._shape)).ravel()
 
@@ -147,6 +156,12 @@ class _WithMass(JetSolution):
     def _solver(self, method: Any, t: float, y: Array, end: float, first: float | None) -> Stepper:
         model = self._model(t, end, first)
         start = _state(model, y)
+        if self._mass.is_held.any():
+            jets, sizes = self.on.jets, np.abs(start.y).reshape(self._shape)
+            sizes += sizes[0] / self._units[:, np.newaxis]
+            orders = np.repeat([0, 1, 2], [1, jets.num_variables, jets.height - jets.second])
+            more = (_LOOSER ** orders[:, np.newaxis] - 1) * model.tolerance.at(sizes.ravel()).reshape(self._shape)
+            model.tolerance = Tolerance(self._rtol, self._atol + more.ravel() * ~self._mass.is_held)
         return Stepper(model.dynamics, t, start.y, end, model=model, start=start)
 
 

@@ -62,7 +62,7 @@ class JetSolution:
         self._start = self._start_jet.item(0)
         self._direction = 1.0 if self._end >= self._start else -1.0
         self._wanted = None if times is None else sorted((self._direction * times).tolist())
-        self._control, self._time = control, on.jets.constant(0.0)
+        self._control, self._units, self._time = control, units, on.jets.constant(0.0)
         self._rtol = max(_TIGHTER * np.min(control.rtol), _LEAST_TOLERANCE)
         atol = np.where(control.atol > 0, control.atol, 1e-14 * (np.abs(first[0]).max() or 1.0))
         self._atol = np.broadcast_to(_TIGHTER * atol / units[:, np.newaxis], first.shape).ravel()

@@ -15,7 +15,7 @@ from lifter_runtime.solvers.time.lsoda import lsoda
 from lifter_runtime.solvers.time.model import DENSE_SIZE, Model
 from lifter_runtime.solvers.time.ode import BDF
 from lifter_runtime.solvers.time.start import State, Stopped, not_finite
-from lifter_runtime.solvers.time.sundials import StepPolynomial, Sundials
+from lifter_runtime.solvers.time.sundials import Sundials
 
 # In units of the spacing of floats near t: a step that shows a stall, and one that crosses a jump.
 _STALLED, _HOP = 8, 256
@@ -31,6 +31,17 @@ _CHANGED = (
     "The integration had to start again from t = {:.6g}, but the right-hand side has changed "
     "since. Make it a function of t and y alone, or leave out t_eval."
 )
+
+
+class _Jump(integrate.DenseOutput):
+    """The state at the nearer end of a hop."""
+
+    def __init__(self, t_old: float, t: float, before: Array, after: Array) -> None:
+        super().__init__(t_old, t)
+        self._states = np.column_stack([before, after])
+
+    def _call_impl(self, t: Array) -> Array:
+        return self._states[:, ((t - self.t_old) / (self.t - self.t_old) > 0.5).astype(int)].copy()
 
 
 class Stepper(integrate.OdeSolver):
@@ -137,9 +148,7 @@ class Stepper(integrate.OdeSolver):
         end = self.t_bound if length == abs(self.t_bound - t) else t + step
         after = model.state(end, y + step * slope).y
         self.t, self.y = end, after
-        self._interpolate = lambda: StepPolynomial(
-            t, end, lambda time: y + (after - y) * ((time - t) / (end - t)), True
-        )
+        self._interpolate = lambda: _Jump(t, end, y, after)
 
     def _stall(self, state: State) -> Stopped:
         t, y, slope = state
