@@ -59,7 +59,7 @@ def _mixed(mixing: Any, rhs: Any, *args: Any) -> Any:
 
 
 class _OfPieces(Dynamics):
-    """A rate of the jets of y, flattened. Its Jacobian leaves out the coupling between their rows."""
+    """A rate of y's jets, flattened. Its Jacobian leaves out the coupling between their rows."""
 
     def __init__(
         self, function: PiecewiseFunction, rate: Callable[[float, Array], Array], height: int = 1
@@ -160,7 +160,9 @@ class _WithMass(JetSolution):
             jets, sizes = self.on.jets, np.abs(start.y).reshape(self._shape)
             sizes += sizes[0] / self._units[:, np.newaxis]
             orders = np.repeat([0, 1, 2], [1, jets.num_variables, jets.height - jets.second])
-            more = (_LOOSER ** orders[:, np.newaxis] - 1) * model.tolerance.at(sizes.ravel()).reshape(self._shape)
+            more = (_LOOSER ** orders[:, np.newaxis] - 1) * model.tolerance.at(
+                sizes.ravel()
+            ).reshape(self._shape)
             model.tolerance = Tolerance(self._rtol, self._atol + more.ravel() * ~self._mass.is_held)
         return Stepper(model.dynamics, t, start.y, end, model=model, start=start)
 

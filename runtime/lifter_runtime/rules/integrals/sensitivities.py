@@ -45,7 +45,7 @@ class _Stalled(NoDerivative):
 
 
 class JetSolution:
-    """Over `span`, whose start is a jet. It can be read at the `times`, or anywhere if those are None."""
+    """Over `span`, whose start is a jet. It can be read at the `times`, or without any anywhere."""
 
     def __init__(
         self,

@@ -141,7 +141,8 @@ class CompiledDynamics(PlainDynamics):
         self._watch: Watch | None = None
         self._branch: Branch | None = None
         self._kernel: _Kernel | None = None
-        self._delay, self._review_at = _TRIAL_CALLS, _UNTRACED_CALLS
+        self._delay = _TRIAL_CALLS
+        self._review_at: float = _UNTRACED_CALLS
 
     def __call__(self, t: float, y: Array) -> Array:
         if self.calls >= self._review_at:

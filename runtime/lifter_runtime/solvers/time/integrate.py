@@ -60,7 +60,7 @@ def integrate(
     is_complex = np.iscomplexobj(y0)
     if y0.ndim != 1:
         raise ValueError(f"y0 must be a vector, but has shape {y0.shape}. Reshape y inside rhs")
-    tolerances = [_tolerance("rtol", rtol, y0), _tolerance("atol", atol, y0)]
+    rtol, atol = _tolerance("rtol", rtol, y0), _tolerance("atol", atol, y0)
     matrix, mixing = separated(mass, y0.size, is_complex)
     dynamics = CompiledDynamics(RightHandSide(rhs, args, bool(vectorized), is_complex, mixing))
     if events is not None:
@@ -74,7 +74,8 @@ def integrate(
         t_eval,
         events,
         dense_output,
-        *tolerances,
+        rtol,
+        atol,
         max_step,
         first_step,
         verbose,
@@ -144,7 +145,9 @@ def _checked_span(t_span: Any) -> tuple[float, float]:
         raise ValueError("t_span must be two times, the first and the last. Give others as t_eval")
     start, end = map(float, t_span)
     if not np.isfinite(start) or np.isnan(end):
-        raise ValueError(f"t_span must start at a finite time and end at a number, but is ({start}, {end})")
+        raise ValueError(
+            f"t_span must start at a finite time and end at a number, but is ({start}, {end})"
+        )
     return start, end
 
 

@@ -1,4 +1,4 @@
-"""SciPy's LSODA, which has the least overhead on a small ODE. Another method follows if it fails."""
+"""SciPy's LSODA, which has the least overhead on a small ODE. If it fails, another takes over."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -69,6 +69,9 @@ class _Stepwise(integrate.LSODA):
 
 class _AtOnce(integrate.OdeSolver):
     """The whole span as one step, which runs no Python but the function."""
+
+    t: float
+    y: Array
 
     def __init__(self, model: Model, start: State) -> None:
         super().__init__(model.dynamics, start.t, start.y, model.span[1], False)

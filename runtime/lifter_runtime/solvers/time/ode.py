@@ -140,6 +140,7 @@ class Radau(_LiftedLinearAlgebra, integrate.Radau):
     """SciPy's Radau for `solve_ivp(..., method=lifter.Radau)`, with the options of `lifter.BDF`."""
 
     _corrections: dict[Solve, tuple[int, Array]]  # the last by each matrix, and `nfev` by then
+    sol: Any  # which predicts the next step
     _is_settled: Any  # for each unknown, in this run of Newton's iteration
     _is_pinned: Any = False  # the same in any run since it last moved
 

@@ -47,7 +47,13 @@ class ProbedJacobian:
     """The Jacobian at y, or beside y if it is too steep there."""
 
     def __init__(
-        self, dynamics: Dynamics, mass: Mass | None, t: float, y: Array, tolerance: Tolerance, step: float
+        self,
+        dynamics: Dynamics,
+        mass: Mass | None,
+        t: float,
+        y: Array,
+        tolerance: Tolerance,
+        step: float,
     ) -> None:
         self._dynamics, self._mass, self.probe = dynamics, mass, probe_at(y, tolerance)
         self._take(dynamics.jacobian(t, y))

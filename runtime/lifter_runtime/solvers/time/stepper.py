@@ -47,6 +47,8 @@ class _Jump(integrate.DenseOutput):
 class Stepper(integrate.OdeSolver):
     """A solver for `solve_ivp`. `start` is the consistent state, or else why there is none."""
 
+    t: float
+
     def __init__(
         self,
         fun: Any,
@@ -106,7 +108,7 @@ class Stepper(integrate.OdeSolver):
         if sksundae():
             return Sundials(model, start, first_step)
         options = model.max_step, *model.tolerance
-        more = {"first_step": first_step, "mass": model.mass}
+        more: Any = {"first_step": first_step, "mass": model.mass}
         return BDF(model.dynamics, start.t, start.y, self.t_bound, *options, **more)
 
     def _has_hopped(self) -> bool:

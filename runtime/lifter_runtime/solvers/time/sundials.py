@@ -27,7 +27,7 @@ _GAPS = _NODES[:, np.newaxis] - _NODES + np.eye(_NODES.size)
 
 
 class _Forward(NamedTuple):
-    """The model in the time s = sign t, which grows. scikit-sundae's options assume that it does."""
+    """The model in the time s = sign t, which grows, as scikit-sundae's options assume."""
 
     model: Model
     rate: Callable[[float, Array], Array]  # of t
@@ -121,6 +121,9 @@ def _ida(problem: _Forward, options: dict[str, Any]) -> Any:
 
 
 class Sundials(integrate.OdeSolver):
+    t: float
+    y: Array
+
     def __init__(self, model: Model, start: State, first_step: float | None) -> None:
         super().__init__(model.dynamics, start.t, start.y, model.span[1], False)
         rtol, atol = model.tolerance
@@ -137,7 +140,9 @@ class Sundials(integrate.OdeSolver):
         self.not_finite: State | None = None  # the last point where f was, with f as its slope
         model.latest = None
         sign = self._sign = float(self.direction)
-        self._solver = (_ida if model.mass else _cvode)(_Forward(model, self._rate, sign, self.n), options)
+        self._solver = (_ida if model.mass else _cvode)(
+            _Forward(model, self._rate, sign, self.n), options
+        )
         self._solver.init_step(sign * start.t, start.y, *[sign * start.slope] * bool(model.mass))
         self._keeps_steps, self._has_looked_back = model.keeps_steps, False
 
@@ -200,7 +205,9 @@ class StepPolynomial(integrate.DenseOutput):
             self._sample()
         shares = (t - self.t_old) / (self.t - self.t_old)
         factors = (shares[..., np.newaxis, np.newaxis] - _NODES) / _GAPS
-        weights = np.where(np.eye(_NODES.size, dtype=bool), 1.0, factors).prod(axis=-1)  # Lagrange's
+        weights = np.where(np.eye(_NODES.size, dtype=bool), 1.0, factors).prod(
+            axis=-1
+        )  # Lagrange's
         return self._samples @ weights.T
 
 

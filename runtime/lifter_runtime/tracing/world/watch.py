@@ -10,7 +10,7 @@ from lifter_runtime.tracing.world.snapshot import reachable
 
 
 class Watch:
-    """An object has changed if it holds other objects than it did, and an array if its bits have."""
+    """An object has changed if it holds other objects, and an array if it has other bits."""
 
     def __init__(self, roots: tuple[Any, ...]) -> None:
         copier = reachable(roots)[0]
@@ -20,7 +20,7 @@ class Watch:
                 self._arrays.append((np.asarray(original), np.asarray(copy)))
             else:
                 self._objects.append(original)
-        self._tables = [space.source for space in copier.namespaces.values()]
+        self._tables: list[Any] = [space.source for space in copier.namespaces.values()]
         self._tables += [vars(cls) for cls in copier.twins]
         self._tables += [vars(each) for each in self._objects if hasattr(each, "__dict__")]
         self._held = self._contents()
@@ -36,6 +36,6 @@ class Watch:
 
     def has_changed(self) -> bool:
         now = self._contents()
-        if len(now) != len(self._held) or not all(map(is_, now, self._held)):
+        if len(now) != len(self._held) or not all(map(is_, now, self._held, strict=True)):
             return True
         return any(array.tobytes() != copy.tobytes() for array, copy in self._arrays)
