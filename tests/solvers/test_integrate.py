@@ -10,7 +10,7 @@ from scipy.linalg import expm
 
 import lifter
 from lifter_runtime.linalg.libraries import sksundae
-from lifter_runtime.solvers.time import integrate, pencil, stepper
+from lifter_runtime.solvers.time import integrate, stepper
 
 CLOSE = {"rtol": 1e-8, "atol": 1e-11}
 needs_sundials = pytest.mark.skipif(not sksundae(), reason="needs scikit-sundae")
@@ -231,8 +231,7 @@ def test_a_stiff_sum_at_a_size_where_no_dense_matrix_fits(is_named):
     assert run.nfev < 1000
 
 
-def test_a_cube_by_iteration(monkeypatch):
-    monkeypatch.setattr(pencil, "_COSTLY", 0)
+def test_a_cube_by_iteration():
     n = 20
     line = sparse.diags_array([1.0, -2, 1], offsets=[-1, 0, 1], shape=(n, n)) * (n + 1) ** 2
     laplacian = sparse.kronsum(sparse.kronsum(line, line), line).tocsr()

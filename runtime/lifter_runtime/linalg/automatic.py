@@ -41,8 +41,8 @@ _LONGEST_STENCIL = 100  # entries in a row, past which the coarse matrices are n
 class AutomaticSolver:
     """The `Factorizer` for a square pattern whose matrices are each solved with to rounding."""
 
-    def __init__(self, direct: BorderedSolver) -> None:
-        self.direct = direct
+    def __init__(self, direct: BorderedSolver, fewest_entries: int = _FEWEST_ENTRIES) -> None:
+        self.direct, self._fewest_entries = direct, fewest_entries
         self.rejected: set[str] = set()  # the methods that have failed on this pattern
         self._has_needed_factors = False
 
@@ -56,7 +56,7 @@ class AutomaticSolver:
 
     @cached_property
     def may_iterate(self) -> bool:
-        is_small = self.direct.is_dense or self.direct.positions.nnz < _FEWEST_ENTRIES
+        is_small = self.direct.is_dense or self.direct.positions.nnz < self._fewest_entries
         return not (is_small or self.survey.is_narrow)
 
     def factor(self, data: np.ndarray) -> TwoWayFactorization:

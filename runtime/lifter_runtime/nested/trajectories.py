@@ -27,7 +27,7 @@ from lifter_runtime.solvers.time.integrate import follow, integrate
 from lifter_runtime.solvers.time.mass import Mass, separated
 from lifter_runtime.solvers.time.model import Model
 from lifter_runtime.solvers.time.start import State, Stopped, Tolerance
-from lifter_runtime.solvers.time.stepper import Stepper
+from lifter_runtime.solvers.time.stepper import TimeStepper
 from lifter_runtime.solvers.time.sundials import hiding_messages
 from lifter_runtime.tracing.values.array import asarray
 from lifter_runtime.tracing.values.dispatch import adopt, depends, real, refuse
@@ -51,7 +51,7 @@ def _integrate(_: Any, *args: Any, **kwargs: Any) -> Any:
         )
     given["mass"], mixing = separated(real(matrix), np.size(real(given["y0"])))
     given["fun"] = rhs if mixing is None else partial(_mixed, adopt(mixing), rhs)
-    return traced_trajectory(_Integration, "lifter.integrate", given)
+    return traced_trajectory(_IntegratedTrajectory, "lifter.integrate", given)
 
 
 def _mixed(mixing: Any, rhs: Any, *args: Any) -> Any:
@@ -129,42 +129,44 @@ class _WithMass(JetSolution):
     on: _Slopes
 
     def _beginning(self, given: Array) -> Array:
-        self._sides = OnJets(self.on.jets, self.on.inputs).wherever(self._function)
-        self._dynamics = _OfPieces(self._function, self._flat_rate, len(given))
+        self._sides = OnJets(self.on.jets, self.on.inputs).wherever(self.function)
+        self._dynamics = _OfPieces(self.function, self._flat_rate, len(given))
         self._mass = self.on.mass.repeated(len(given))
         if self._mass.is_singular:  # the values go first, as their iteration may need damping
-            tolerance = Tolerance(self._rtol, self._atol[: given.shape[1]])
-            dynamics = _OfPieces(self._function, self._function)
-            model = Model(dynamics, self.on.mass, (self._start, self._end), tolerance)
+            tolerance = Tolerance(self.rtol, self.atol[: given.shape[1]])
+            dynamics = _OfPieces(self.function, self.function)
+            model = Model(dynamics, self.on.mass, (self.start, self.end), tolerance)
             given = np.vstack([_state(model, given[0]).y, given[1:]])
-            given = _state(self._model(self._start, self._end, None), given).y
-        return super()._beginning(given.reshape(self._shape))
+            given = _state(self._model(self.start, self.end, None), given).y
+        return super()._beginning(given.reshape(self.shape))
 
     def __call__(self, t: float) -> Array:
         jet = super().__call__(t)
-        if not self._mass.is_singular or t == self._start:
+        if not self._mass.is_singular or t == self.start:
             return jet
-        return _state(self._model(t, self._end, None), jet).y.reshape(self._shape)
+        return _state(self._model(t, self.end, None), jet).y.reshape(self.shape)
 
     def _flat_rate(self, t: float, flat: Array) -> Array:
-        return self._sides(self.on.jets.constant(t), flat.reshape(self._shape)).ravel()
+        return self._sides(self.on.jets.constant(t), flat.reshape(self.shape)).ravel()
 
     def _model(self, t: float, end: float, first: float | None) -> Model:
-        tolerance, first = Tolerance(self._rtol, self._atol), first and min(first, abs(end - t))
-        return Model(self._dynamics, self._mass, (t, end), tolerance, self._longest, first)
+        tolerance, first = Tolerance(self.rtol, self.atol), first and min(first, abs(end - t))
+        return Model(self._dynamics, self._mass, (t, end), tolerance, self.longest, first)
 
-    def _solver(self, method: Any, t: float, y: Array, end: float, first: float | None) -> Stepper:
+    def _solver(
+        self, method: Any, t: float, y: Array, end: float, first: float | None
+    ) -> TimeStepper:
         model = self._model(t, end, first)
         start = _state(model, y)
         if self._mass.is_held.any():
-            jets, sizes = self.on.jets, np.abs(start.y).reshape(self._shape)
-            sizes += sizes[0] / self._units[:, np.newaxis]
+            jets, sizes = self.on.jets, np.abs(start.y).reshape(self.shape)
+            sizes += sizes[0] / self.units[:, np.newaxis]
             orders = np.repeat([0, 1, 2], [1, jets.num_variables, jets.height - jets.second])
             more = (_LOOSER ** orders[:, np.newaxis] - 1) * model.tolerance.at(
                 sizes.ravel()
-            ).reshape(self._shape)
-            model.tolerance = Tolerance(self._rtol, self._atol + more.ravel() * ~self._mass.is_held)
-        return Stepper(model.dynamics, t, start.y, end, model=model, start=start)
+            ).reshape(self.shape)
+            model.tolerance = Tolerance(self.rtol, self.atol + more.ravel() * ~self._mass.is_held)
+        return TimeStepper(model.dynamics, t, start.y, end, model=model, start=start)
 
 
 def _state(model: Model, y: Array) -> State:
@@ -174,7 +176,7 @@ def _state(model: Model, y: Array) -> State:
         raise NoDerivative(f"its sensitivities stop: {str(stop).rstrip('.')}") from None
 
 
-class _Integration(Trajectory):
+class _IntegratedTrajectory(Trajectory):
     def _solve(self, rate: Any, **options: Any) -> Any:
         return follow(_OfPieces(self.functions[0], rate), **options)
 

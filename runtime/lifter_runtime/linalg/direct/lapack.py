@@ -6,6 +6,7 @@ data array. Its `factor(data)` gives a `Solve`, or raises `SingularMatrix`.
 
 from collections.abc import Callable
 from functools import cache
+from itertools import count
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from lifter_runtime.linalg.patterns import Gather, entry_rows, ones_like
 Solve = Callable[[np.ndarray, bool], np.ndarray]
 
 _BAND_FILL = 16  # the most band storage per entry at which LAPACK still beats SuperLU
+_FEW_SOLVES = 2  # with banded factors, after which it pays to copy out their triangles
 # 2⁻ᵉ by the exponent e, which counts from the end if negative. None is near to overflow.
 _RECIPROCALS = np.ldexp(1.0, -np.r_[:1100, -1100:0].clip(-900, 900))
 
@@ -119,7 +121,25 @@ class BandLU:
         lu, pivots, info = gbtrf(band, *widths, overwrite_ab=True)
         if info:
             raise SingularMatrix
-        return lambda b, transposed: gbtrs(lu, *widths, b, pivots.copy(), int(transposed))[0]
+        is_in_order = cache(lambda: np.array_equal(pivots, np.arange(pivots.size)))
+        triangles, solves = cache(lambda: self._triangles(lu)), count()
+
+        def solve(b: np.ndarray, transposed: bool) -> np.ndarray:
+            if next(solves) < _FEW_SOLVES or transposed or b.shape[1] > 1 or not is_in_order():
+                return gbtrs(lu, *widths, b, pivots.copy(), int(transposed))[0]
+            tbsv, lower, upper = triangles()
+            x = tbsv(self._below, lower, b[:, 0], lower=True, diag=True)
+            return tbsv(self._above, upper, x, overwrite_x=True)[:, None]
+
+        return solve
+
+    def _triangles(self, lu: np.ndarray) -> tuple[Callable, np.ndarray, np.ndarray]:
+        """Where no rows were exchanged, BLAS solves with L and U in half of LAPACK's time."""
+        from scipy.linalg import get_blas_funcs
+
+        middle = self._below + self._above
+        parts = lu[middle:], lu[self._below : middle + 1]
+        return get_blas_funcs("tbsv", dtype=lu.dtype), *map(np.asfortranarray, parts)
 
 
 class Reordered:

@@ -57,18 +57,18 @@ class JetSolution:
         first: Array,
         times: Array | None,
     ) -> None:
-        self.on, self.rate, self._function = on, on.wherever(function), function
-        (self._start_jet, self._end), self._shape = span, first.shape
-        self._start = self._start_jet.item(0)
-        self._direction = 1.0 if self._end >= self._start else -1.0
+        self.on, self.rate, self.function = on, on.wherever(function), function
+        (self._start_jet, self.end), self.shape = span, first.shape
+        self.start = self._start_jet.item(0)
+        self._direction = 1.0 if self.end >= self.start else -1.0
         self._wanted = None if times is None else sorted((self._direction * times).tolist())
-        self._control, self._units, self._time = control, units, on.jets.constant(0.0)
-        self._rtol = max(_TIGHTER * np.min(control.rtol), _LEAST_TOLERANCE)
+        self._control, self.units, self._time = control, units, on.jets.constant(0.0)
+        self.rtol = max(_TIGHTER * np.min(control.rtol), _LEAST_TOLERANCE)
         atol = np.where(control.atol > 0, control.atol, 1e-14 * (np.abs(first[0]).max() or 1.0))
-        self._atol = np.broadcast_to(_TIGHTER * atol / units[:, np.newaxis], first.shape).ravel()
+        self.atol = np.broadcast_to(_TIGHTER * atol / units[:, np.newaxis], first.shape).ravel()
         # A longer step than the library's could pass over a pulse that it found.
-        self._longest = np.diff(np.sort(control.samples)).max(initial=0.0) or np.inf
-        self._band, self._last_stretch = self._bandwidth(), self._tiny(self._end)
+        self.longest = np.diff(np.sort(control.samples)).max(initial=0.0) or np.inf
+        self._band, self._last_stretch = self._bandwidth(), self._tiny(self.end)
         self._first = self._beginning(first)
         try:
             self._march(integrate.LSODA if sum(self._band) <= _WIDEST_BAND else control.fallback)
@@ -78,10 +78,10 @@ class JetSolution:
             self._march(control.fallback)
 
     def __call__(self, t: float) -> Array:
-        if t == self._start or not self._ends:
+        if t == self.start or not self._ends:
             return self._first.copy()
         number = min(bisect_left(self._ends, self._direction * t), len(self._ends) - 1)
-        return self._steps[number](t).reshape(self._shape)
+        return self._steps[number](t).reshape(self.shape)
 
     def _beginning(self, given: Array) -> Array:
         """y's jet at a start that stays still, given that at one which may move."""
@@ -90,11 +90,11 @@ class JetSolution:
 
     def _flat_rate(self, t: float, flat: Array) -> Array:
         self._time[0, 0] = t
-        return self.rate(self._time, flat.reshape(self._shape)).ravel()
+        return self.rate(self._time, flat.reshape(self.shape)).ravel()
 
     def _bandwidth(self) -> tuple[int, int]:
-        size, offsets = self._shape[1], [np.zeros(1, int)]
-        for piece in self._function.pieces:
+        size, offsets = self.shape[1], [np.zeros(1, int)]
+        for piece in self.function.pieces:
             pattern = piece.formula.bound.plan.jacobian.pattern
             columns = pattern.indices - 1
             offsets.append((entry_rows(pattern) - columns)[(columns >= 0) & (columns < size)])
@@ -102,11 +102,11 @@ class JetSolution:
         return int(every.max()), -int(every.min())
 
     def _solver(self, method: Any, t: float, y: Array, end: float, first: float | None) -> Any:
-        (height, size), (lower, upper) = self._shape, self._band
+        (height, size), (lower, upper) = self.shape, self._band
         options: dict[str, Any] = {"first_step": first and min(first, abs(end - t))}
 
         def banded(t: float, flat: Array) -> Array:
-            rows, columns, values = state_slopes(self._function, t, flat[:size])
+            rows, columns, values = state_slopes(self.function, t, flat[:size])
             block = np.zeros((lower + upper + 1, size))
             block[upper + rows - columns, columns] = values
             return np.tile(block, height)
@@ -116,10 +116,10 @@ class JetSolution:
             options |= {"jac": banded, "lband": lower, "uband": upper}
         elif is_implicit:  # any constant sparse matrix stops SciPy from making a dense one
             options["jac"] = sparse.csc_array((y.size, y.size))
-        options |= {"rtol": self._rtol, "atol": self._atol, "max_step": self._longest}
+        options |= {"rtol": self.rtol, "atol": self.atol, "max_step": self.longest}
         solver = method(self._flat_rate, t, y.ravel().copy(), end, **options)
         if is_implicit:  # these attributes do all its linear algebra, here on one block
-            solver.jac = lambda t, flat, *_: state_jacobian(self._function, t, flat[:size])
+            solver.jac = lambda t, flat, *_: state_jacobian(self.function, t, flat[:size])
             solver.J, solver.I = solver.jac(t, y[0]), sparse.eye_array(size, format="csc")
             solver.lu = _factored
             solver.solve_lu = lambda solve, b: solve(b.reshape(height, size).T).T.ravel()
@@ -129,10 +129,10 @@ class JetSolution:
         """A step across a jump is taken again to just before it, and the rest is a tiny step."""
         self._ends: list[float] = []
         self._steps: list[Callable[[float], Array]] = []
-        regimes, direction = Regimes(self._function), self._direction
-        t, y, bound, first = self._start, self._first, self._end, None
+        regimes, direction = Regimes(self.function), self._direction
+        t, y, bound, first = self.start, self._first, self.end, None
         budget = _STEPS_PER_CALL * self._control.samples.size + _MORE_STEPS
-        while direction * (self._end - t) > 4 * np.spacing(abs(t)):
+        while direction * (self.end - t) > 4 * np.spacing(abs(t)):
             solver, jump = self._solver(method, t, y, bound, first), None
             while solver.status == "running" and jump is None:
                 message, budget = solver.step(), budget - 1
@@ -142,26 +142,26 @@ class JetSolution:
                 if regimes.can_differ and (jump := self._first_jump(regimes, solver, t, y)):
                     break
                 self._keep(solver, t, solver.t)
-                t, y = solver.t, solver.y.reshape(self._shape)
+                t, y = solver.t, solver.y.reshape(self.shape)
             if jump is None:
-                bound, first = self._end, self._tiny(t)
+                bound, first = self.end, self._tiny(t)
                 continue
             crossing, state, adds_term = jump
             if abs(crossing.before - t) > (tiny := self._tiny(crossing.before)):
                 bound, first = crossing.before - direction * tiny / 2, None
             else:
                 self._keep(solver, t, crossing.after)
-                t, bound, first = crossing.after, self._end, None
+                t, bound, first = crossing.after, self.end, None
                 y = crossing.crossed() if adds_term else state(t)
 
     def _tiny(self, t: float) -> float:
         """A step so short that a jump inside it does no harm."""
-        scale = max(abs(t - self._start), 1e-6 * abs(self._end - self._start))
-        return max(min(self._rtol, 1e-7) * scale, 20 * MARGIN * max(abs(t), scale))
+        scale = max(abs(t - self.start), 1e-6 * abs(self.end - self.start))
+        return max(min(self.rtol, 1e-7) * scale, 20 * MARGIN * max(abs(t), scale))
 
     def _keep(self, solver: Any, start: float, end: float) -> None:
         wanted, low, high = self._wanted, self._direction * start, self._direction * end
-        if wanted is not None and abs(self._end - end) > self._last_stretch:
+        if wanted is not None and abs(self.end - end) > self._last_stretch:
             number = bisect_left(wanted, low)
             if number == len(wanted) or wanted[number] > high:
                 return
@@ -171,17 +171,17 @@ class JetSolution:
     def _first_jump(self, regimes: Regimes, solver: Any, t: float, y: Array) -> Any:
         """The first crossing in the last step at which the rate's jet jumps, if there is one."""
         start = t
-        last = regimes(solver.t, solver.y[: self._shape[1]])
+        last = regimes(solver.t, solver.y[: self.shape[1]])
         if regimes(t, y[0]) == last:
             return None
         dense = solver.dense_output()
         # An interpolant may miss its step's first point, and so be back across the last switch.
-        miss = y - dense(t).reshape(self._shape)
+        miss = y - dense(t).reshape(self.shape)
 
         def state(time: float) -> Array:
             if time == t or time == solver.t:
-                return (y if time == t else solver.y.reshape(self._shape)).copy()
-            return dense(time).reshape(self._shape) + miss * ((solver.t - time) / (solver.t - t))
+                return (y if time == t else solver.y.reshape(self.shape)).copy()
+            return dense(time).reshape(self.shape) + miss * ((solver.t - time) / (solver.t - t))
 
         for _ in range(_MORE_STEPS):
             crossing = Crossing(self.on, regimes, state, start, solver.t)

@@ -22,7 +22,7 @@ from lifter_runtime.planning.recording import record
 from lifter_runtime.solvers.analyses import analysis_for
 from lifter_runtime.tracing.adapters import rate
 from lifter_runtime.tracing.trace import Call
-from lifter_runtime.tracing.world.watch import Watch
+from lifter_runtime.tracing.world.watch import ChangeWatch
 
 type Jacobian = LiftedMatrix | OperatorMatrix
 
@@ -138,7 +138,7 @@ class CompiledDynamics(PlainDynamics):
     def __init__(self, rhs: RightHandSide) -> None:
         super().__init__(rhs)
         self._may_keep = True
-        self._watch: Watch | None = None
+        self._watch: ChangeWatch | None = None
         self._branch: Branch | None = None
         self._kernel: _Kernel | None = None
         self._delay = _TRIAL_CALLS
@@ -184,7 +184,7 @@ class CompiledDynamics(PlainDynamics):
         """A new trace with t as an input, unless the function needs t to be a plain number."""
         if not self._may_keep:
             return None
-        self._watch = self._watch or Watch((self._function, *self._args))
+        self._watch = self._watch or ChangeWatch((self._function, *self._args))
         try:
             branch, is_complete = self._record(with_parameters(self._call(t), y, ["t"]), y)
         except TraceError:

@@ -16,7 +16,7 @@ from lifter_runtime.solvers.time.lsoda import hiding_failures
 from lifter_runtime.solvers.time.mass import Mass, separated
 from lifter_runtime.solvers.time.model import DENSE_SIZE, Model
 from lifter_runtime.solvers.time.start import State, Stopped, Tolerance
-from lifter_runtime.solvers.time.stepper import Stepper
+from lifter_runtime.solvers.time.stepper import TimeStepper
 from lifter_runtime.solvers.time.sundials import hiding_messages
 
 type Event = Callable[..., Any]
@@ -122,7 +122,7 @@ def follow(
         start = stop
     line = _ProgressLine(span) if verbose else None
 
-    def after_step(stepper: Stepper, t_old: float) -> None:
+    def after_step(stepper: TimeStepper, t_old: float) -> None:
         if events:
             dynamics.notice_changes()
         if line:
@@ -130,7 +130,7 @@ def follow(
 
     with hiding_failures(), hiding_messages():
         options = {"model": model, "start": start, "after_step": after_step}
-        result = solve_ivp(dynamics, span, y0, Stepper, t_eval, dense_output, events, **options)
+        result = solve_ivp(dynamics, span, y0, TimeStepper, t_eval, dense_output, events, **options)
     if isinstance(start, Stopped):  # even if the span is empty
         result.update(success=False, status=-1, message=str(start))
     if not len(result.t):
@@ -171,7 +171,7 @@ class _ProgressLine:
     def __init__(self, span: tuple[float, float]) -> None:
         self._span, self._steps, self._due = span, 0, monotonic()
 
-    def __call__(self, stepper: Stepper, t_old: float) -> None:
+    def __call__(self, stepper: TimeStepper, t_old: float) -> None:
         (start, end), t = self._span, stepper.t
         self._steps += 1
         if monotonic() >= self._due or t == end:

@@ -25,7 +25,7 @@ class _GivenUp(Exception):
 
 
 def lsoda(model: Model, start: State) -> integrate.OdeSolver:
-    return (_Stepwise if model.only_at is None else _AtOnce)(model, start)
+    return (_StepByStep if model.only_at is None else _AtOnce)(model, start)
 
 
 def _watched(model: Model, start: State) -> Callable[[float, Array], Array]:
@@ -54,7 +54,7 @@ def _jacobian(model: Model, start: State) -> Any:
     return None if start.y.size <= DIFFERENCED_SIZE else model.dense_jacobian
 
 
-class _Stepwise(integrate.LSODA):
+class _StepByStep(integrate.LSODA):
     def __init__(self, model: Model, start: State) -> None:
         rtol, atol = model.tolerance
         options = model.first_step, 0.0, model.max_step, rtol, atol, _jacobian(model, start)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.automatic import MatrixSequence
+from lifter_runtime.linalg.automatic import AutomaticSolver, MatrixSequence
 from lifter_runtime.linalg.iterative.inverse import Experience, OperatorInverse
 from lifter_runtime.linalg.iterative.refinement import Goal
 from lifter_runtime.linalg.lifted import LiftedMatrix
@@ -18,9 +18,10 @@ from lifter_runtime.solvers.time.mass import Mass
 type Solve = Callable[[Array], Array]
 
 # The share of its residual that an iterative solve leaves. An old Jacobian leaves about as much.
-_SHARE = 1e-2
-# Factors serve several steps each. They win unless they cost more multigrid iterations than this.
-_COSTLY = 200
+_SHARE = 0.1
+_OF_LIFTS, _OF_OPERATORS = 1e-3, 1e-4  # less, where a residual says little about the error
+# An integration factors dozens of matrices, and solves roughly. So iterating pays from this size.
+_FEWEST_ENTRIES = 20_000
 
 
 class Pencils:
@@ -45,7 +46,7 @@ class Pencils:
                 solve = self._for_lifted(matrix, units)
             elif isinstance(matrix, OperatorMatrix):
                 inverse = OperatorInverse(matrix, experience=self._experience)
-                solve = partial(inverse.solve, share=_SHARE**2)
+                solve = partial(inverse.solve, share=_OF_OPERATORS)
             else:
                 solve = matrix.solve
         except np.linalg.LinAlgError:
@@ -63,34 +64,34 @@ class Pencils:
         return solve_or_nan
 
     def _for_lifted(self, matrix: LiftedMatrix, units: Array) -> Solve:
-        solver, size = matrix.pattern.solver, matrix.shape[0]
-        is_costly = solver.may_iterate and solver.survey.factoring_cost > _COSTLY
-        is_real = matrix.data.dtype == float
-        solve = self._iterating(matrix, units) if is_costly and is_real else _factored(matrix)
+        direct, size = matrix.pattern.solver.direct, matrix.shape[0]
+        if self._sequence is None or self._sequence.solver.direct is not direct:
+            self._sequence = MatrixSequence(AutomaticSolver(direct, _FEWEST_ENTRIES))
+        if self._sequence.solver.may_iterate and matrix.data.dtype == float:
+            solve = _iterating(self._sequence, matrix, units)
+        else:
+            solve = _factored(matrix)
         if not matrix.pattern.num_lifted:
             return solve
         padding = np.zeros(matrix.pattern.num_lifted)
         return lambda right: solve(np.concatenate([right, padding]))[:size]
 
-    def _iterating(self, matrix: LiftedMatrix, units: Array) -> Solve:
-        solver, size = matrix.pattern.solver, matrix.shape[0]
-        if self._sequence is None or self._sequence.solver is not solver:
-            self._sequence = MatrixSequence(solver)
-        factors = self._sequence.factor(matrix.data, matrix.factor)
-        lifted = np.zeros(matrix.pattern.num_lifted)
-        rows = matrix.sizes @ np.append(units, lifted) + TINY
 
-        def solve(right: Array) -> Array:
-            if factors.factors is not None:
-                return factors.solve(right, refine=False)
-            level = _SHARE * np.linalg.norm(right[:size] / rows[:size]) / size**0.5
-            # An error in a lifted equation reaches all rows that read its unknown.
-            allowed = level * rows + TINY
-            allowed[size:] *= _SHARE
-            goal = Goal(lambda x: allowed + factors.rounding(x), _SHARE, in_the_mean=True)
-            return factors.solve_to(right, goal)
+def _iterating(sequence: MatrixSequence, matrix: LiftedMatrix, units: Array) -> Solve:
+    factors, size = sequence.factor(matrix.data, matrix.factor), matrix.shape[0]
+    rows = matrix.row_terms(np.append(units, np.zeros(matrix.pattern.num_lifted))) + TINY
+    rows[size:] *= _OF_LIFTS
 
-        return solve
+    def solve(right: Array) -> Array:
+        if factors.factors is not None:
+            return factors.solve(right, refine=False)
+        allowed = rows * (_SHARE * np.linalg.norm(right[:size] / rows[:size]) / size**0.5) + TINY
+        if size == right.size:
+            return factors.solve_to(right, Goal(lambda x: allowed, _SHARE, in_the_mean=True))
+        goal = Goal(lambda x: allowed + factors.rounding(x), _SHARE, in_the_mean=True)
+        return factors.solve_to(right, goal)
+
+    return solve
 
 
 def _factored(matrix: LiftedMatrix) -> Solve:

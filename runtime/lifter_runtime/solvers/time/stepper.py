@@ -44,7 +44,7 @@ class _Jump(integrate.DenseOutput):
         return self._states[:, ((t - self.t_old) / (self.t - self.t_old) > 0.5).astype(int)].copy()
 
 
-class Stepper(integrate.OdeSolver):
+class TimeStepper(integrate.OdeSolver):
     """A solver for `solve_ivp`. `start` is the consistent state, or else why there is none."""
 
     t: float
@@ -59,7 +59,7 @@ class Stepper(integrate.OdeSolver):
         *,
         model: Model,
         start: State | Stopped,
-        after_step: Callable[[Stepper, float], None] | None = None,
+        after_step: Callable[[TimeStepper, float], None] | None = None,
     ) -> None:
         super().__init__(fun, t0, y0, t_bound, vectorized)
         self._model, self._start, self._after_step = model, start, after_step

@@ -26,7 +26,7 @@ _NODES = (1 - np.cos(np.linspace(0, np.pi, 6))) / 2
 _GAPS = _NODES[:, np.newaxis] - _NODES + np.eye(_NODES.size)
 
 
-class _Forward(NamedTuple):
+class _InGrowingTime(NamedTuple):
     """The model in the time s = sign t, which grows, as scikit-sundae's options assume."""
 
     model: Model
@@ -71,7 +71,7 @@ class _OwnSolves:
         np.multiply(self._solve(right), 2 / (1 + shift / self._shift), out=out)
 
 
-def _cvode(problem: _Forward, options: dict[str, Any]) -> Any:
+def _cvode(problem: _InGrowingTime, options: dict[str, Any]) -> Any:
     model, rate, sign, size = problem
     library, own = sksundae().cvode, _OwnSolves(model)
 
@@ -96,7 +96,7 @@ def _cvode(problem: _Forward, options: dict[str, Any]) -> Any:
     )
 
 
-def _ida(problem: _Forward, options: dict[str, Any]) -> Any:
+def _ida(problem: _InGrowingTime, options: dict[str, Any]) -> Any:
     model, rate, sign, size = problem
     assert model.mass is not None
     library, own = sksundae().ida, _OwnSolves(model)
@@ -141,7 +141,7 @@ class Sundials(integrate.OdeSolver):
         model.latest = None
         sign = self._sign = float(self.direction)
         self._solver = (_ida if model.mass else _cvode)(
-            _Forward(model, self._rate, sign, self.n), options
+            _InGrowingTime(model, self._rate, sign, self.n), options
         )
         self._solver.init_step(sign * start.t, start.y, *[sign * start.slope] * bool(model.mass))
         self._keeps_steps, self._has_looked_back = model.keeps_steps, False

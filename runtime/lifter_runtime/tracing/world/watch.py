@@ -9,7 +9,7 @@ import numpy as np
 from lifter_runtime.tracing.world.snapshot import reachable
 
 
-class Watch:
+class ChangeWatch:
     """An object has changed if it holds other objects, and an array if it has other bits."""
 
     def __init__(self, roots: tuple[Any, ...]) -> None:
