@@ -41,8 +41,8 @@ _LONGEST_STENCIL = 100  # entries in a row, past which the coarse matrices are n
 class AutomaticSolver:
     """The `Factorizer` for a square pattern whose matrices are each solved with to rounding."""
 
-    def __init__(self, direct: BorderedSolver, fewest_entries: int = _FEWEST_ENTRIES) -> None:
-        self.direct, self._fewest_entries = direct, fewest_entries
+    def __init__(self, direct: BorderedSolver, fewest_entries: int | None = None) -> None:
+        self.direct, self._fewest_entries = direct, fewest_entries or _FEWEST_ENTRIES
         self.rejected: set[str] = set()  # the methods that have failed on this pattern
         self._has_needed_factors = False
 

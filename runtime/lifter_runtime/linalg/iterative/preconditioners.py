@@ -14,22 +14,20 @@ from lifter_runtime.linalg.libraries import pyamg
 from lifter_runtime.linalg.patterns import compact_indices, nonzeros, select_entries, with_data
 
 _COARSEST = 100  # unknowns, which are solved for by a dense pseudoinverse
-
-
-def _sweep(matrix: csr_array, x: np.ndarray, b: np.ndarray, forward: bool) -> None:
-    """One of Gauss-Seidel, in place."""
-    rows = (0, b.size, 1) if forward else (b.size - 1, -1, -1)
-    pyamg().amg_core.gauss_seidel(matrix.indptr, matrix.indices, matrix.data, x, b, *rows)
+_CYCLE = {
+    "presmoother": ("gauss_seidel", {"sweep": "forward"}),
+    "postsmoother": ("gauss_seidel", {"sweep": "backward"}),
+    "max_coarse": _COARSEST,
+}
 
 
 def gauss_seidel(matrix: csr_array) -> Map:
     """A sweep each way, which is enough where the diagonal dominates."""
-    matrix = compact_indices(matrix)
+    matrix, relax = compact_indices(matrix), pyamg().relaxation.relaxation.gauss_seidel
 
     def sweep(b: np.ndarray) -> np.ndarray:
         x = np.zeros(b.size)
-        _sweep(matrix, x, b, forward=True)
-        _sweep(matrix, x, b, forward=False)
+        relax(matrix, x, b, sweep="symmetric")
         return x
 
     return sweep
@@ -62,31 +60,17 @@ def _v_cycle(make: Any, matrix: csr_array, **options: Any) -> Map:
         is_read = is_fixed[matrix.indices] & ~np.repeat(is_fixed, counts)
         reads = select_entries(matrix, is_read)[:, fixed].tocsc()
         matrix = select_entries(matrix, ~is_read)
-    hierarchy = make(compact_indices(matrix), max_coarse=_COARSEST, **options)
+    hierarchy = make(compact_indices(matrix), **_CYCLE, **options)
     coarsest = hierarchy.levels[-1].A
     if not np.isfinite(coarsest.data).all():
         raise SingularMatrix
     if coarsest.shape[0] > _COARSEST:  # nothing is left that couples strongly
         hierarchy.coarse_solver = pyamg().coarse_grid_solver(("gauss_seidel", {"iterations": 2}))
 
-    levels = [
-        (level.A.tocsr(), level.R.tocsr(), level.P.tocsr()) for level in hierarchy.levels[:-1]
-    ]
-
-    def descend(depth: int, b: np.ndarray) -> np.ndarray:
-        """PyAMG's own cycle spends a third of its time on checks and on residuals' norms."""
-        if depth == len(levels):
-            return hierarchy.coarse_solver(coarsest, b)
-        (A, restrict, prolong), x = levels[depth], np.zeros(b.size)
-        _sweep(A, x, b, forward=True)
-        x += prolong @ descend(depth + 1, restrict @ (b - A @ x))
-        _sweep(A, x, b, forward=False)
-        return x
-
     def cycle(b: np.ndarray) -> np.ndarray:
         right = signs * b
         if reads is not None:
             right -= reads @ (b[fixed] / diagonal[fixed])
-        return descend(0, right)
+        return hierarchy.solve(right, maxiter=1)
 
     return cycle
