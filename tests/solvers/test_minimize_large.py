@@ -73,7 +73,7 @@ def test_factors_of_a_nearby_matrix_solve_the_true_one_however_far_it_is(slack):
 
 
 def test_a_wide_mesh_gets_the_solver_for_dense_blocks(capfd):
-    wave = np.sin(np.arange(1728)).reshape(12, 12, 12)
+    wave = np.sin(np.arange(4096)).reshape(16, 16, 16)
 
     def roughness(x):
         return np.sum((x - wave) ** 2) + sum(np.sum(np.diff(x, 2, a) ** 2) for a in range(3))

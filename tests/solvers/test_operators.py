@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import fft, signal
+from scipy import fft, ndimage, signal
 from scipy.optimize import NonlinearConstraint
 
 import lifter
@@ -153,3 +153,14 @@ def test_a_saddle_a_plateau_and_a_slope_are_no_minima():
     assert wells.fun < 100
     assert not lifter.minimize(lambda u: np.sum(np.exp(-smooth(u))), start, maxiter=300).success
     assert not lifter.minimize(lambda u: np.sum(smooth(u)), start).success
+
+
+def test_a_separable_blur_is_applied():
+    load = np.sin(np.arange(4900)).reshape(70, 70)
+
+    def f(u):
+        return u + u**3 + ndimage.gaussian_filter(u, 2) / 2 - load
+
+    result = lifter.solve(f, np.zeros(load.shape))
+    assert "GMRES" in str(result.linear_solves)
+    assert_close(f(result.x), np.zeros(load.shape), 1e-10, 1.0)

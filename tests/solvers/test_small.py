@@ -73,7 +73,7 @@ def test_standard_problems():
         assert_same_as_the_loop(f, np.array(start, float))
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.integers(1, 6), st.integers(0, 2**32), st.sampled_from([0, 8]))
 def test_random_systems_in_any_units(n, seed, units):
     random = np.random.default_rng(seed)

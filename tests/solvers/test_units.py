@@ -138,3 +138,16 @@ def test_powers_of_two_change_no_iterate():
         assert lifter.solve(f, columns * np.array([9.0, 2.0]), callback=seen.append).success
         paths.append(np.array(seen) / columns)
     np.testing.assert_allclose(*paths, atol=1e-12)
+
+
+@pytest.mark.parametrize("load", [np.sin(T * np.pi / 4) ** 2, np.exp(-20 * T**2)])
+@pytest.mark.parametrize("coupling", [np.mean, lambda v: np.roll(v, 10)])
+def test_rows_of_no_size_may_gain_a_coupling_that_the_start_hides(coupling, load):
+    def f(u):
+        return u + coupling(u**2) / 2 - load
+
+    result, expected = lifter.solve(f, np.zeros(T.size)), load
+    for _ in range(200):
+        expected = expected - f(expected)
+    assert result.success
+    np.testing.assert_allclose(result.x, expected, atol=1e-10)

@@ -14,14 +14,19 @@ from lifter_runtime.tracing.values.dispatch import call
 
 
 def is_wide(samples: TracedArray, weights: TracedArray) -> bool:
-    if weights.size <= costs.WIDE_KERNEL:
+    # A grid is smoothed one axis at a time, so the widths multiply. Differences are added instead.
+    is_line = samples.ndim > 1 and weights.size == max(weights.shape)
+    power = (
+        2 if is_line and np.isrealobj(values := weights.__values__) and (values >= 0).all() else 1
+    )
+    if weights.size**power <= costs.WIDE_KERNEL:
         return False
-    taps = np.count_nonzero(nonzeros(weights))
-    entries = taps * samples.size
+    taps = int(np.count_nonzero(nonzeros(weights)))
+    width, entries = taps**power, taps * samples.size
     return (
-        taps > costs.WIDE_KERNEL
-        and entries > costs.WIDE_ENTRIES
-        and stays_an_operator(taps, entries)
+        width > costs.WIDE_KERNEL
+        and width * samples.size > costs.WIDE_ENTRIES
+        and stays_an_operator(width, entries)
     )
 
 

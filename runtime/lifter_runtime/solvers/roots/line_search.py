@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from lifter_runtime.linalg.vectors import any_true
 from lifter_runtime.solvers.points import Point, norm
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.roots.step import NewtonStep
 
 _SHARES = [0.5**halvings for halvings in range(11)]
 FULL_STEP_LEAVES = 0.75  # of the residual, at most
+_CRAWL, _NOTHING = 0.1, 1e-3  # shares of a step
 _APPROACH = 0.99  # of the way to a bound
 
 
@@ -16,8 +18,10 @@ def damp(problem: Problem, step: NewtonStep, lifted: bool) -> tuple[Point, float
 
     With `lifted`, the lifted values take the step too, and aren't recomputed.
     """
-    here = step.local.point
+    here, plausible = step.local.point, None
     for share in _SHARES:
+        if plausible and share < _CRAWL:
+            return plausible
         z = here.z + share * step.dz
         x = z[: here.x.size]
         if problem.box:
@@ -29,7 +33,20 @@ def damp(problem: Problem, step: NewtonStep, lifted: bool) -> tuple[Point, float
             or _step_shortens(step, trial, needed)
         ):
             return trial, share
-    return None
+        if trial and not plausible and _falls_as_written(step, trial, needed):
+            plausible = trial, share
+    return plausible
+
+
+def _falls_as_written(step: NewtonStep, trial: Point, needed: float) -> bool:
+    """The last word where unknowns are next to nothing, as at a start of zeros.
+
+    Their rows have no size to go by, so any coupling that the Jacobian can't see yet seems a
+    disaster. Only the user's own units can tell that it is small.
+    """
+    here = step.local.point
+    is_leap = any_true(np.abs(here.x) < _NOTHING * np.abs(step.dx))
+    return is_leap and trial.consistent and trial.norm <= needed * here.norm
 
 
 def _residual_falls(step: NewtonStep, trial: Point, needed: float) -> bool:
