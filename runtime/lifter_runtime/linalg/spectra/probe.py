@@ -22,6 +22,7 @@ from lifter_runtime.linalg.spectra.subspace import InvariantSubspace, off_axis
 # A pole is used this many times, to repay its factors, and then for as long as v shrinks so fast.
 _FEWEST_STEPS, _MOST_STEPS, _WORTHWHILE = 6, 100, 0.75
 _GROWN = 1e4  # past this, v shows an eigenvalue, and further steps add nothing
+_INDEX = 3  # steps in which the infinite eigenvalues of constraints may grow, before they vanish
 # The zeros on offer, by their distance from the line as a multiple of the pole's.
 _ZEROS = 2.0 ** np.r_[-3:4:0.5, 4:12, 60]
 _INDEPENDENT = 1e-11  # for the eigenvalues of a Gram matrix
@@ -47,29 +48,30 @@ class RandomProbe:
     """Its evidence stays good while the region only shrinks and the subspace only grows."""
 
     def __init__(self, subspace: InvariantSubspace) -> None:
-        self._subspace, self._length = subspace, np.inf
+        self._subspace, self.length = subspace, np.inf
         self._v = np.empty(0)
         self._steps: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_FEWEST_STEPS)
 
     @property
     def has_vanished(self) -> bool:
-        return self._length < RISK
+        return self.length < RISK
 
     def shrink(self, inverse: ShiftedInverse, region: Region) -> None:
         """By factors whose pole is the inverse's shift, which must be to the right of the line."""
         outside, problem = self._subspace.outside, self._subspace.problem
-        if not self._length <= problem.size:  # it has grown, so a new one is better
-            self._v, self._length = problem.random.standard_normal(problem.size), 1.0
+        if not self.length <= problem.size:  # it has grown, so a new one is better
+            self._v, self.length = problem.random.standard_normal(problem.size), 1.0
         self._keep(outside(self._v))
         self._steps.clear()
-        step, first = _complex_step if inverse.shift.imag else _real_step, self._length
+        step, first = _complex_step if inverse.shift.imag else _real_step, self.length
         for count in range(1, _MOST_STEPS):
             if self.has_vanished:
                 return
             image = outside(inverse(self._v))
             self._steps.append((self._v, image))
             gain = self._keep(step(self._v, image, inverse.shift, region))
-            if (count >= _FEWEST_STEPS and gain > _WORTHWHILE) or self._length > _GROWN * first:
+            has_grown = count > _INDEX and self.length > _GROWN * first
+            if has_grown or (count >= _FEWEST_STEPS and gain > _WORTHWHILE):
                 break
         self._keep(outside(self._v))
 
@@ -93,7 +95,7 @@ class RandomProbe:
 
     def _keep(self, v: np.ndarray) -> float:
         gain = float(np.linalg.norm(v))
-        self._v, self._length = v / (gain or 1.0), self._length * gain
+        self._v, self.length = v / (gain or 1.0), self.length * gain
         return gain
 
 

@@ -38,7 +38,7 @@ class Eigenproblem:
 
     @cached_property
     def bounds(self) -> Enclosure:
-        return Enclosure(self.entries, self.mass is not None)
+        return Enclosure(self.entries, self.mass)
 
     @property
     def T(self) -> Eigenproblem:

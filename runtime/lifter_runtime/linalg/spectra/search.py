@@ -4,6 +4,7 @@ ARPACK finds some, which puts a line just right of the last one wanted. Bounds, 
 probe, then show that no other is right of the line. If the probe sights one, ARPACK fetches it.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ _TIE = 1e-9  # real parts that differ by less than this share of the eigenvalue 
 _BLUR = 1e-12  # and by less than this, are rounding even where all eigenvalues are computed
 _SPARE = 2  # eigenvalues beyond those wanted, which leave a gap that makes the probe quick
 _STRIDE = 8  # how much further each leap goes, while it keeps finding eigenvalues further right
+_PATIENCE = 60  # poles, which are enough to cross any stiff spectrum
+_CROWDED = (
+    "too many lie about as far right as the first, as those of lightly damped waves do, to rule "
+    "out one that is further right"
+)
 _MOST_UNWANTED = 200  # eigenvalues, each of which takes a vector of memory
 
 
@@ -69,12 +75,15 @@ class RightmostSearch:
         self._found = InvariantSubspace(problem)
         self._inverse: ShiftedInverse | None = None  # the last, while it may serve again
         self._leap = 0.0
+        self._lengths: deque[float] = deque(maxlen=_PATIENCE)
 
     def run(self, hints: Iterable[complex] = ()) -> Spectrum:
         """`hints` are where a similar problem had the eigenvalues wanted."""
-        problem, found = self._problem, self._found
+        problem, found, bounds = self._problem, self._found, self._problem.bounds
         if self._wanted.count:
-            self._fetch(min(problem.bounds.right, 0.0) + problem.clearance)
+            # Factors don't mind a shift among the eigenvalues, but GMRES is far slower there.
+            start = min(bounds.right, 0.0) if problem.is_stored else bounds.likely_right
+            self._fetch(start + problem.clearance)
         for hint in hints:
             if hint.imag >= 0 and all(abs(hint - at) > 2 * radius for at, radius in found.discs):
                 self._fetch(hint + problem.clearance)
@@ -90,7 +99,7 @@ class RightmostSearch:
             # Those found lie about the last shift, so the next are further off.
             at, radius = found.discs[-1] if found.discs else (0.0, 0.0)
             if not self._fetch(at + 2 * radius):
-                if self._problem.mass is None:
+                if bounds.is_known:
                     raise EigenvaluesNotFound("ARPACK doesn't converge")
                 break  # the others are infinite, if the probe agrees
         if wanted.unstable:
@@ -105,8 +114,8 @@ class RightmostSearch:
     def _advance(self, probe: RandomProbe, region: Region) -> None:
         """Until the probe vanishes, or sights an eigenvalue in the region."""
         problem, inverse = self._problem, self._inverse
-        if inverse is None or inverse.shift.real <= region.line or problem.mass is not None:
-            # With a mass, this far pole first rids the probe of the infinite eigenvalues.
+        if inverse is None or inverse.shift.real <= region.line or not problem.bounds.is_known:
+            # With a singular mass, this far pole first rids the probe of the infinite eigenvalues.
             inverse = problem.inverse(region.line + max(region.right - region.line, region.height))
         while True:
             self._inverse = None
@@ -114,6 +123,7 @@ class RightmostSearch:
             probe.shrink(inverse, region)
             if probe.has_vanished:
                 return
+            self._require_progress(probe.length)
             seen = probe.ritz_values(inverse.shift)
             del inverse  # so that two sets of factors are never held
             inside = [
@@ -121,6 +131,7 @@ class RightmostSearch:
                 for each in seen
                 if region.line + each.error < each.value.real < region.right + each.error
                 and abs(each.value.imag) < region.height + each.error
+                and abs(each.value) < problem.bounds.horizon / 2
             ]
             if inside:
                 return self._follow(*max(inside, key=lambda each: each.value.real), region)
@@ -144,14 +155,18 @@ class RightmostSearch:
         if number > wanted.count + _MOST_UNWANTED:
             raise EigenvaluesNotFound(f"more than {_MOST_UNWANTED} eigenvalues are unstable")
         if before > 2 * number + _MOST_UNWANTED or 2 * number > self._problem.size - before:
-            raise EigenvaluesNotFound("too many eigenvalues lie about as far right as the first")
+            raise EigenvaluesNotFound(_CROWDED)
         self._inverse = found.extend(shift, number + _SPARE)
         return found.values.size > before
 
     def _spend(self) -> None:
         self._rounds -= 1
         if self._rounds < 0:
-            raise EigenvaluesNotFound(
-                "too many eigenvalues lie about as far right as the first, as those of lightly "
-                "damped waves do, to rule out one that is further right"
-            )
+            raise EigenvaluesNotFound(_CROWDED)
+
+    def _require_progress(self, length: float) -> None:
+        """The probe's squared length is about the number of eigenvalues still to be ruled out."""
+        self._lengths.append(length)
+        removed = max(self._lengths) ** 2 - length**2
+        if len(self._lengths) == _PATIENCE and removed * self._rounds < length**2 * _PATIENCE:
+            raise EigenvaluesNotFound(_CROWDED)
