@@ -15,6 +15,7 @@ from lifter_runtime.linalg.spectra.entries import StoredEntries
 
 RISK = 1e-6  # about the chance that a random vector is so nearly orthogonal to a given one
 _POWERS = 8  # which overestimate a norm by about six times, to be safe to that risk
+_SHORTFALL = 1.1  # by about which their last growth underestimates it
 _LOW_RANK = 8  # lifted unknowns, up to which their coupling is bounded exactly
 _MOST_MASS_POWERS = 300  # enough for a condition number of about ten
 _SYMMETRIC = 1e-13  # what rounding leaves of M - Mᵀ
@@ -101,7 +102,7 @@ def _coupling_bounds(entries: StoredEntries) -> _CouplingBounds:
         return _CouplingBounds(right, np.linalg.norm(E - E.T, 2) / 2, right, np.linalg.norm(E, 2))
     right, even = _norm(lambda v: (entries.coupling(v) + entries.coupling(v, True)) / 2, size)
     height, odd = _norm(lambda v: (entries.coupling(v) - entries.coupling(v, True)) / 2, size)
-    return _CouplingBounds(right, height, max(even, 0.0), abs(even) + abs(odd))
+    return _CouplingBounds(right, height, _SHORTFALL * max(even, 0.0), abs(even) + abs(odd))
 
 
 def _norm(product: Callable[[np.ndarray], np.ndarray], size: int) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.factoring import SingularMatrix
 from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.linalg.patterns import column_counts
 from lifter_runtime.linalg.spectra.enclosure import Enclosure
 from lifter_runtime.linalg.spectra.entries import Jacobian, StoredEntries
 
@@ -40,6 +41,11 @@ class Eigenproblem:
     def bounds(self) -> Enclosure:
         return Enclosure(self.entries, self.mass)
 
+    @cached_property
+    def algebraic(self) -> np.ndarray:
+        """The unknowns that have no time derivative."""
+        return np.flatnonzero(() if self.mass is None else column_counts(self.mass) == 0)
+
     @property
     def T(self) -> Eigenproblem:
         return Eigenproblem(self.matrix.T, None if self.mass is None else self.mass.T.tocsr())
@@ -61,22 +67,27 @@ class Eigenproblem:
     def has_real_spectrum(self) -> bool:
         return self.bounds.tallest <= _CLEAR_FOR_FACTORS * self.noise
 
-    def inverse(self, shift: complex) -> ShiftedInverse:
+    def inverse(self, shift: complex, complete: bool = False) -> ShiftedInverse:
         """At this shift, or a little to its right if it is an eigenvalue."""
         shift = complex(shift) if shift.imag else float(shift.real)
         for nudge in range(_NUDGES):
             try:
-                return ShiftedInverse(self, shift)
+                return ShiftedInverse(self, shift, complete)
             except SingularMatrix:
                 shift += (self.clearance + _ROUNDING * abs(shift)) * _CLEAR_FOR_FACTORS**nudge
         raise EigenvaluesNotFound(UNDETERMINED)
 
 
 class ShiftedInverse:
-    """(J - σM)⁻¹ M. It has the same eigenvectors, and the eigenvalues 1 / (λ - σ)."""
+    """(J - σM)⁻¹ M, which has the eigenvalues 1 / (λ - σ) and the same eigenvectors.
 
-    def __init__(self, problem: Eigenproblem, shift: complex) -> None:
+    Unless it is `complete`, its results are zero at the unknowns that M doesn't read. That keeps
+    the finite eigenvalues, and drops the multipliers of constraints, which magnify rounding.
+    """
+
+    def __init__(self, problem: Eigenproblem, shift: complex, complete: bool) -> None:
         self.shift, self._mass = shift, problem.mass
+        self._unread = np.empty(0, int) if complete else problem.algebraic
         shifted = problem.matrix.shifted(-shift, 1.0, problem.mass)
         b = self._weighted(problem.random.standard_normal(problem.size))
         # The image of a random vector, which has tested the factors.
@@ -88,9 +99,12 @@ class ShiftedInverse:
             self._solve, self.sample = shifted.solve, shifted.solve(b)
         if not np.isfinite(self.sample).all():
             raise SingularMatrix
+        self.sample[self._unread] = 0
 
     def __call__(self, v: np.ndarray) -> np.ndarray:
-        return self._solve(self._weighted(v))
+        image = self._solve(self._weighted(v))
+        image[self._unread] = 0
+        return image
 
     def _weighted(self, v: np.ndarray) -> np.ndarray:
         return v if self._mass is None else self._mass @ v

@@ -1,11 +1,13 @@
 """The eigenvalues with the largest real parts, of one Jacobian or of each along a branch."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from lifter_runtime.linalg.factoring import NotConverged
 from lifter_runtime.linalg.spectra.balancing import balanced
 from lifter_runtime.linalg.spectra.dense import blockwise_spectrum, whole_spectrum
 from lifter_runtime.linalg.spectra.entries import Jacobian
@@ -15,6 +17,7 @@ from lifter_runtime.linalg.spectra.subspace import InvariantSubspace
 from lifter_runtime.linalg.spectra.waves import WaveForm, wave_form
 
 _SMALL = 150  # up to this order, LAPACK finds all eigenvalues as soon as ARPACK finds a few
+_SMALL_OPERATOR = 1200  # the same where each solve is by GMRES
 _FORMABLE = 4000  # and up to this one, within about a minute, if the search gives up
 _LARGE_SHARE = 8  # LAPACK is also quicker for more than one eigenvalue in so many
 # The rounds that a search may take: no longer than LAPACK would, where that can take over.
@@ -64,11 +67,12 @@ class SpectrumTracker:
     def nearest(self, matrix: Jacobian, guess: complex) -> tuple[complex, np.ndarray]:
         """The eigenvalue nearest to `guess`, and its unit vector."""
         problem = self._balanced(matrix)
-        if problem.size <= _SMALL:
+        if _is_small(problem):
             values = whole_spectrum(problem).values
         else:
             found = InvariantSubspace(problem)
-            found.extend(guess + problem.clearance, 1)
+            with suppress(NotConverged):
+                found.extend(guess + problem.clearance, 1)
             values = found.values
         if not values.size:
             raise EigenvaluesNotFound(f"no eigenvalue was found near {guess:.6g}")
@@ -127,28 +131,36 @@ def _spectrum(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) -
     size = problem.size
     if size > _SMALL and (found := blockwise_spectrum(problem, _SMALL)):
         return found
-    if size > max(_SMALL, _LARGE_SHARE * wanted.count):
+    if not _is_small(problem) and size > _LARGE_SHARE * wanted.count:
         rounds = min(max(size // _UNKNOWNS_PER_ROUND, _FEWEST_ROUNDS), _MOST_ROUNDS)
         try:
             return RightmostSearch(problem, wanted, rounds).run(hints)
         except np.linalg.LinAlgError as error:
+            cause = "GMRES can't solve with J - σI" if isinstance(error, NotConverged) else error
             if size > _FORMABLE:
                 raise EigenvaluesNotFound(
-                    f"{error}. With up to {_FORMABLE:,} unknowns, as on a coarser grid, all "
+                    f"{cause}. With up to {_FORMABLE:,} unknowns, as on a coarser grid, all "
                     "eigenvalues are computed instead"
                 ) from None
     return whole_spectrum(problem)
 
 
+def _is_small(problem: Eigenproblem) -> bool:
+    return problem.size <= (_SMALL if problem.is_stored else _SMALL_OPERATOR)
+
+
 def _is_sensitive(problem: Eigenproblem, value: complex, distance: float) -> bool:
     """Whether a change of J near rounding might put an eigenvalue this far right of the value."""
-    resolvent = np.linalg.norm(problem.inverse(value + distance).sample)
+    try:
+        resolvent = np.linalg.norm(problem.inverse(value + distance).sample)
+    except NotConverged:
+        return True
     return bool(resolvent * problem.noise > _SAFE or resolvent * distance > 1 / _AGREE)
 
 
 def _eigenvector(problem: Eigenproblem, clearance: float, value: complex) -> np.ndarray:
     """By inverse iteration. A multiple eigenvalue gives another of its vectors each time."""
-    inverse = problem.inverse(value + clearance)
+    inverse = problem.inverse(value + clearance, complete=True)
     v = inverse.sample
     for _ in range(_INVERSE_ITERATIONS):
         v = inverse(v / np.abs(v).max())

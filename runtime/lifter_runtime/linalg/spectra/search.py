@@ -136,6 +136,9 @@ class RightmostSearch:
             if inside:
                 return self._follow(*max(inside, key=lambda each: each.value.real), region)
             pole = pole_against(seen[0], region)
+            if not problem.is_stored and pole.real < region.line + problem.clearance:
+                self._fetch(pole + problem.clearance)  # since GMRES can't go so near
+                return None
             inverse = problem.inverse(pole + max(region.line + problem.noise - pole.real, 0))
 
     def _follow(self, value: complex, error: float, region: Region) -> None:
