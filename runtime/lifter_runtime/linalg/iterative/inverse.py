@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from lifter_runtime.linalg.factoring import NotConverged, SingularMatrix
 from lifter_runtime.linalg.iterative.krylov import Map, gmres
-from lifter_runtime.linalg.iterative.spectral import layouts
+from lifter_runtime.linalg.iterative.spectral import circulant_inverse, layouts
 from lifter_runtime.linalg.lifted import LiftedMatrix
 
 EXACT = 1e-13  # the residual, as a share of the right-hand side, of a solve that must be accurate
@@ -139,7 +139,11 @@ class OperatorInverse:
             for fields in layouts(matrix.shape[0], basis)
         ]
         sparse = " with the sparse part's factors", lambda: matrix.by_sparse_part
-        return [sparse, *spectral, ("", lambda: np.positive)]
+        found: list[tuple[str, Callable[[], Map]]] = [sparse, *spectral, ("", lambda: np.positive)]
+        if not (spectral or matrix.is_definite):
+            circulant = cache(partial(circulant_inverse, matrix.times, matrix.shape[0]))
+            found.append((" with a circulant preconditioner", circulant))
+        return found
 
 
 def _conjugate_gradients(

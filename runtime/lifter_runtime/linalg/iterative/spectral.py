@@ -5,7 +5,7 @@ That is the circulant preconditioner of Strang (1986), found here by a product.
 """
 
 from functools import partial
-from math import prod
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,15 @@ def layouts(size: int, basis: Basis) -> list[FieldSpectra]:
     fields, rest = divmod(size, prod(basis[1]))
     ways = (False, True)[: 1 + (fields > 1)] if not rest and fields <= _MOST_FIELDS else ()
     return [FieldSpectra(basis, fields, is_interleaved) for is_interleaved in ways]
+
+
+def circulant_inverse(product: Map, size: int) -> Map:
+    """For a convolution that doesn't wrap round, from a column that is far from the ends."""
+    # On a square grid with an even side, the middle of the vector is on an edge.
+    impulse, place = np.zeros(size), size // 2 + (0 if size % 2 else isqrt(size) // 2)
+    impulse[place % size] = 1.0
+    gains = fft.rfft(np.roll(product(impulse), -place))
+    return lambda r: fft.irfft(fft.rfft(r) / gains, size)
 
 
 class FieldSpectra:
