@@ -17,6 +17,7 @@ def assert_same_as_the_loop(f, x0, **options):
         quick = lifter.solve(f, x0, **options)
         full = lifter.solve(f, x0, callback=lambda x: None, **options)
     assert (quick.status, quick.singular) == (full.status, full.singular)
+    assert type(quick.nit) is int
     assert abs(quick.nit - full.nit) <= 1
     np.testing.assert_allclose(quick.x, full.x, rtol=1e-7, atol=1e-12 * np.abs(full.x).max())
     return quick

@@ -142,11 +142,12 @@ def test_powers_of_two_change_no_iterate():
 
 @pytest.mark.parametrize("load", [np.sin(T * np.pi / 4) ** 2, np.exp(-20 * T**2)])
 @pytest.mark.parametrize("coupling", [np.mean, lambda v: np.roll(v, 10)])
-def test_rows_of_no_size_may_gain_a_coupling_that_the_start_hides(coupling, load):
+@pytest.mark.parametrize("share", [0.0, 0.9])
+def test_rows_of_no_size_may_gain_a_coupling_that_the_start_hides(share, coupling, load):
     def f(u):
-        return u + coupling(u**2) / 2 - load
+        return u + coupling((u - share * load) ** 2) / 2 - load
 
-    result, expected = lifter.solve(f, np.zeros(T.size)), load
+    result, expected = lifter.solve(f, share * load), load
     for _ in range(200):
         expected = expected - f(expected)
     assert result.success

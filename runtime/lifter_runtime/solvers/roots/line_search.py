@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from lifter_runtime.linalg.vectors import any_true
-from lifter_runtime.solvers.points import Point, norm
+from lifter_runtime.solvers.points import Point, largest, norm
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.roots.step import NewtonStep
 
 _SHARES = [0.5**halvings for halvings in range(11)]
 FULL_STEP_LEAVES = 0.75  # of the residual, at most
-_CRAWL, _NOTHING = 0.1, 1e-3  # shares of a step
+_CRAWL = 0.1  # a share of the step
+_OUTGROWN = 10  # a row that becomes this many times its terms had no size
 _APPROACH = 0.99  # of the way to a bound
 
 
@@ -39,14 +39,14 @@ def damp(problem: Problem, step: NewtonStep, lifted: bool) -> tuple[Point, float
 
 
 def _falls_as_written(step: NewtonStep, trial: Point, needed: float) -> bool:
-    """The last word where unknowns are next to nothing, as at a start of zeros.
+    """The last word where unknowns are next to nothing, as at a start of zeros or in a tail.
 
     Their rows have no size to go by, so any coupling that the Jacobian can't see yet seems a
     disaster. Only the user's own units can tell that it is small.
     """
     here = step.local.point
-    is_leap = any_true(np.abs(here.x) < _NOTHING * np.abs(step.dx))
-    return is_leap and trial.consistent and trial.norm <= needed * here.norm
+    falls = trial.consistent and trial.norm <= needed * here.norm
+    return falls and largest(step.rows[: trial.F.size] * trial.F) > _OUTGROWN
 
 
 def _residual_falls(step: NewtonStep, trial: Point, needed: float) -> bool:

@@ -63,7 +63,7 @@ class _Steps:
         """One more step, unless it would be longer than the last, or leave the smooth path."""
         branch, tableau = self._branch, self._tableau
         self._lu, self._pivots, back, is_singular = dgesv(tableau[:-1].T, tableau[-1])
-        self._before, self.length = self.length, back.dot(back)
+        self._before, self.length = self.length, float(back.dot(back))
         if is_singular or self._fired or not self.length < self._before:
             return False
         self.count += 1
