@@ -22,7 +22,7 @@ HOTTEST = 5  # as in the example's callback
 TOLERANCE = 1e-8  # lifter's default
 AGREEMENT = 1e-6
 # The hand-written loop's steps, which give it about as many points as lifter takes.
-FIRST_STEP, LONGEST_STEP = 0.1, 0.45
+FIRST_STEP, LONGEST_STEP, TURN = 0.1, 0.45, 0.2
 REACTOR = {"peclet": 5.0, "heat": 0.5, "gamma": 25.0, "cooling": 2.5}
 
 
@@ -39,7 +39,7 @@ def by_hand(shape: tuple[int, ...]) -> tuple[float, int]:
 
     def step(y: np.ndarray, tangent: np.ndarray, length: float) -> tuple[Any, Any]:
         y, normal = y + length * tangent, weights * tangent
-        for _ in range(10):
+        for _ in range(6):
             source = np.exp(y[:-1])
             factors = splu(laplacian + diags_array(y[-1] * source, format="csc"), ordering)
             velocity = np.append(factors.solve(-source), 1.0)
@@ -48,19 +48,24 @@ def by_hand(shape: tuple[int, ...]) -> tuple[float, int]:
             y = y + change
             if abs(change).max() < TOLERANCE:
                 return y, velocity * np.sign(normal @ velocity) / np.sqrt(weights @ velocity**2)
-        raise RuntimeError("Newton's method didn't converge")
+        return None, None
 
     y, tangent = step(np.zeros(size + 1), np.append(np.zeros(size), 1.0), 0.0)
     length, count, fold = FIRST_STEP, 1, np.nan
     while y[:-1].max() <= HOTTEST:
         end, heading = step(y, tangent, length)
+        if end is None:
+            length /= 2
+            continue
         if tangent[-1] * heading[-1] < 0:
             (a, slope_a), (b, slope_b) = (0.0, tangent[-1]), (length, heading[-1])
             while abs(slope_b) > TOLERANCE:
                 a, slope_a, b = b, slope_b, b - slope_b * (b - a) / (slope_b - slope_a)
                 at, direction = step(y, tangent, b)
                 fold, slope_b = at[-1], direction[-1]
-        y, tangent, length, count = end, heading, min(2 * length, LONGEST_STEP), count + 1
+        turn = np.sqrt(weights @ (heading - tangent) ** 2)
+        length = min(length * np.clip(TURN / turn, 0.5, 2), LONGEST_STEP)
+        y, tangent, count = end, heading, count + 1
     return fold, count
 
 
