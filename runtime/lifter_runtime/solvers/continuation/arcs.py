@@ -66,7 +66,7 @@ class Arc:
 
     @property
     def is_vertical(self) -> bool:
-        return max(map(abs, self.slopes)) <= STILL * abs(self.end.y[-1])
+        return max(map(abs, self.slopes)) <= STILL * abs(self.end.y[-1]) * self.length
 
     @property
     def turns_back(self) -> bool:

@@ -1,5 +1,6 @@
 """Newton's method within a hyperplane, which takes a guess to the branch (Keller, 1977)."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,9 @@ _CONTRACTING = 0.5  # the ratio of steps up to which they head for the nearest r
 _STALE = 0.1  # the ratio past which new factors repay
 _NOISY = 1e-4  # steps that stop shrinking below this size may be following rounding errors
 _OF_PACE = 1e-3  # of what the parameter moves by over a unit of length
-_NUDGE = 1e-9  # how far from a singular Jacobian another one is taken
+# How far from a singular Jacobian others are tried. On a fine grid, rounding hides a short move.
+_NUDGES = 1e-10, 1e-8, 1e-6
+_SCATTER = 3  # the ratio by which rounding errors differ from one point to the next
 
 
 @dataclass(eq=False)
@@ -37,27 +40,37 @@ class Station:
 class Corrector:
     def __init__(self, family: ProblemFamily, metric: Metric, tol: float) -> None:
         self.family, self.metric, self.tol = family, metric, tol
+        self._noise = 0.0  # that of the last point
 
     def __call__(self, y: Array, normal: Array, heading: Array) -> Station:
         """The root in the hyperplane through y, or `StepFailed`. `heading` is about its tangent."""
         try:
-            y, derivative, noise = self._root(y, normal, heading)
+            y, derivative, self._noise = self._root(y, normal, heading)
         except NotConverged as error:
             raise StepFailed(f"Newton's step can't be computed: {error}.") from None
         except np.linalg.LinAlgError:
             raise StepFailed("The Jacobian is singular beyond it.") from None
         velocity = derivative.velocity / self.metric.size(derivative.velocity)
         is_onwards = self.metric.normal(heading).dot(velocity) > 0
-        return Station(y, velocity if is_onwards else -velocity, derivative, noise)
+        return Station(y, velocity if is_onwards else -velocity, derivative, self._noise)
 
     def derivative(self, y: Array, point: Point, heading: Array) -> BorderedJacobian:
         """At y or, where that is singular or not finite, from just before it."""
-        tilt = self._tilt(heading) if point.system.has_operators else None
-        try:
-            return self.family.derivative(y, point, tilt).factored()
-        except np.linalg.LinAlgError, NoSlope:
-            y = y - heading * (_NUDGE / self.metric.length(heading))
-            return self.family.derivative(y, self.family.evaluate(y), tilt).factored()
+        at, tilt = y, self._tilt(heading) if point.system.has_operators else None
+        for nudge in _NUDGES:
+            with suppress(np.linalg.LinAlgError, NoSlope):
+                return self.family.derivative(at, point, tilt).factored()
+            at = y - heading * (nudge / self.metric.length(heading))
+            point = self.family.evaluate(at)
+        return self.family.derivative(at, point, tilt).factored()
+
+    def allow_for_rounding(self, near: Station, y: Array) -> None:
+        """Tell the metric how far the rounding inside F moves a root near y. It is slow."""
+        with suppress(StepFailed, np.linalg.LinAlgError):
+            errors = near.derivative.local.noise_at(self.family.evaluate(y))
+            errors *= np.random.default_rng(0).normal(size=errors.size)
+            normal = self.metric.normal(near.tangent)
+            self.metric.ignore(near.derivative.solve(errors, normal))
 
     def _tilt(self, heading: Array) -> Array:
         """Along this heading, tilt·x changes as p does, but by about one unit of p at a fold."""
@@ -93,6 +106,6 @@ class Corrector:
     def _is_small(self, step: Array, size: float, y: Array, derivative: BorderedJacobian) -> bool:
         """Where the parameter nearly stops, the sign of its slope needs more of its digits."""
         if size > self.tol:
-            return False
+            return self.tol < self._noise and size <= min(_SCATTER * self._noise, _NOISY)
         pace = abs(derivative.velocity[-1]) / self.metric.size(derivative.velocity)
         return abs(step[-1]) <= _OF_PACE * pace + 4 * EPSILON * abs(y[-1])

@@ -17,6 +17,7 @@ from lifter_runtime.solvers.continuation.singularities import crossings, pencil_
 _SHORT = 2e-3
 _MARGIN = 0.05  # of an arc, on each side of where a branch point is expected
 _SECANTS = 4
+_POLE = 1e3  # the growth of the Jacobian within a step that only a pole explains
 _EXACT = 1e-13  # a Newton step that changes nothing
 _PRECISE = 1e-9  # see `pencil_eigenvalues`
 _SAME = 100  # times the resolution: rounding splits a double branch point by less
@@ -29,11 +30,13 @@ class Sighting(NamedTuple):
     frequency: float | None = None
 
 
-def singular_points(arc: Arc) -> list[Sighting]:
+def singular_points(arc: Arc, whole: Arc | None = None) -> list[Sighting]:
     """Raises `StepFailed` if the arc's ends turn out to be on two branches that pass close by."""
     places = crossings(arc.ratios)
     if not places:
         return [_fold(arc)] if arc.turns_back else []
+    if arc.resolution >= 1:
+        return [] if whole and _is_pole(arc, whole) else [Sighting("branch", arc.start.y)]
     if arc.length <= _SHORT and (found := _on_the_cubic(arc, places)) is not None:
         return found
     margin = _MARGIN if arc.length <= _SHORT else max(_MARGIN, 0.3 * _SHORT / arc.length)
@@ -42,7 +45,7 @@ def singular_points(arc: Arc) -> list[Sighting]:
     pieces = [arc.between(*pair) for pair in pairwise(ends)]
     if any(piece.bend > 2 * MOST_BEND for piece in pieces):
         raise StepFailed(SHARP_TURN)
-    return [event for piece in pieces for event in singular_points(piece)]
+    return [event for piece in pieces for event in singular_points(piece, whole or arc)]
 
 
 def zero_of(
@@ -72,6 +75,11 @@ def _fold(arc: Arc) -> Sighting:
     return Sighting("fold", zero_of(arc, slope, *arc.slopes).y)
 
 
+def _is_pole(arc: Arc, whole: Arc) -> bool:
+    """The Jacobian jumps past being singular on a tiny arc: at a kink, or else through infinity."""
+    return bool(np.abs(whole.between(whole.start, arc.end).ratios).max() > _POLE)
+
+
 def _polished(arc: Arc, end: Station) -> Station:
     """A tangent is from before Newton's last step, and is sensitive to that near a branch point."""
     return end if end.noise <= _EXACT else arc.corrector(end.y, arc.normal, arc.chord)
@@ -79,8 +87,6 @@ def _polished(arc: Arc, end: Station) -> Station:
 
 def _on_the_cubic(arc: Arc, places: list[float]) -> list[Sighting] | None:
     """The events of a short arc, or None if a shorter one is needed."""
-    if arc.resolution >= 1:  # at a kink, where the Jacobian jumps past being singular
-        return [Sighting("branch", arc.start.y)]
     arc = arc.between(_polished(arc, arc.start), _polished(arc, arc.end))
     found: list[float] = []
     for place in places:

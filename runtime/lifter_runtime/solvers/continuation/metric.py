@@ -18,6 +18,7 @@ from lifter_runtime.tracing.nesting import Nesting
 
 _OF_SIZE = 1e-3  # the least unit, so that rounding doesn't pass for a move
 _OF_LARGEST = 1e-10  # likewise for an unknown that is zero but for the others' rounding
+_SIGNAL, _QUIET = 1e3, 1e-13  # a size over its noise, and the noise over the size then assumed
 _FEW = 32  # unknowns, each of which keeps its own unit
 _STRONG = 1 / 30  # an entry over its row's diagonal, in a stencil of 27 points
 
@@ -40,6 +41,13 @@ class Metric:
         np.minimum(self._lowest, y, out=self._lowest)
         np.maximum(self._highest, y, out=self._highest)
         np.maximum(self._sizes, np.abs(y), out=self._sizes)
+        self._update()
+
+    def ignore(self, noise: Array) -> None:
+        """An unknown that has been no more than this noise is zero, so its moves mustn't count."""
+        noise = self._shared(np.abs(noise[:-1]))
+        is_noise = (self._shared(self._sizes[:-1]) <= _SIGNAL * noise) & np.isfinite(noise)
+        self._sizes[:-1] = np.maximum(self._sizes[:-1], np.where(is_noise, noise / _QUIET, 0.0))
         self._update()
 
     def _update(self) -> None:

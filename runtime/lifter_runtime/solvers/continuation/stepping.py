@@ -79,6 +79,7 @@ class Stepper:
                 return self._step(_FIRST * min(self._metric.length(ranges), 1.0))
             except StepFailed as error:
                 ranges, failure = ranges / 4, error
+                self._corrector.allow_for_rounding(start, start.y + _FIRST * ranges)
         raise BranchEnds(self._corrector.family.cause(failure))
 
     def _next(self) -> Stride:
@@ -87,6 +88,8 @@ class Stepper:
             try:
                 return self._step(length, growth)
             except StepFailed as error:
+                if length == self._length:
+                    self._corrector.allow_for_rounding(self._here, self._here.y)
                 self._last, length, growth, failure = None, length / 2, 1.0, error
         try:
             return self._round_corner()
