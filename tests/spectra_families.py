@@ -135,13 +135,14 @@ def generated(family, seed, n):
     B, C = rng.normal(size=(n, rank)) * power(rng, -1, 2), rng.normal(size=(rank, n)) / n
     whole = sp.block_array([[A, sp.csr_array(B)], [sp.csr_array(C), sp.eye_array(rank)]])
     J, mass, kind = A.toarray() - B @ C, None, rng.integers(8)
+    tied = np.arange(n) % 5 == 2
     if kind == 0:
         mass = line(n, 1 / 6, 4 / 6, 1 / 6)
         J = np.linalg.solve(mass.toarray(), J)
     elif kind == 1:
         mass = sp.diags_array(1 + bump(rng, n))
         J = J / mass.diagonal()[:, None]
-    elif kind == 2 and np.linalg.cond(J[np.ix_(*[tied := rng.random(n) < 0.2] * 2)]) < 1e6:
+    elif kind == 2 and np.linalg.cond(J[tied][:, tied]) < 1e6:
         mass, free = sp.diags_array(1.0 * ~tied), ~tied
         response = np.linalg.solve(J[tied][:, tied], J[tied][:, free])
         J = J[free][:, free] - J[free][:, tied] @ response

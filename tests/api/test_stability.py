@@ -43,6 +43,7 @@ KNOWN = {
     "advection": (advected, N, MEAN * (2 + MODES / (N + 1) ** 2) - 2 * (N + 1) ** 2),
     "upwind": (lambda u: np.pad(u, 1)[:-2] - u, N, [-1, -1]),
     "singular torus": (torus, (70, 70), [0, *[2 * np.cos(np.pi / 35) - 2] * 4]),
+    "on the bound": (lambda u: torus(u) + 5 * u, (70, 70), [5]),
     "sum": (lambda u: 3 * u.mean() - u, N, [2, -1, -1]),
     "running sum": (lambda u: np.cumsum(u) / N - u, N, [1 / N - 1] * 2),
     "damped string": (

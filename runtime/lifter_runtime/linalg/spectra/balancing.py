@@ -5,7 +5,8 @@ along a line into a symmetric matrix, whose eigenvectors no longer differ in siz
 Scales are kept as logarithms, since only the ratios of neighbours need to fit in a float.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -80,13 +81,16 @@ def balanced(
     if isinstance(matrix, LiftedMatrix):
         matrix, mass = _decoupled(matrix, mass)
     entries = problem.entries if matrix is problem.matrix else StoredEntries(matrix)
+    by_mass: Iterable[np.ndarray] = ()
     if mass is not None:
+        if mass.nnz > np.count_nonzero(mass.diagonal()):
+            by_mass = _candidates(StoredEntries(LiftedMatrix.of(mass, mass.shape)))
         both = matrix.shifted(_MASS_WEIGHT * (entries.rate or 1.0), 1.0, mass)
         entries = StoredEntries(cast("Jacobian", both))
     best = np.zeros(entries.size)
     least = _excess(entries, best)
     is_known = known is not None and _excess(entries, known) <= least
-    for logs in () if is_known else _candidates(entries):
+    for logs in () if is_known else chain(by_mass, _candidates(entries)):
         logs = logs if problem.is_stored else _by_fields(logs)
         if (excess := _excess(entries, logs)) < least:
             best, least = logs, excess

@@ -26,6 +26,7 @@ _INDEX = 3  # steps in which the infinite eigenvalues of constraints may grow, b
 # The zeros on offer, by their distance from the line as a multiple of the pole's.
 _ZEROS = 2.0 ** np.r_[-3:4:0.5, 4:12, 60]
 _INDEPENDENT = 1e-11  # for the eigenvalues of a Gram matrix
+_SLACK = 0.1  # of a region's width, since an eigenvalue may lie exactly on a bound
 _FAINT = 0.03  # a Ritz vector with less than this share of v is ignored
 
 
@@ -35,6 +36,12 @@ class Region(NamedTuple):
     line: float
     right: float
     height: float
+
+    def holds(self, seen: RitzValue) -> bool:
+        """Whether it is surely past the line, and about within the bounds."""
+        slack, value = seen.error + _SLACK * (self.right - self.line), seen.value
+        is_across = self.line + seen.error < value.real < self.right + slack
+        return is_across and abs(value.imag) < self.height + slack
 
 
 class RitzValue(NamedTuple):

@@ -126,13 +126,8 @@ class RightmostSearch:
             self._require_progress(probe.length)
             seen = probe.ritz_values(inverse.shift)
             del inverse  # so that two sets of factors are never held
-            inside = [
-                each
-                for each in seen
-                if region.line + each.error < each.value.real < region.right + each.error
-                and abs(each.value.imag) < region.height + each.error
-                and abs(each.value) < problem.bounds.horizon / 2
-            ]
+            finite = (each for each in seen if abs(each.value) < problem.bounds.horizon / 2)
+            inside = [each for each in finite if region.holds(each)]
             if inside:
                 return self._follow(*max(inside, key=lambda each: each.value.real), region)
             pole = pole_against(seen[0], region)
