@@ -35,7 +35,7 @@ _LONG_LINE = 10
 # On a mesh this wide, MUMPS spends most of its time in the slow BLAS of Uno's wheel.
 _WIDE = 450
 # Uno discards estimates that exceed this. From zero, a fit's first step is that of Gauss-Newton,
-# whose Hessian needs no shift.
+# whose Hessian needs no shift. But beside a long row, its zero pivots would make a dense block.
 _ZERO_MULTIPLIERS = {"least_squares_multipliers_max_norm": 1e-300}
 # A weak barrier lets the iterates run into many limits, which then cut each step short. This one
 # is as steep as the objective is in its units.
@@ -82,7 +82,7 @@ def _suited(problem: LiftedProblem, is_warm: bool) -> dict[str, Any]:
     return {
         "linear_solver": "MUMPS" if is_long_and_thin else "SSIDS",
         **(_SCALED if problem.shows_solves else {}),
-        **(_ZERO_MULTIPLIERS if is_cold else {}),
+        **(_ZERO_MULTIPLIERS if is_cold and not has_long_line else {}),
         **(_STRONG_BARRIER if is_cold and has_many_limits else {}),
         **(_WARM if is_warm else {}),
     }
