@@ -11,15 +11,16 @@ from suite.session import Report, Session
 from suite.tables import duration, memory, table, times
 from suite.timing import load_lifter, timed
 
-FAMILIES = ("roots", "operators", "fits", "optima", "small")
+FAMILIES = ("roots", "operators", "fits", "optima", "small", "odes")
 KINDS = {
     "root": "large roots",
     "free": "spectral and nonlocal roots",
     "fit": "large fits",
     "optimum": "constrained optima",
     "small": "tiny problems in a loop",
+    "ode": "stiff ODEs",
 }
-PEERS = ("PyAMG", "pypardiso", "GTSAM", "CasADi")
+PEERS = ("PyAMG", "pypardiso", "GTSAM", "CasADi", "scikit-sundae")
 AGREEMENT = 2e-4
 LONG = 4  # seconds, past which a job is run only once
 LIMIT = 180
@@ -37,7 +38,8 @@ def measure(family: str, name: str, tool: str) -> Result:
     run = jobs_of(family)[name]()[tool]
     if tool == "lifter":
         load_lifter()
-    for package in ("pyamg", "rslab", "unopy") if tool == "lifter" else map(str.lower, PEERS):
+    theirs = [peer.lower().replace("scikit-", "sk") for peer in PEERS]
+    for package in ("pyamg", "rslab", "unopy", "sksundae") if tool == "lifter" else theirs:
         if package not in sys.modules and find_spec(package):
             import_module(package)
     seconds, answer = timed(run)

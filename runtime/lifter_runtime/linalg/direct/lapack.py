@@ -55,11 +55,12 @@ def reordered(solve: Solve, rows: np.ndarray | None, columns: np.ndarray) -> Sol
 
     def solve_in_order(b: np.ndarray, transposed: bool) -> np.ndarray:
         given, found = (columns, rows) if transposed else (rows, columns)
-        y = solve(b if given is None else b[given], transposed)
+        y = solve(b if given is None else b.take(given, 0), transposed)
         if found is None:
             return y
         x = np.empty_like(y)
-        x[found] = y
+        columns_used = 0 if y.shape[1] == 1 else slice(None)  # a vector is indexed more quickly
+        x[:, columns_used][found] = y[:, columns_used]
         return x
 
     return solve_in_order

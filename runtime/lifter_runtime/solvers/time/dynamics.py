@@ -33,6 +33,7 @@ _UNTRACED_CALLS = 5000
 # In rough seconds: one scalar operation in Python, and the fixed costs of calling a kernel and of
 # computing its constants for a new t.
 _PER_SCALAR, _PER_CALL, _PER_TIME = 0.15e-6, 5e-6, 12e-6
+_STILL_TO_COME = 4  # calls that an integration is expected to make, for each that it has made
 
 
 class Dynamics:
@@ -227,19 +228,19 @@ class _Kernel:
         plain += costs.numpy_seconds(len(listing.instructions), listing.first_scalar)
         fixed = _PER_CALL + _PER_TIME * self._moves
         gain = plain - fixed - program.numpy_seconds / costs.COMPILED_GAIN**2
-        # A loop gains even in NumPy, and then compiles in its own time. Arrays gain once compiled.
-        self._compile = None if plain > 2 * (fixed + program.numpy_seconds) else True
-        self.repays_after = 0.0
-        if self._compile:
-            is_hopeless = gain < plain / 2 or program.is_too_long
-            self.repays_after = math.inf if is_hopeless else program.compile_seconds / gain
+        if plain > 2 * (fixed + program.numpy_seconds):  # a loop, which gains even as arrays
+            self.repays_after = 0.0
+        elif gain < plain / 2 or program.is_too_long:
+            self.repays_after = math.inf
+        else:
+            self.repays_after = program.compile_seconds / gain / _STILL_TO_COME
 
     def __call__(self, t: float, y: Array) -> Array | None:
         program, size = self._program, self._size
         branch = self._branch.at(np.array([t])) if self._moves else self._branch
         point = branch.named(y) if self._has_names else y
         out = np.empty(program.size)
-        program.run(branch.bound(program), {POINT: point}, out, self._compile)
+        program.run(branch.bound(program), {POINT: point}, out, compile=True)
         if program.size == size:
             return out
         return None if np.count_nonzero(out[size:]) else out[:size]

@@ -38,7 +38,8 @@ def change_over(dynamics: Dynamics, t: float, y: Array, f: Array, probe: Array) 
     """f mustn't be the function's own buffer. Outside the domain, the change is NaN."""
     try:
         with np.errstate(all="ignore"):
-            return np.abs(dynamics(t, y + probe) - f)
+            change = dynamics(t, y + probe) - f
+            return np.abs(change, out=change)
     except ArithmeticError, ValueError:
         return np.full(y.size, np.nan)
 
