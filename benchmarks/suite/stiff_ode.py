@@ -82,7 +82,10 @@ def with_mass(n: int, kind: str) -> Result:
 def mass_rows(session: Session) -> list[Any]:
     sizes = (1000, 10_000) if session.quick else (10_000, 100_000, 1_000_000)
     seconds = {
-        (n, kind): figure(session.measure(("stiff_ode", str(n), kind), with_mass, n, kind, seconds=WHOLE_SECTION), "seconds")
+        (n, kind): figure(
+            session.measure(("stiff_ode", str(n), kind), with_mass, n, kind, seconds=WHOLE_SECTION),
+            "seconds",
+        )
         for n in sizes
         for kind in ("lumped", "mass", "DAE")
     }

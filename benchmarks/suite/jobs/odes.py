@@ -15,7 +15,9 @@ import lifter
 
 type Tools = dict[str, Callable[[], float]]
 
-NUMPY = SimpleNamespace(exp=np.exp, concatenate=np.concatenate, array=np.array, constant=lambda A: A)
+NUMPY = SimpleNamespace(
+    exp=np.exp, concatenate=np.concatenate, array=np.array, constant=lambda A: A
+)
 RTOL, ATOL, MOST_STEPS = 1e-6, 1e-9, 10**5
 DENSE, SCALAR_GRAPH = 20, 3000  # sizes up to which a dense Jacobian, and CasADi's SX, are quicker
 
