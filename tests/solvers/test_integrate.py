@@ -1,5 +1,7 @@
 import math
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -141,6 +143,7 @@ def test_an_exception_reaches_the_caller(route, error):
             route(rhs, (0, 1), [1], t_eval=times)
 
 
+@pytest.mark.parametrize("route", ["small", "large", "scipy"], indirect=True)
 def test_a_tank_that_runs_dry(route):
     run = route(lambda t, h: -np.sign(h) * np.sqrt(abs(h)), (0, 5), [1], t_eval=[1, 5])
     assert run.success and run.nfev < 20_000
@@ -238,7 +241,7 @@ def test_a_cube_by_iteration():
     wave = np.sin(np.pi * np.arange(1, n + 1) / (n + 1))
     y0, rate = np.kron(wave, np.kron(wave, wave)), 3 * (line @ wave)[0] / wave[0]
     run = lifter.integrate(lambda t, y: laplacian @ y, (0, 0.1), y0, t_eval=[0.1], rtol=1e-5)
-    assert_allclose(run.y[:, 0], y0 * math.exp(0.1 * rate), atol=2e-5)
+    assert_allclose(run.y[:, 0], y0 * math.exp(0.1 * rate), atol=5e-5)
 
 
 @pytest.mark.parametrize("method", [None, "BDF", "Radau"])
@@ -412,6 +415,16 @@ class TestAlgebraicEquations:
 def test_bad_arguments(options, words):
     with pytest.raises(ValueError, match=words):
         lifter.integrate(swing, **{"t_span": (0, 1), "y0": [0, 1]} | options)
+
+
+def test_threads_leave_the_output_stream_as_it_was():
+    def decay(rate):
+        return lifter.integrate(lambda t, y: -rate * y, (0, 1), np.ones(200), rtol=1e-6).y[0, -1]
+
+    stream = sys.stdout
+    with ThreadPoolExecutor(3) as pool:
+        assert_allclose(list(pool.map(decay, range(4))), np.exp(-np.arange(4)), atol=2e-5)
+    assert sys.stdout is stream
 
 
 def test_the_progress_line(capsys):

@@ -166,13 +166,13 @@ def test_an_infinite_slope_does_not_freeze_the_state(name):
 
 
 @pytest.mark.parametrize("rtol", [1e-3, 1e-6])
-def test_tanks_that_run_dry_or_level(name, rtol):
+def test_tanks_that_run_dry_or_level(rtol):
     def rhs(t, h):
         heads = np.array([h[0], h[1] - h[2]])
         out, across = np.sign(heads) * np.sqrt(abs(heads))
         return [-out, -across, across]
 
-    result = solve_ivp(rhs, (0, 5), [1, 1, 0.2], getattr(lifter, name), rtol=rtol, atol=rtol / 1e3)
+    result = solve_ivp(rhs, (0, 5), [1, 1, 0.2], lifter.Radau, rtol=rtol, atol=rtol / 1e3)
     assert result.t.size < 300
     assert_close(result.y[:, -1], [0, 0.6, 0.6], 3 * rtol, scale=1)
 

@@ -87,12 +87,13 @@ class PlainDynamics(Dynamics):
     def __call__(self, t: float, y: Array) -> Array:
         self.calls += 1
         if self._is_usual:
-            values = np.asarray(self._function(t, y.copy(), *self._args), float)
-            return values if values.shape == y.shape else _spread(values, y)
+            result = self._function(t, y.copy(), *self._args)
+            values = np.asarray(result, float)
+            return values if values.shape == y.shape else _spread(result, y)
         function, args, is_vectorized, is_complex, mixing = self._rhs
         state = y.copy().view(complex) if is_complex else y.copy()
         result = function(t, state[:, np.newaxis] if is_vectorized else state, *args)
-        values = _spread(np.asarray(result, state.dtype), state).view(float)
+        values = _spread(result, state).view(float)
         return values if mixing is None else mixing @ values
 
     def jacobian(self, t: float, y: Array) -> Jacobian:
@@ -250,7 +251,10 @@ def _is_applied(branch: Branch) -> bool:
     return branch.plan.has_operators and branch.plan.num_inputs > costs.FORMED_UNKNOWNS
 
 
-def _spread(values: Array, y: Array) -> Array:
+def _spread(result: Any, y: Array) -> Array:
+    if result is None:
+        raise ValueError("the right-hand side returned None. Return the value of M y′")
+    values = np.asarray(result, y.dtype)
     if values.size not in (1, y.size):
         raise ValueError(
             f"the right-hand side returned {values.size:,} values, but y0 has {y.size:,}. Return "

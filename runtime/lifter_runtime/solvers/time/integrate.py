@@ -121,8 +121,10 @@ def follow(
     except Stopped as stop:
         start = stop
     line = _ProgressLine(span) if verbose else None
+    steppers: set[TimeStepper] = set()
 
     def after_step(stepper: TimeStepper, t_old: float) -> None:
+        steppers.add(stepper)
         if events:
             dynamics.notice_changes()
         if line:
@@ -131,6 +133,8 @@ def follow(
     with hiding_failures(), hiding_messages():
         options = {"model": model, "start": start, "after_step": after_step}
         result = solve_ivp(dynamics, span, y0, TimeStepper, t_eval, dense_output, events, **options)
+    for stepper in steppers:
+        stepper.release()
     if isinstance(start, Stopped):  # even if the span is empty
         result.update(success=False, status=-1, message=str(start))
     if not len(result.t):

@@ -77,7 +77,10 @@ class TimeStepper(integrate.OdeSolver):
             return False, str(stop)
         finally:
             dynamics, own = self._model.dynamics, self._library
-            self.nfev, self.njev = dynamics.calls, max(dynamics.jacobians, own.njev if own else 0)
+            self.nfev, self.njev = (
+                dynamics.calls,
+                max(dynamics.jacobians, int(own.njev) if own else 0),
+            )
             self.nlu = max(self._model.pencils.count, self.njev)
         if self._after_step is not None:
             self._after_step(self, t)
@@ -159,6 +162,11 @@ class TimeStepper(integrate.OdeSolver):
             return Stopped(not_finite(self._model.dynamics, *found))
         worst = int(np.abs(slope / self._model.tolerance.at(y)).argmax())
         return Stopped(_STALL.format(t, worst, y[worst], slope[worst]))
+
+    def release(self) -> None:
+        """Free the factors now. SciPy's solvers are in cycles, which wait for a collection."""
+        for solver in filter(None, (self._library, self)):
+            vars(solver).clear()
 
     def _dense_output_impl(self) -> Any:
         assert self._interpolate is not None

@@ -5,13 +5,14 @@ solvers". CVODE takes ODEs, and IDA anything with a mass.
 """
 
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import integrate
 
+from lifter_runtime.concurrency import Lock
 from lifter_runtime.graph.index import Array
 from lifter_runtime.linalg.libraries import sksundae
 from lifter_runtime.linalg.vectors import all_finite
@@ -24,6 +25,7 @@ from lifter_runtime.solvers.time.steepness import ProbedJacobian
 # Both methods have an order of at most 5. These Chebyshev points fix a step's polynomial.
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 6))) / 2
 _GAPS = _NODES[:, np.newaxis] - _NODES + np.eye(_NODES.size)
+_lock = Lock()
 
 
 class _InGrowingTime(NamedTuple):
@@ -215,21 +217,33 @@ class _WithoutMessages:
     """A stream that drops the errors that scikit-sundae prints, and passes on all else."""
 
     def __init__(self, stream: Any) -> None:
-        self._stream, self._is_dropping = stream, False
+        self.inner, self._is_dropping = stream, False
+        self.users = 0  # the integrations that are running, in any thread
 
     def write(self, text: str) -> int:
         # `print` writes its line end separately.
         was_dropping = self._is_dropping
         self._is_dropping = text.startswith("\n[") and ", Error: " in text
         is_dropped = self._is_dropping or (was_dropping and text == "\n")
-        return len(text) if is_dropped else self._stream.write(text)
+        return len(text) if is_dropped else self.inner.write(text)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        return getattr(self.inner, name)
 
 
-def hiding_messages() -> Any:
-    """A context. A failed step is not yet a failed run, and the result has its own message."""
-    stream = sys.stdout
-    is_ready = stream is None or isinstance(stream, _WithoutMessages)
-    return redirect_stdout(stream if is_ready else _WithoutMessages(stream))
+@contextmanager
+def hiding_messages() -> Iterator[None]:
+    """A failed step is not yet a failed run, and the result has its own message."""
+    with _lock:
+        stream = sys.stdout
+        if not isinstance(stream, _WithoutMessages):
+            stream = _WithoutMessages(stream)
+            sys.stdout = None if stream.inner is None else stream
+        stream.users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            stream.users -= 1
+            if not stream.users and sys.stdout is stream:
+                sys.stdout = stream.inner
