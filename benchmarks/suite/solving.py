@@ -9,6 +9,7 @@ import numpy as np
 import lifter
 from suite.counts import counting
 from suite.isolation import Result, megabytes
+from suite.jobs.roots import heating_3d
 from suite.models import dense_step, heating, lifted_step, newton
 from suite.session import Report, Session
 from suite.tables import (
@@ -60,6 +61,7 @@ WITH_LIFTER: dict[str, Callable[..., np.ndarray]] = {
     "decorated": lambda n: with_lifter(lifter.lift("s")(heating), np.zeros(n)),
     "undecorated": lambda n: with_lifter(heating, np.zeros(n)),
     "steps": march_with_lifter,
+    "cube": lambda side: with_lifter(*heating_3d(side)[:2]).ravel(),
 }
 BY_HAND: dict[str, Callable[..., np.ndarray]] = {
     "splu": lambda n: newton(heating, np.zeros(n), lifted_step(n)),
@@ -94,6 +96,8 @@ def run(session: Session) -> Report:
     small, marching = best("decorated", dense), best("steps", 10_000, steps)
     what = f"`solve(heating)`, n = {size_label(large)}"
     stepping = f"{steps} implicit time steps, n = 1e4"
+    sides = (30, 14) if session.quick else (100, 46)
+    cube, smaller_cube = (best("cube", side) for side in sides)
     by_hand = best("splu", large, like=ours)
     rows = [
         speedup_row(f"{what}, against `splu`", ours, by_hand),
@@ -110,6 +114,8 @@ def run(session: Session) -> Report:
             "built for all those steps",
             marching.get("failed") or f"plans: {marching['plans']}, kernels: {marching['kernels']}",
         ),
+        cost_row("3-D heating on {}³ points, against {}³".format(*sides), cube, smaller_cube),
+        value_row("its peak memory", cube.get("failed") or memory(cube["memory"])),
     ]
     return Report(comparison(rows), headline=_headline(what, ours, by_hand))
 
