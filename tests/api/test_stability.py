@@ -77,6 +77,18 @@ def test_a_convolution():
     assert_allclose(J.T.eigenvalues(2), np.linalg.eigvalsh(dense)[:-3:-1] - 1)
 
 
+@pytest.mark.parametrize("side", [10, 70])
+def test_a_penalty_does_not_swamp_the_slow_modes(side):
+    edge = np.pad(np.zeros((side - 2, side - 2)), 1, constant_values=1e25)
+    found = at_rest(lambda u: torus(u) + u - edge * u, (side, side)).eigenvalues(1)
+    assert_allclose(found, 4 * np.cos(np.pi / (side - 1)) - 3)
+
+
+def test_a_slow_oscillation_beside_very_fast_decay():
+    J = at_rest(lambda y: np.append(-1e18 * y[:3], [y[3] - y[4], y[3] + y[4]]), 5)
+    assert_allclose(J.eigenvalues(3), [1 + 1j, 1 - 1j, -1e18])
+
+
 def test_a_finite_element_mass():
     mass = sp.diags_array([1 / 6, 4 / 6, 1 / 6], offsets=[-1, 0, 1], shape=(N, N))
     exact = MODES / (1 + MODES / (6 * (N + 1) ** 2))

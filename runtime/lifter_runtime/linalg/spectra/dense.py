@@ -11,6 +11,8 @@ from lifter_runtime.linalg.spectra.problem import UNDETERMINED, Eigenproblem, Ei
 from lifter_runtime.linalg.spectra.search import Spectrum
 
 _NEGLIGIBLE = 1e-14  # of a matrix's norm
+_GRADED = 1e8  # a ratio of the rows' sizes that costs the slow eigenvalues half of their digits
+_OFF_THE_SPECTRUM = 1.618  # a multiple of a row's size that is unlikely to be an eigenvalue
 
 
 def whole_spectrum(problem: Eigenproblem) -> Spectrum:
@@ -27,11 +29,24 @@ def whole_spectrum(problem: Eigenproblem) -> Spectrum:
         values = bounds.fastest * above[finite] / below[finite]
         pairs = values[values.imag > 0]  # whose members the division has rounded apart
         values = np.concatenate([values[values.imag == 0], pairs, pairs.conj()])
-    elif problem.has_real_spectrum:
+    elif problem.bounds.is_real:
         values = eigvalsh((J + J.T) / 2) + 0j
     else:
         values = eigvals(J)
+    if bounds.fastest > _GRADED * bounds.slowest:
+        values = _with_slow_ones_again(values, problem)
     return Spectrum(values, np.zeros(values.size))
+
+
+def _with_slow_ones_again(values: np.ndarray, problem: Eigenproblem) -> np.ndarray:
+    """Huge rows, such as a penalty's, swamp the small eigenvalues of J but not its inverse's."""
+    bounds = problem.bounds
+    inverse = problem.inverse(_OFF_THE_SPECTRUM * bounds.slowest)
+    inverted = eigvals(np.column_stack([inverse(column) for column in np.eye(problem.size)]))
+    # Each eigenvalue is taken from the matrix that gives it the smaller error.
+    largest = np.abs(inverted).max()
+    slow = inverse.shift + 1 / inverted[np.abs(inverted) ** 2 > largest / bounds.fastest]
+    return np.append(slow, values[np.argsort(np.abs(values - inverse.shift))[slow.size :]])
 
 
 def blockwise_spectrum(problem: Eigenproblem, largest: int) -> Spectrum | None:

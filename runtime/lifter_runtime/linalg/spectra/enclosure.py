@@ -18,7 +18,7 @@ _POWERS = 8  # which overestimate a norm by about six times, to be safe to that 
 _SHORTFALL = 1.1  # by about which their last growth underestimates it
 _LOW_RANK = 8  # lifted unknowns, up to which their coupling is bounded exactly
 _MOST_MASS_POWERS = 300  # enough for a condition number of about ten
-_SYMMETRIC = 1e-13  # what rounding leaves of M - Mᵀ
+_SYMMETRIC = 3e-14  # the share of a row by which rounding may part a matrix from its transpose
 _TILT = 4  # the ratio of each t to the one before
 # With a singular mass, rounding turns an infinite eigenvalue into a huge one. So any beyond this
 # many times the fastest rate in J counts as infinite.
@@ -40,12 +40,14 @@ class Enclosure:
         self.rates = np.abs(entries.diagonal) + entries.row_sums(np.abs(upper), np.abs(lower))
         self.rates += coupling.likely_norm
         self.fastest = float(self.rates.max()) or 1.0
+        self.slowest = float(self.rates.min(initial=self.fastest, where=self.rates > 0))
         self.right = self.tallest = self.horizon = _HORIZON * self.fastest
         self.is_known, self.likely_right = self._lightest > 0, 0.0
+        skew = entries.row_sums(self._odd, self._odd) + coupling.height
+        self.is_real = self.is_known and bool((skew <= _SYMMETRIC * self.rates).all())
         if self.is_known:
             self.right = self._reach(0.0)
-            skew = entries.row_sums(self._odd, self._odd).max() + coupling.height
-            self.tallest = skew / self._lightest
+            self.tallest = skew.max() / self._lightest
             if mass is None:
                 self.likely_right = self.right - coupling.right + coupling.likely_right
 

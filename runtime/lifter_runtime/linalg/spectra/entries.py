@@ -63,7 +63,7 @@ class StoredEntries:
     def rate(self) -> float:
         """A typical size of A's rows, which doesn't depend on the units of the unknowns."""
         pairs = np.sqrt(np.abs(self.upper)) * np.sqrt(np.abs(self.lower))
-        return float(np.abs(self.diagonal).sum() + 2 * pairs.sum()) / self.size
+        return float(np.median(np.abs(self.diagonal) + self.row_sums(pairs, pairs)))
 
     def coupling(self, v: np.ndarray, transposed: bool = False) -> np.ndarray:
         """E v or Eᵀ v, if there is a coupling."""

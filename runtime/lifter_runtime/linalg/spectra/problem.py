@@ -52,8 +52,12 @@ class Eigenproblem:
 
     @cached_property
     def noise(self) -> float:
-        """The rounding error of a well-conditioned eigenvalue whose vector is spread out."""
-        return _ROUNDING * (float(self.bounds.rates.mean()) or 1.0)
+        """The rounding error of a well-conditioned eigenvalue that comes from typical rows."""
+        return _ROUNDING * max(float(np.median(self.bounds.rates)), self.bounds.slowest)
+
+    @property
+    def least_noise(self) -> float:
+        return _ROUNDING * self.bounds.slowest
 
     def noise_of(self, vector: np.ndarray) -> float:
         """The same for this unit eigenvector."""
@@ -62,10 +66,6 @@ class Eigenproblem:
     @property
     def clearance(self) -> float:
         return self.noise * (_CLEAR_FOR_FACTORS if self.is_stored else _CLEAR_FOR_GMRES)
-
-    @property
-    def has_real_spectrum(self) -> bool:
-        return self.bounds.tallest <= _CLEAR_FOR_FACTORS * self.noise
 
     def inverse(self, shift: complex, complete: bool = False) -> ShiftedInverse:
         """At this shift, or a little to its right if it is an eigenvalue."""

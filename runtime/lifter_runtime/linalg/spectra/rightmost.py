@@ -14,7 +14,7 @@ from lifter_runtime.linalg.spectra.entries import Jacobian
 from lifter_runtime.linalg.spectra.problem import Eigenproblem, EigenvaluesNotFound
 from lifter_runtime.linalg.spectra.search import RightmostSearch, Spectrum, Wanted
 from lifter_runtime.linalg.spectra.subspace import InvariantSubspace
-from lifter_runtime.linalg.spectra.waves import WaveForm, wave_form
+from lifter_runtime.linalg.spectra.waves import wave_form
 
 _SMALL = 150  # up to this order, LAPACK finds all eigenvalues as soon as ARPACK finds a few
 _SMALL_OPERATOR = 1200  # the same where each solve is by GMRES
@@ -24,6 +24,7 @@ _LARGE_SHARE = 8  # LAPACK is also quicker for more than one eigenvalue in so ma
 _FEWEST_ROUNDS, _MOST_ROUNDS, _UNKNOWNS_PER_ROUND = 40, 400, 10
 _AGREE = 1e-4  # the share of the eigenvalues' size by which rounding may move them
 _SAFE = 1e-2  # of the change in J that would move them so far
+_SPARE = 3  # further κ of a wave, which show their scale if the first are zero
 _INVERSE_ITERATIONS = 2
 
 
@@ -94,14 +95,11 @@ class SpectrumTracker:
 
 def _confirmed(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) -> Spectrum:
     """If rounding might have moved them far, those of the transpose must agree."""
-    if not problem.has_real_spectrum and problem.mass is None and problem.size > _SMALL:
-        form = wave_form(problem.entries)
-        is_usable = form and not (wanted.unstable and form.a + form.b > 0)  # else all are wanted
-        if form and is_usable and (squares := balanced(form.product, None)[0]).has_real_spectrum:
-            return _waves(form, squares, wanted)
+    if first := _of_waves(problem, wanted):
+        return first
     found = _spectrum(problem, wanted, hints)
     first = found.first(wanted)
-    if problem.has_real_spectrum or not first.values.size:
+    if problem.bounds.is_real or not first.values.size:
         return first
     # On a grid, the slowest rates are about so much less than the fastest.
     slow = problem.entries.rate / problem.size**2
@@ -116,14 +114,23 @@ def _confirmed(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) 
     return first
 
 
-def _waves(form: WaveForm, squares: Eigenproblem, wanted: Wanted) -> Spectrum:
-    count = max(wanted.count, 1)
-    while True:
+def _of_waves(problem: Eigenproblem, wanted: Wanted) -> Spectrum | None:
+    """None unless J has a `WaveForm` that gives them accurately."""
+    if problem.bounds.is_real or problem.mass is not None or problem.size <= _SMALL:
+        return None
+    form = wave_form(problem.entries)
+    if form is None or (wanted.unstable and form.a + form.b > 0):  # all would be wanted
+        return None
+    squares, count = balanced(form.product, None)[0], wanted.count + _SPARE
+    while squares.bounds.is_real:
         kappas = _spectrum(squares, Wanted(count), ()).first(Wanted(count))
+        if squares.noise > _AGREE * np.abs(kappas.values).max():  # F G is too stiff
+            break
         found = form.spectrum(kappas).first(wanted)
         if found.values.size <= count or count >= squares.size:
             return found
         count = 2 * found.values.size
+    return None
 
 
 def _spectrum(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) -> Spectrum:

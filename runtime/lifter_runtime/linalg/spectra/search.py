@@ -103,7 +103,7 @@ class RightmostSearch:
                     raise EigenvaluesNotFound("ARPACK doesn't converge")
                 break  # the others are infinite, if the probe agrees
         if wanted.unstable:
-            line = self._problem.noise
+            line = self._problem.least_noise
         elif found.values.size < wanted.count:
             line = -bounds.horizon
         else:
