@@ -14,15 +14,15 @@ import lifter
 from suite.isolation import Result
 from suite.repository import example
 from suite.session import Report, Session
-from suite.tables import comparison, cost_row, size_label, speedup_row
+from suite.tables import comparison, cost_row, duration, size_label, speedup_row
 from suite.timing import load_lifter
 
 BRATU, HEATING = example("bratu_diagram"), example("heating_diagram")
 HOTTEST = 5  # as in the example's callback
 TOLERANCE = 1e-8  # lifter's default
 AGREEMENT = 1e-6
-# The hand-written loop's steps, which give it about as many points as lifter takes.
-FIRST_STEP, LONGEST_STEP, TURN = 0.1, 0.45, 0.2
+# The hand-written loop's steps, and the angle in radians that it aims to turn by in each.
+FIRST_STEP, LONGEST_STEP, TURN = 0.1, 0.6, 0.3
 REACTOR = {"peclet": 5.0, "heat": 0.5, "gamma": 25.0, "cooling": 2.5}
 
 
@@ -74,12 +74,13 @@ def by_pycont(shape: tuple[int, ...]) -> tuple[float, int]:
     from pycont import arclengthContinuation
 
     n = shape[0]
-    options = {"initial_directions": "increase_p", "param_min": 0.9, "analyze_stability": False}
-    longest = LONGEST_STEP * n**0.5
+    options = {"initial_directions": "increase_p", "param_min": 0.55}  # where u is about 5
+    options |= {"analyze_stability": False, "bifurcation_detection": False}
+    longest = 0.1 * n**0.5  # it measures by the sum of squares
     result = arclengthContinuation(
         lambda u, lam: BRATU.bratu(u, lam) / (n + 1) ** 2,
         lifter.solve(BRATU.bratu, np.zeros(n), args=(1.0,)).x,
-        *(1.0, 1e-6, longest, longest / 10, 200, options, "off"),
+        *(1.0, 1e-6, longest, 0.05, 200, options, "off"),
     )
     folds = [event.p for event in result.events if event.kind == "LP"]
     return folds[0] if folds else np.nan, sum(len(branch.p_path) for branch in result.branches)
@@ -127,10 +128,10 @@ def run(session: Session) -> Report:
         return session.measure(key, measure, work, *arguments, **options)
 
     def against(what: str, ours: Result, theirs: Result) -> list[str]:
-        if "fold" in ours and abs(theirs.get("fold", ours["fold"]) / ours["fold"] - 1) > AGREEMENT:
-            theirs = {"failed": f"the peer's fold is at {theirs['fold']:.6f}"}
-        elif "failed" in theirs:
-            theirs = {"failed": f"the peer: {theirs['failed']}"}
+        if "failed" in theirs and "seconds" in ours:
+            return [what, duration(ours["seconds"]), theirs["failed"], ""]
+        if "fold" in ours and (error := abs(theirs["fold"] / ours["fold"] - 1)) > AGREEMENT:
+            what += f", whose fold is out by {error:.1%}"
         return speedup_row(what, ours, theirs)
 
     ours = partial(measured, "lifter", by_lifter)
@@ -159,7 +160,8 @@ def run(session: Session) -> Report:
         (f"tubular reactor, 2 x {n // 10}", "reactor", (2, n // 10)),
     )
     for what, *problem in others:
-        rows.append(cost_row(f"{what}, likewise", ours(*problem, True), ours(*problem, False)))
+        without = square if "bratu" in problem else ours(*problem, False)
+        rows.append(cost_row(f"{what}, likewise", ours(*problem, True), without))
     for what, stability, unit in ("without", False, line), ("with", True, stable):
         growth = f"Bratu {what} stability, n = {size_label(10 * n)} against {size_label(n)}"
         rows.append(cost_row(growth, ours("bratu", (10 * n,), stability), unit))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.factoring import NotConverged
 from lifter_runtime.solvers.continuation.equations import (
     BorderedJacobian,
     NoSlope,
     ProblemFamily,
     StepFailed,
+    refusing_the_step,
 )
 from lifter_runtime.solvers.continuation.metric import Metric
 from lifter_runtime.solvers.points import EPSILON, Point
@@ -44,12 +44,8 @@ class Corrector:
 
     def __call__(self, y: Array, normal: Array, heading: Array) -> Station:
         """The root in the hyperplane through y, or `StepFailed`. `heading` is about its tangent."""
-        try:
+        with refusing_the_step():
             y, derivative, self._noise = self._root(y, normal, heading)
-        except NotConverged as error:
-            raise StepFailed(f"Newton's step can't be computed: {error}.") from None
-        except np.linalg.LinAlgError:
-            raise StepFailed("The Jacobian is singular beyond it.") from None
         velocity = derivative.velocity / self.metric.size(derivative.velocity)
         is_onwards = self.metric.normal(heading).dot(velocity) > 0
         return Station(y, velocity if is_onwards else -velocity, derivative, self._noise)
@@ -66,8 +62,11 @@ class Corrector:
 
     def allow_for_rounding(self, near: Station, y: Array) -> None:
         """Tell the metric how far the rounding inside F moves a root near y. It is slow."""
-        with suppress(StepFailed, np.linalg.LinAlgError):
-            errors = near.derivative.local.noise_at(self.family.evaluate(y))
+        with suppress(StepFailed), refusing_the_step():
+            local, point = near.derivative.local, self.family.evaluate(y)
+            errors = local.noise_at(point)
+            # Only rows that hold at y count, and only rounding that doesn't come from x itself.
+            errors[~(np.abs(point.F) <= errors) | (errors <= 100 * local.floor_at(point))] = 0.0
             errors *= np.random.default_rng(0).normal(size=errors.size)
             normal = self.metric.normal(near.tangent)
             self.metric.ignore(near.derivative.solve(errors, normal))

@@ -1,5 +1,7 @@
 """F(x, p) and its derivatives, from one `System` for all values of the parameter."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -7,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lifter_runtime.api.system import System
-from lifter_runtime.errors import SizeChanged
+from lifter_runtime.errors import InnerSolveFailed, SizeChanged
 from lifter_runtime.graph.index import Array
-from lifter_runtime.linalg.factoring import SingularMatrix
+from lifter_runtime.linalg.factoring import NotConverged, SingularMatrix
 from lifter_runtime.linalg.iterative.inverse import EXACT, Experience, OperatorInverse
 from lifter_runtime.linalg.operator_matrix import OperatorMatrix, by_columns
 from lifter_runtime.linalg.vectors import all_finite, any_true
@@ -33,6 +35,19 @@ class OutsideDomain(NoSlope):
     def __init__(self, what: str, y: Array) -> None:
         super().__init__(f"{what} is not finite beyond it.")
         self.y = y
+
+
+@contextmanager
+def refusing_the_step() -> Iterator[None]:
+    """If a linear solve fails."""
+    try:
+        yield
+    except NotConverged as error:
+        raise StepFailed(f"Newton's step can't be computed: {error}.") from None
+    except np.linalg.LinAlgError:
+        raise StepFailed("The Jacobian is singular beyond it.") from None
+    except InnerSolveFailed as error:
+        raise StepFailed(str(error)) from None
 
 
 class ProblemFamily(SystemProblem):

@@ -18,7 +18,8 @@ from lifter_runtime.tracing.nesting import Nesting
 
 _OF_SIZE = 1e-3  # the least unit, so that rounding doesn't pass for a move
 _OF_LARGEST = 1e-10  # likewise for an unknown that is zero but for the others' rounding
-_SIGNAL, _QUIET = 1e3, 1e-13  # a size over its noise, and the noise over the size then assumed
+_OF_GUESS = 1e-8  # likewise the least size, as Newton's method leaves a trace of x0 in a zero
+_SIGNAL, _QUIET = 10, 1e-11  # a size over its noise, and the noise over the size then assumed
 _FEW = 32  # unknowns, each of which keeps its own unit
 _STRONG = 1 / 30  # an entry over its row's diagonal, in a stencil of 27 points
 
@@ -28,7 +29,7 @@ class Metric:
         self._fields, self._span = _fields(local), span
         self._lowest, self._highest = y.copy(), y.copy()
         sizes = reciprocal(local.weights(np.abs(local.point.z))[1][: local.columns])
-        self._sizes = np.append(np.fmax(sizes, np.abs(guess)), 0.0)
+        self._sizes = np.append(np.fmax(sizes, _OF_GUESS * np.abs(guess)), 0.0)
         self._expected = np.zeros(y.size)
         self.include(y)
 

@@ -6,7 +6,11 @@ import numpy as np
 
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.continuation.corrector import Station
-from lifter_runtime.solvers.continuation.equations import ProblemFamily, StepFailed
+from lifter_runtime.solvers.continuation.equations import (
+    ProblemFamily,
+    StepFailed,
+    refusing_the_step,
+)
 from lifter_runtime.solvers.continuation.metric import Metric
 from lifter_runtime.solvers.continuation.stepping import BranchEnds
 from lifter_runtime.solvers.linear import IterativeSolver
@@ -62,7 +66,7 @@ def _search(family: ProblemFamily, x: Array, value: float) -> tuple[Array, Concl
 
 
 def _station(family: ProblemFamily, y: Array, sign: float) -> Station | None:
-    with suppress(StepFailed, np.linalg.LinAlgError):
+    with suppress(StepFailed), refusing_the_step():
         derivative = family.derivative(y, family.evaluate(y))
         return Station(y, sign * derivative.velocity, derivative)
     return None

@@ -5,6 +5,7 @@ event that the last one's trend predicts, so two that are close together are met
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,11 @@ import numpy as np
 from lifter_runtime.graph.index import Array
 from lifter_runtime.solvers.continuation.arcs import MOST_BEND, SHARP_TURN, STILL, Arc
 from lifter_runtime.solvers.continuation.corrector import Corrector, Station
-from lifter_runtime.solvers.continuation.equations import StepFailed
+from lifter_runtime.solvers.continuation.equations import (
+    BorderedJacobian,
+    StepFailed,
+    refusing_the_step,
+)
 from lifter_runtime.solvers.continuation.events import Sighting, singular_points
 from lifter_runtime.solvers.continuation.stability import Stability
 
@@ -70,17 +75,21 @@ class Stepper:
 
     def _first(self) -> Stride:
         """The units are a guess from the tangent, and shrink until a step succeeds."""
-        start, width = self._here, self._highest - self._lowest
+        start, corrector, width = self._here, self._corrector, self._highest - self._lowest
         width = width if width < np.inf else abs(start.y[-1]) or 1.0
-        ranges = start.derivative.velocity * width
         for _ in range(_SHRINKINGS):
+            ranges = start.tangent * (width / abs(start.tangent[-1]))
             self._metric.expect(ranges)
             try:
                 return self._step(_FIRST * min(self._metric.length(ranges), 1.0))
             except StepFailed as error:
-                ranges, failure = ranges / 4, error
-                self._corrector.allow_for_rounding(start, start.y + _FIRST * ranges)
-        raise BranchEnds(self._corrector.family.cause(failure))
+                width, failure = width / 4, error
+            corrector.allow_for_rounding(start, start.y + _FIRST * ranges)
+            with suppress(StepFailed):  # the start may be on a kink, which has no one tangent
+                start.derivative = self._past_corner(ranges)
+                velocity = start.derivative.velocity
+                start.tangent = velocity * np.sign(velocity[-1] * ranges[-1])
+        raise BranchEnds(corrector.family.cause(failure))
 
     def _next(self) -> Stride:
         length, growth = self._length, _GROWTH
@@ -104,10 +113,11 @@ class Stepper:
             raise StepFailed(SHARP_TURN)
         if arc.may_hide_folds and not is_short:
             raise StepFailed(SHARP_TURN)
-        events = singular_points(arc) if arc.bend <= MOST_BEND else []
+        with refusing_the_step():
+            events = singular_points(arc) if arc.bend <= MOST_BEND else []
+            ahead = _distance_ahead(arc)
         if any(self._is_outside(event.y[-1]) for event in events):
             raise StepFailed(SHARP_TURN)  # it leaves the span and returns
-        ahead = _distance_ahead(arc)
         if self._stability:
             events += self._stability.hopf_points(arc, events)
             ahead = min(ahead, self._stability.distance_ahead(arc))
@@ -124,15 +134,23 @@ class Stepper:
             end = corrector(guess, self._metric.normal(here.tangent), here.tangent)
             if self._lowest < (guess := end.y)[-1] < self._highest:
                 return self._closed(Arc(here, end, corrector))
-        edge = float(np.clip(guess[-1], self._lowest, self._highest))
-        if edge == here.y[-1]:
+        arc, closing = self._closed(Arc(here, self._on_the_edge(guess, here.tangent), corrector))
+        return arc, closing or self._ending(arc.end)
+
+    def _on_the_edge(self, beyond: Array, heading: Array) -> Station:
+        """Where the branch leaves the span, on its way to this."""
+        here, edge = self._here.y, float(np.clip(beyond[-1], self._lowest, self._highest))
+        if edge == here[-1]:
             raise StepFailed(SHARP_TURN)
-        guess = here.y + (guess - here.y) * ((edge - here.y[-1]) / (guess[-1] - here.y[-1]))
-        guess[-1], fixed = edge, np.zeros(guess.size)
-        fixed[-1] = 1.0
-        arc = Arc(here, corrector(guess, fixed, here.tangent), corrector)
-        arc, ending = self._closed(arc)
-        return arc, ending or f"The branch was followed to {corrector.family.name} = {edge:g}."
+        guess = here + (beyond - here) * ((edge - here[-1]) / (beyond[-1] - here[-1]))
+        fixed = np.zeros(guess.size)
+        guess[-1], fixed[-1] = edge, 1.0
+        return self._corrector(guess, fixed, heading)
+
+    def _ending(self, end: Station) -> str | None:
+        if self._lowest < end.y[-1] < self._highest:
+            return None
+        return f"The branch was followed to {self._corrector.family.name} = {end.y[-1]:.15g}."
 
     def _predicted(self, length: float) -> Array:
         here, last = self._here, self._last
@@ -155,14 +173,15 @@ class Stepper:
         end.y = self._origin
         return arc.between(arc.start, end), "The branch is a closed curve."
 
+    def _past_corner(self, heading: Array) -> BorderedJacobian:
+        y = self._here.y + heading * (_PAST_CORNER / self._metric.length(heading))
+        with refusing_the_step():
+            return self._corrector.derivative(y, self._corrector.family.evaluate(y), -heading)
+
     def _round_corner(self) -> Stride:
         """At a kink in F, the tangent jumps. The new one is taken from just past it."""
         here, corrector, metric = self._here, self._corrector, self._metric
-        y = here.y + here.tangent * (_PAST_CORNER / metric.length(here.tangent))
-        try:
-            velocity = corrector.derivative(y, corrector.family.evaluate(y), -here.tangent).velocity
-        except np.linalg.LinAlgError:
-            raise StepFailed from None
+        velocity = self._past_corner(here.tangent).velocity
         move = velocity * (FINE / metric.length(velocity))
         for heading in (move, -move):
             try:
@@ -173,8 +192,10 @@ class Stepper:
             is_new = min(turn, np.pi - turn) > metric.angle(end.tangent, heading) + _PAST_CORNER
             if is_new and metric.angle(chord, heading) < MOST_BEND:
                 self._last, self._length = None, 10 * FINE
+                end = self._on_the_edge(end.y, heading) if self._ending(end) else end
                 turns_back = heading[-1] * here.tangent[-1] < 0
-                return Stride(end, [Sighting("fold", here.y)] if turns_back else [])
+                events = [Sighting("fold", here.y)] if turns_back else []
+                return Stride(end, events, self._ending(end))
         raise StepFailed
 
     def _is_outside(self, value: float) -> bool:
