@@ -96,7 +96,7 @@ class Corrector:
             y = y + step
             point = self.family.evaluate(y)
             may_be_last = is_fresh and (has_stalled or self._is_small(step, size, y, derivative))
-            if may_be_last and derivative.shows_zero(point, y, step, has_stalled):
+            if may_be_last and derivative.shows_zero(point, y, step if size <= self.tol else None):
                 return y, derivative, size
             is_fresh = ratio > _STALE or size * (ratio or 1.0) <= self.tol
             last = size or np.inf

@@ -135,17 +135,18 @@ class BorderedJacobian:
         v -= np.multiply.outer(self.velocity, normal.dot(v) / normal.dot(self.velocity))
         return v
 
-    def shows_zero(self, end: Point, y: Array, step: Array, allows_noise: bool = False) -> bool:
-        """Whether F at y, which a small step from here led to, is zero in every row.
+    def shows_zero(self, end: Point, y: Array, step: Array | None) -> bool:
+        """Whether F at y, which is close to here, is zero in every row.
 
-        It must be far less than the step changed the row's terms by, or else be rounding.
+        It must be rounding, or else far less than a last step within the tolerance changed it by.
         """
         local, residuals = self.local, np.abs(end.F)
-        moves = _LEFT * np.abs(step) + 10 * EPSILON * np.abs(y)
+        moves = 10 * EPSILON * np.abs(y) + (0.0 if step is None else _LEFT * np.abs(step))
         allowed = local.reach_of(moves[:-1]) + moves[-1] * np.abs(self._slope)
-        if not any_true(residuals > allowed):
-            return True
-        allowed += local.floor_at(end) + (local.noise_at(end) if allows_noise else 0.0)
+        for rounding in (local.floor_at, local.noise_at):  # the second is slow
+            if not any_true(residuals > allowed):
+                return True
+            allowed += rounding(end)
         return not any_true(residuals > allowed)
 
     def _one_solution(self, b: Array, refine: bool) -> Array:

@@ -115,6 +115,6 @@ def _refined(arc: Arc, s: float) -> float | None:
             return None
         if last * abs(least) <= arc.resolution:
             error = corrector.metric.size(start.solve(point.F, arc.normal))
-            is_root = error <= corrector.tol or start.shows_zero(point, y, 0 * y, True)
+            is_root = error <= corrector.tol or start.shows_zero(point, y, None)
             return s if is_root else None
     return None
