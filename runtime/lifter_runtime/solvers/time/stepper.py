@@ -166,7 +166,7 @@ class TimeStepper(integrate.OdeSolver):
     def release(self) -> None:
         """Free the factors now. SciPy's solvers are in cycles, which wait for a collection."""
         for solver in filter(None, (self._library, self)):
-            vars(solver).clear()
+            solver.__dict__.clear()
 
     def _dense_output_impl(self) -> Any:
         assert self._interpolate is not None

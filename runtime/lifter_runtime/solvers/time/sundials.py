@@ -235,7 +235,7 @@ class _WithoutMessages:
 def hiding_messages() -> Iterator[None]:
     """A failed step is not yet a failed run, and the result has its own message."""
     with _lock:
-        stream = sys.stdout
+        stream: Any = sys.stdout
         if not isinstance(stream, _WithoutMessages):
             stream = _WithoutMessages(stream)
             sys.stdout = None if stream.inner is None else stream
