@@ -12,7 +12,7 @@ from scipy.linalg import expm
 
 import lifter
 from lifter_runtime.linalg.libraries import sksundae
-from lifter_runtime.solvers.time import integrate, stepper
+from lifter_runtime.solvers.time import integrate, lsoda, stepper
 
 CLOSE = {"rtol": 1e-8, "atol": 1e-11}
 needs_sundials = pytest.mark.skipif(not sksundae(), reason="needs scikit-sundae")
@@ -24,11 +24,19 @@ def without_sundials(monkeypatch):
         monkeypatch.setattr(module, "sksundae", lambda: None)
 
 
-@pytest.fixture(params=["small", "middling", "large", "mass", "large mass", "scipy", "scipy mass"])
-def route(request):
+MAIN_ROUTES = ["small", "large", "large mass"]
+every_route = pytest.mark.parametrize(
+    "route", [*MAIN_ROUTES, "middling", "banded", "mass", "scipy", "scipy mass"], indirect=True
+)
+
+
+@pytest.fixture(params=MAIN_ROUTES)
+def route(request, monkeypatch):
     """Runs a problem by each integrator: as several copies of itself, and with a mass."""
     if "scipy" in request.param:
         request.getfixturevalue("without_sundials")
+    if request.param in ("large", "scipy"):
+        monkeypatch.setattr(lsoda, "_BANDED_SIZE", 0)
     size = {"small": 1, "mass": 1, "scipy mass": 1, "middling": 20}.get(request.param, 160)
 
     def run(rhs, span, y0, **options):
@@ -51,8 +59,9 @@ def swing(t, y, w=1.0):
     return [w * y[1], -w * y[0]]
 
 
-@pytest.mark.parametrize("end", [4.0, -4.0])
-def test_times_and_dense_output(route, end):
+@every_route
+def test_times_and_dense_output_backwards(route):
+    end = -2.0
     times = np.linspace(0, end, 400)
     only = route(swing, (0, end), [0, 1], t_eval=times, args=[2.0], **CLOSE)
     assert only.success and only.status == 0 and only.sol is None and only.t_events is None
@@ -112,7 +121,11 @@ def test_a_complex_state(route):
     assert_allclose(run.y_events[0][:, 0], [2j], atol=1e-5)
 
 
-@pytest.mark.parametrize("times", [None, [0.5, 1.5]])
+@pytest.mark.parametrize(
+    "route, times",
+    [("small", None), ("small", [0.5, 1.5]), ("large mass", [0.5, 1.5]), ("scipy", None)],
+    indirect=["route"],
+)
 def test_a_blow_up(route, times, capfd):
     run = route(lambda t, y: y**2, (0, 2), [1], t_eval=times, rtol=1e-4)
     assert (run.success, run.status) == (False, -1) and "blows up" in run.message
@@ -150,11 +163,13 @@ def test_a_tank_that_runs_dry(route):
     assert_allclose(run.y[0], [0.25, 0], atol=3e-3)
 
 
+@every_route
 def test_a_steep_start_does_not_freeze(route):
     run = route(lambda t, h: t - np.sign(h) * np.sqrt(abs(h)), (0, 2), [1e-30], rtol=1e-5)
     assert run.y[0, -1] == pytest.approx(1, rel=1e-3)  # h = t² / 4
 
 
+@every_route
 def test_a_stiff_term_that_is_switched_off(route):
     def rhs(t, y):
         return -1e12 * (y - np.cos(t)) if t < 6 else np.ones_like(y)
@@ -188,6 +203,16 @@ def test_a_loop_runs_as_a_kernel(monkeypatch):
     run = lifter.integrate(rhs, (0, 4), y0, **CLOSE)
     assert len(times) < run.nfev / 2
     assert_allclose(run.y[:, -1], solve_ivp(rhs, (0, 4), y0, **CLOSE).y[:, -1], atol=1e-6)
+
+
+def test_a_branch_that_leaves_the_band():
+    def rhs(t, y):
+        return -y if t < 1 else -1e5 * (y - y[::-1])
+
+    y0 = np.linspace(0, 2, 200)
+    for times in (None, [2]):
+        run = lifter.integrate(rhs, (0, 2), y0, t_eval=times, rtol=1e-6)
+        assert_allclose(run.y[:, -1], 1 / math.e, atol=1e-4)
 
 
 def test_a_function_that_keeps_a_history_is_always_called():

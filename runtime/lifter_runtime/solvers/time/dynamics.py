@@ -33,6 +33,8 @@ _UNTRACED_CALLS = 5000
 # In rough seconds: one scalar operation in Python, and the fixed costs of calling a kernel and of
 # computing its constants for a new t.
 _PER_SCALAR, _PER_CALL, _PER_TIME = 0.15e-6, 5e-6, 12e-6
+_LOOP_SIZE = 5000  # unknowns, up to which a function may well be a loop in Python
+_SHORT_ROW = 30  # entries, of which lifts could save few
 _STILL_TO_COME = 4  # calls that an integration is expected to make, for each that it has made
 
 
@@ -138,7 +140,7 @@ class CompiledDynamics(PlainDynamics):
     """
 
     def __init__(self, rhs: RightHandSide) -> None:
-        super().__init__(rhs)
+        super().__init__(rhs, auto=False)
         self._may_keep = True
         self._watch: ChangeWatch | None = None
         self._branch: Branch | None = None
@@ -167,10 +169,10 @@ class CompiledDynamics(PlainDynamics):
         self._watch = self._branch = self._kernel = None
 
     def _forget(self) -> None:
-        """Each new branch waits longer for its kernel, so that short ones cost little."""
-        self._branch = self._kernel = None
+        """Each new branch waits longer for its trace, so that short ones cost little."""
         self._delay *= 2
-        self._review_at = self.calls + _UNTRACED_CALLS
+        self._review_at = self.calls + (self._delay if self._kernel else _UNTRACED_CALLS)
+        self._branch = self._kernel = None
 
     def _branch_at(self, t: float, y: Array) -> Branch:
         if self._kernel is None:
@@ -181,6 +183,16 @@ class CompiledDynamics(PlainDynamics):
                 return branch
             self._forget()
         return self._keep(t, y) or super()._branch_at(t, y)
+
+    def _record(self, call: Call, y: Array) -> tuple[Branch, bool]:
+        """Tracing for automatic lifts makes a loop much slower, so a small system tries without."""
+        if self._mode.named and not self._mode.auto:
+            if y.size <= _LOOP_SIZE:
+                branch, is_complete = super()._record(call, y)
+                if _is_applied(branch) or _is_sparse(branch):
+                    return branch, is_complete
+            self._mode = Mode(auto=True, operators=True)
+        return super()._record(call, y)
 
     def _keep(self, t: float, y: Array) -> Branch | None:
         """A new trace with t as an input, unless the function needs t to be a plain number."""
@@ -196,7 +208,7 @@ class CompiledDynamics(PlainDynamics):
         if is_noisy or not is_complete:
             self._stop_keeping()
         elif not branch.is_volatile:
-            self._branch, self._review_at = branch, self.calls + self._delay
+            self._branch, self._review_at = branch, self.calls + _TRIAL_CALLS
         return branch
 
     def _review(self, t: float, y: Array) -> None:
@@ -249,6 +261,12 @@ class _Kernel:
 
 def _is_applied(branch: Branch) -> bool:
     return branch.plan.has_operators and branch.plan.num_inputs > costs.FORMED_UNKNOWNS
+
+
+def _is_sparse(branch: Branch) -> bool:
+    plan = branch.plan
+    hides_nothing = plan.num_all == plan.num_unknowns
+    return hides_nothing and plan.jacobian.pattern.nnz <= _SHORT_ROW * plan.num_unknowns
 
 
 def _spread(result: Any, y: Array) -> Array:

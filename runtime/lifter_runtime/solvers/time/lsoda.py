@@ -1,15 +1,19 @@
-"""SciPy's LSODA, which has the least overhead on a small ODE. If it fails, another takes over."""
+"""SciPy's LSODA, which has the least overhead on a small or banded ODE, but may fail."""
 
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import integrate
 
 from lifter_runtime.graph.index import Array
-from lifter_runtime.solvers.time.model import DIFFERENCED_SIZE, Model
+from lifter_runtime.linalg.lifted import LiftedMatrix
+from lifter_runtime.linalg.patterns import entry_rows
+from lifter_runtime.solvers.time.dynamics import Jacobian
+from lifter_runtime.solvers.time.model import DENSE_SIZE, DIFFERENCED_SIZE, Model
 from lifter_runtime.solvers.time.start import State
 from lifter_runtime.solvers.time.steepness import Collapse
 
@@ -17,6 +21,8 @@ from lifter_runtime.solvers.time.steepness import Collapse
 # last calls, it would need this many more.
 _RECENT_CALLS, _MOST_CALLS = 2000, 1e7
 _MOST_STEPS = 2**31 - 1
+# It takes more steps than CVODE, so on a band it is quicker only while steps are mostly overhead.
+_BANDED_SIZE, _WIDEST = 3000, 20
 _PROBES = 25  # over the span
 
 
@@ -24,8 +30,42 @@ class _GivenUp(Exception):
     pass
 
 
-def lsoda(model: Model, start: State) -> integrate.OdeSolver:
-    return (_StepByStep if model.only_at is None else _AtOnce)(model, start)
+def lsoda(model: Model, start: State) -> integrate.OdeSolver | None:
+    """None, unless it suits the problem."""
+    size = start.y.size
+    if model.mass is not None or size > _BANDED_SIZE:
+        return None
+    if size <= DENSE_SIZE:
+        jacobian = _Supplied(None if size <= DIFFERENCED_SIZE else model.dense_jacobian)
+    elif (band := _band(model.dynamics.jacobian(start.t, start.y))) and sum(band) <= _WIDEST:
+        jacobian = _Supplied(partial(_banded, model, *band), *band)
+    else:
+        return None
+    return (_StepByStep if model.only_at is None else _AtOnce)(model, start, jacobian)
+
+
+class _Supplied(NamedTuple):
+    """The Jacobian, and how many diagonals it has below and above the main one."""
+
+    function: Callable[[float, Array], Array] | None
+    below: int | None = None
+    above: int | None = None
+
+
+def _band(jacobian: Jacobian) -> tuple[int, int] | None:
+    if not isinstance(jacobian, LiftedMatrix) or jacobian.pattern.num_lifted:
+        return None
+    offsets = entry_rows(jacobian.whole) - jacobian.whole.indices
+    return int(offsets.max(initial=0)), -int(offsets.min(initial=0))
+
+
+def _banded(model: Model, below: int, above: int, t: float, y: Array) -> Array:
+    jacobian: Any = model.jacobian(t, y)
+    if (band := _band(jacobian)) is None or band[0] > below or band[1] > above:
+        raise _GivenUp  # another branch couples other unknowns
+    packed, columns = np.zeros((below + above + 1, y.size)), jacobian.whole.indices
+    packed[above + entry_rows(jacobian.whole) - columns, columns] = jacobian.data
+    return packed
 
 
 def _watched(model: Model, start: State) -> Callable[[float, Array], Array]:
@@ -50,14 +90,10 @@ def _watched(model: Model, start: State) -> Callable[[float, Array], Array]:
     return rate
 
 
-def _jacobian(model: Model, start: State) -> Any:
-    return None if start.y.size <= DIFFERENCED_SIZE else model.dense_jacobian
-
-
 class _StepByStep(integrate.LSODA):
-    def __init__(self, model: Model, start: State) -> None:
+    def __init__(self, model: Model, start: State, jacobian: _Supplied) -> None:
         rtol, atol = model.tolerance
-        options = model.first_step, 0.0, model.max_step, rtol, atol, _jacobian(model, start)
+        options = model.first_step, 0.0, model.max_step, rtol, atol, *jacobian
         super().__init__(_watched(model, start), start.t, start.y.copy(), model.span[1], *options)
 
     def _step_impl(self) -> tuple[bool, str | None]:
@@ -73,10 +109,10 @@ class _AtOnce(integrate.OdeSolver):
     t: float
     y: Array
 
-    def __init__(self, model: Model, start: State) -> None:
+    def __init__(self, model: Model, start: State, jacobian: _Supplied) -> None:
         super().__init__(model.dynamics, start.t, start.y, model.span[1], False)
         self._rate = _watched(model, start)
-        self._model, self._jacobian = model, _jacobian(model, start)
+        self._model, self._jacobian = model, jacobian
 
     def _step_impl(self) -> tuple[bool, str | None]:
         model, (rtol, atol) = self._model, self._model.tolerance
@@ -86,7 +122,9 @@ class _AtOnce(integrate.OdeSolver):
                 self._rate,
                 self.y,
                 times,
-                Dfun=self._jacobian,
+                Dfun=self._jacobian.function,
+                ml=self._jacobian.below,
+                mu=self._jacobian.above,
                 full_output=True,
                 rtol=rtol,
                 atol=atol,

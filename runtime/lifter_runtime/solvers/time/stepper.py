@@ -12,7 +12,7 @@ from lifter_runtime.linalg.libraries import sksundae
 from lifter_runtime.linalg.vectors import all_finite
 from lifter_runtime.solvers.points import largest
 from lifter_runtime.solvers.time.lsoda import lsoda
-from lifter_runtime.solvers.time.model import DENSE_SIZE, Model
+from lifter_runtime.solvers.time.model import Model
 from lifter_runtime.solvers.time.ode import BDF
 from lifter_runtime.solvers.time.start import State, Stopped, not_finite
 from lifter_runtime.solvers.time.sundials import Sundials
@@ -65,7 +65,7 @@ class TimeStepper(integrate.OdeSolver):
         self._model, self._start, self._after_step = model, start, after_step
         self._library: Any = None  # the solver in use
         self._interpolate: Callable[[], Any] | None = None
-        self._is_on_trial = model.mass is None and self.n <= DENSE_SIZE
+        self._is_on_trial = False  # whether it is LSODA, after whose failure another takes over
         self._restarts: list[float] = []  # the times of the latest
         self._not_finite: State | None = None
 
@@ -90,7 +90,9 @@ class TimeStepper(integrate.OdeSolver):
         if self._library is None:
             if isinstance(start := self._start, Stopped):
                 raise start
-            self._library = self._begin(self._model, start, self._model.first_step)
+            trial = lsoda(self._model, start)
+            self._is_on_trial = trial is not None
+            self._library = trial or self._begin(self._model, start, self._model.first_step)
         while not self._has_stepped():
             if self._has_hopped():
                 return
@@ -106,8 +108,6 @@ class TimeStepper(integrate.OdeSolver):
         return True
 
     def _begin(self, model: Model, start: State, first_step: float | None) -> Any:
-        if self._is_on_trial:
-            return lsoda(model, start)
         if sksundae():
             return Sundials(model, start, first_step)
         options = model.max_step, *model.tolerance

@@ -235,10 +235,10 @@ class _WithoutMessages:
 def hiding_messages() -> Iterator[None]:
     """A failed step is not yet a failed run, and the result has its own message."""
     with _lock:
-        stream: Any = sys.stdout
-        if not isinstance(stream, _WithoutMessages):
-            stream = _WithoutMessages(stream)
-            sys.stdout = None if stream.inner is None else stream
+        given: Any = sys.stdout
+        stream = given if isinstance(given, _WithoutMessages) else _WithoutMessages(given)
+        if given is not None:
+            sys.stdout = stream
         stream.users += 1
     try:
         yield
