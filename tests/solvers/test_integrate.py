@@ -201,7 +201,7 @@ def test_a_loop_runs_as_a_kernel(monkeypatch):
 
     y0 = np.linspace(0, 1, 400)
     run = lifter.integrate(rhs, (0, 4), y0, **CLOSE)
-    assert len(times) < run.nfev / 2
+    assert sum(abs(t - 2) > 1 for t in times) < 10  # away from the switch
     assert_allclose(run.y[:, -1], solve_ivp(rhs, (0, 4), y0, **CLOSE).y[:, -1], atol=1e-6)
 
 

@@ -36,15 +36,15 @@ def lsoda(model: Model, start: State) -> integrate.OdeSolver | None:
     if model.mass is not None or size > _BANDED_SIZE:
         return None
     if size <= DENSE_SIZE:
-        jacobian = _Supplied(None if size <= DIFFERENCED_SIZE else model.dense_jacobian)
+        jacobian = _GivenJacobian(None if size <= DIFFERENCED_SIZE else model.dense_jacobian)
     elif (band := _band(model.dynamics.jacobian(start.t, start.y))) and sum(band) <= _WIDEST:
-        jacobian = _Supplied(partial(_banded, model, *band), *band)
+        jacobian = _GivenJacobian(partial(_banded, model, *band), *band)
     else:
         return None
     return (_StepByStep if model.only_at is None else _AtOnce)(model, start, jacobian)
 
 
-class _Supplied(NamedTuple):
+class _GivenJacobian(NamedTuple):
     """The Jacobian, and how many diagonals it has below and above the main one."""
 
     function: Callable[[float, Array], Array] | None
@@ -91,7 +91,7 @@ def _watched(model: Model, start: State) -> Callable[[float, Array], Array]:
 
 
 class _StepByStep(integrate.LSODA):
-    def __init__(self, model: Model, start: State, jacobian: _Supplied) -> None:
+    def __init__(self, model: Model, start: State, jacobian: _GivenJacobian) -> None:
         rtol, atol = model.tolerance
         options = model.first_step, 0.0, model.max_step, rtol, atol, *jacobian
         super().__init__(_watched(model, start), start.t, start.y.copy(), model.span[1], *options)
@@ -109,7 +109,7 @@ class _AtOnce(integrate.OdeSolver):
     t: float
     y: Array
 
-    def __init__(self, model: Model, start: State, jacobian: _Supplied) -> None:
+    def __init__(self, model: Model, start: State, jacobian: _GivenJacobian) -> None:
         super().__init__(model.dynamics, start.t, start.y, model.span[1], False)
         self._rate = _watched(model, start)
         self._model, self._jacobian = model, jacobian
