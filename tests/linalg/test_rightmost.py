@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from lifter_runtime.linalg.lifted import LiftedMatrix
 from lifter_runtime.linalg.mass import checked_mass
 from lifter_runtime.linalg.spectra.rightmost import SpectrumTracker, rightmost
-from spectra_families import FAMILIES, generated, grid, mismatch
+from spectra_families import FAMILIES, copies, generated, grid, mismatch, waves
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -20,6 +20,17 @@ def test_against_all_eigenvalues(family, seed, k):
     matrix, mass, exact = generated(family, seed, 180)
     found = rightmost(matrix, k, checked_mass(mass, matrix.shape[0])).values
     assert mismatch(found, exact, k) <= 1
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [(copies, 26410), (waves, 26907)],
+    ids=["few distinct eigenvalues", "algebraic rows that only a sum makes regular"],
+)
+def test_hard_cases(family, seed):
+    matrix, mass, exact = generated(family, seed, 220)
+    found = rightmost(matrix, 10, checked_mass(mass, matrix.shape[0])).values
+    assert mismatch(found, exact, 10) <= 1
 
 
 def oscillating(growth, n=5000):

@@ -23,6 +23,7 @@ _EVEN = 1e-14  # the relative difference of two entries that rounding explains
 _ANCHOR = 1e-14  # added to a graph's Laplacian, which is singular, as a share of its diagonal
 _SWEEPS, _SETTLED = 20, 0.1  # Osborne's iteration ends when no logarithm moves further
 _PROBES = 4
+_PASSES, _OUTSIZED = 4, 10  # for the scales of algebraic rows, which balancing changes in turn
 _MASS_WEIGHT = 1e-2  # so that J decides the ratio of two unknowns that both matrices join
 _APART = np.log(10)  # a gap between the scales of two fields
 
@@ -74,7 +75,31 @@ def balanced(
 
     Scales that are `known` from a similar matrix will do, if they are as good as none.
     """
-    problem = Eigenproblem(*_with_unit_mass(matrix, mass))
+    problem, logs = _with_even_pairs(Eigenproblem(*_with_unit_mass(matrix, mass)), known)
+    for _ in range(_PASSES):
+        if (scales := _algebraic_scales(problem)) is None:
+            break
+        problem = _with_even_pairs(Eigenproblem(problem.matrix.scaled(scales), problem.mass))[0]
+    return problem, logs
+
+
+def _algebraic_scales(problem: Eigenproblem) -> np.ndarray | None:
+    """For algebraic rows that have come out far larger than the others, if there are any."""
+    if problem.mass is None:
+        return None
+    is_algebraic = abs(problem.mass).sum(axis=1) == 0
+    if is_algebraic.all() or not is_algebraic.any():
+        return None
+    entries = problem.entries
+    coupled = _coupling_squares(entries, np.zeros(entries.size), False)
+    sizes = abs(entries.A).sum(axis=1) + np.sqrt(coupled)
+    excess = np.where(is_algebraic, sizes / (sizes[~is_algebraic].max() or 1.0), 0.0)
+    return 1 / np.maximum(excess, 1) if excess.max() > _OUTSIZED else None
+
+
+def _with_even_pairs(
+    problem: Eigenproblem, known: np.ndarray | None = None
+) -> tuple[Eigenproblem, np.ndarray | None]:
     if _is_balanced(problem):
         return problem, None
     matrix, mass = problem.matrix, problem.mass

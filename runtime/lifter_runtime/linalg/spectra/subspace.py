@@ -5,18 +5,25 @@ none is found twice, and further copies of a multiple one come to light (Saad, 2
 """
 
 import numpy as np
-from scipy.sparse.linalg import ArpackError, ArpackNoConvergence, LinearOperator, eigs
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
 from lifter_runtime.linalg.spectra.problem import Eigenproblem, ShiftedInverse
 
 _TOLERANCE, _ROUGH = 1e-11, 0.1  # ARPACK's, for an answer and for an estimate
 _RESTARTS, _BASIS = 5, 20  # past these, a closer shift is quicker than more iterations
+# Where few eigenvalues are distinct, the Arnoldi basis breaks down again and again, and SciPy 1.18
+# then writes past its arrays. A random diagonal of this size, below the tolerance, prevents that.
+_BLUR = 1e-13
 _CLOSER = 0.03  # the share of its distance to an estimate that the next shift keeps
 _APPROACHES = 16
 # ARPACK's errors are a share of the largest 1 / |λ - σ|, so much further eigenvalues are unsure.
 _RANGE, _NOISY_RANGE = 1e4, 10
 _NEW = 1e-3  # a unit vector that has less than this outside the subspace adds mostly its errors
 _REAL = 1e-8  # an imaginary part below this share of the distance to the shift is rounding
+
+
+class _OutOfProducts(Exception):
+    pass
 
 
 class InvariantSubspace:
@@ -67,19 +74,22 @@ class InvariantSubspace:
         values, vectors = np.empty(0, complex), np.empty((size, 0))
         if not scale:
             return values, vectors
-        operator = LinearOperator(
-            (size, size), lambda v: self.outside(inverse(v)) / scale, dtype=start.dtype
-        )
         length = min(max(2 * count + 2, _BASIS), size)
-        options = {"ncv": length, "maxiter": _RESTARTS, "tol": tolerance}
+        left, blur = _RESTARTS * length, _BLUR * self.problem.random.uniform(-1, 1, size)
+
+        def product(v: np.ndarray) -> np.ndarray:
+            nonlocal left
+            if (left := left - 1) < 0:
+                raise _OutOfProducts
+            return self.outside(inverse(v) / scale + blur * v)
+
+        operator = LinearOperator((size, size), product, dtype=start.dtype)
+        options = {"ncv": length, "maxiter": 2 * left, "tol": tolerance, "v0": start / scale}
         try:
-            values, vectors = eigs(
-                operator, count, v0=start / scale, rng=self.problem.random, **options
-            )
-        except ArpackNoConvergence as partial:
-            values, vectors = partial.eigenvalues, partial.eigenvectors
-        except ArpackError:
-            return values, vectors
+            values, vectors = eigs(operator, count, rng=self.problem.random, **options)
+        except _OutOfProducts, ArpackError:
+            # The nearest may stand apart from a cluster.
+            return self.nearest(inverse, 1, tolerance) if count > 1 else (values, vectors)
         order = np.argsort(-np.abs(values), kind="stable")
         order = order[np.abs(values[order]) * scale * self.problem.bounds.horizon > 1]
         return inverse.shift + 1 / (scale * values[order]), vectors[:, order]
