@@ -24,8 +24,12 @@ def test_against_all_eigenvalues(family, seed, k):
 
 @pytest.mark.parametrize(
     ("family", "seed"),
-    [(copies, 26410), (waves, 26907)],
-    ids=["few distinct eigenvalues", "algebraic rows that only a sum makes regular"],
+    [(copies, 26410), (waves, 26907), (copies, 37710)],
+    ids=[
+        "few distinct eigenvalues",
+        "algebraic rows that only a sum makes regular",
+        "far from normal",
+    ],
 )
 def test_hard_cases(family, seed):
     matrix, mass, exact = generated(family, seed, 220)

@@ -25,6 +25,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _UNKNOWNS_PER_ROUND = 40, 400, 10
 _AGREE = 1e-4  # the share of the eigenvalues' size by which rounding may move them
 _SAFE = 1e-2  # of the change in J that would move them so far
 _SPARE = 3  # further κ of a wave, which show their scale if the first are zero
+_PEAK = 10  # the least growth of an inverse as its shift closes in on an eigenvalue
 _INVERSE_ITERATIONS = 2
 
 
@@ -104,14 +105,24 @@ def _confirmed(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) 
     # On a grid, the slowest rates are about so much less than the fastest.
     slow = problem.entries.rate / problem.size**2
     allowed = _AGREE * max(np.abs(first.values).max(), slow) + problem.clearance / _SAFE
-    if any(_is_sensitive(problem, value, allowed) for value in {*first.values[[0, -1]]}):
-        again = _spectrum(problem.T, wanted, first.values).first(wanted).values
-        if again.size != first.values.size or np.abs((again - first.values).real).max() > allowed:
-            raise EigenvaluesNotFound(
-                "they are so sensitive that rounding decides them, as when advection far outweighs "
-                "diffusion. They then say little about stability, so integrate a disturbance"
-            )
-    return first
+    ends = {complex(value.real, abs(value.imag)) for value in first.values[[0, -1]]}
+    if not any(_is_doubtful(problem, value, allowed) for value in ends):
+        return first
+
+    def agree(one: Spectrum, other: Spectrum) -> bool:
+        a, b = one.values.real, other.first(wanted).values.real
+        return a.size == b.size and np.abs(a - b).max(initial=0.0) <= allowed
+
+    if agree(first, _spectrum(problem.T, wanted, first.values)):
+        return first
+    if problem.size <= _FORMABLE:  # LAPACK's errors are smaller than the search's
+        first = whole_spectrum(problem).first(wanted)
+        if agree(first, whole_spectrum(problem.T)):
+            return first
+    raise EigenvaluesNotFound(
+        "they are so sensitive that rounding decides them, as when advection far outweighs "
+        "diffusion. They then say little about stability, so integrate a disturbance"
+    )
 
 
 def _of_waves(problem: Eigenproblem, wanted: Wanted) -> Spectrum | None:
@@ -156,13 +167,19 @@ def _is_small(problem: Eigenproblem) -> bool:
     return problem.size <= (_SMALL if problem.is_stored else _SMALL_OPERATOR)
 
 
-def _is_sensitive(problem: Eigenproblem, value: complex, distance: float) -> bool:
-    """Whether a change of J near rounding might put an eigenvalue this far right of the value."""
+def _is_doubtful(problem: Eigenproblem, value: complex, distance: float) -> bool:
+    """Whether the value may be this far from an eigenvalue, by the size of (J - σM)⁻¹ beside it.
+
+    That must peak at the value, and be too small further off for rounding to move the peak there.
+    """
     try:
-        resolvent = np.linalg.norm(problem.inverse(value + distance).sample)
+        near, far = (
+            np.linalg.norm(problem.inverse(value + step).sample)
+            for step in (max(distance / _PEAK**3, problem.clearance), distance)
+        )
     except NotConverged:
         return True
-    return bool(resolvent * problem.noise > _SAFE or resolvent * distance > 1 / _AGREE)
+    return bool(near < _PEAK * far or far * problem.noise > _SAFE or far * distance > 1 / _AGREE)
 
 
 def _eigenvector(problem: Eigenproblem, clearance: float, value: complex) -> np.ndarray:
