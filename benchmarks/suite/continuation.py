@@ -136,12 +136,13 @@ def run(session: Session) -> Report:
 
     ours = partial(measured, "lifter", by_lifter)
     absent = "" if find_spec("pycont") else "not installed"
+    too_slow = absent or ("skipped" if session.quick else "")  # it runs to the time limit
     pycont = partial(measured, "pycont", by_pycont, ours=False, skip=absent)
     line, square = ours("bratu", (n,), False), ours("bratu", (side, side), False)
     stable, name = ours("bratu", (n,), True), f"Bratu, n = {size_label(n)}"
     rows = [
         against(f"{name}, against the hand-written loop", line, measured("hand", by_hand, (n,))),
-        against(f"{name}, against pycont-lite", line, pycont((n,))),
+        against(f"{name}, against pycont-lite", line, pycont((n,), skip=too_slow)),
         against(
             f"Bratu, n = {small}, against pycont-lite",
             ours("bratu", (small,), False),
