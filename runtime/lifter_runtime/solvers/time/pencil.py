@@ -22,6 +22,7 @@ _SHARE = 0.1
 _OF_LIFTS, _OF_OPERATORS = 1e-3, 1e-4  # less, where a residual says little about the error
 # An integration factors dozens of matrices, and solves roughly. So iterating pays from this size.
 _FEWEST_ENTRIES = 20_000
+_VOUCHED_FOR, _MENDED = 8, 1e-6  # matrices, after a check that changed less than this share
 
 
 class Pencils:
@@ -31,7 +32,7 @@ class Pencils:
         self._mass = mass and mass.matrix
         self._sequence: MatrixSequence | None = None
         self._experience = Experience()
-        self.count = 0
+        self.count = self._next_check = 0
 
     def solver(self, jacobian: Jacobian, a: complex, b: complex, units: Array) -> Solve:
         """A solve that fails gives NaN, on which the integrator shortens its step.
@@ -70,11 +71,30 @@ class Pencils:
         if self._sequence.solver.may_iterate and matrix.data.dtype == float:
             solve = _iterating(self._sequence, matrix, units)
         else:
-            solve = _factored(matrix)
+            solve = self._factored(matrix)
         if not matrix.pattern.num_lifted:
             return solve
         padding = np.zeros(matrix.pattern.num_lifted)
         return lambda right: solve(np.concatenate([right, padding]))[:size]
+
+    def _factored(self, matrix: LiftedMatrix) -> Solve:
+        """One checked solve vouches for the factors. Newton's iteration refines the others.
+
+        If the check had nothing to mend, it vouches for the next few matrices too.
+        """
+        factors, is_checked = matrix.factor(), self.count < self._next_check
+
+        def solve(right: Array) -> Array:
+            nonlocal is_checked
+            x = factors.solve(right, refine=False)
+            if is_checked or not right.any():
+                return x
+            checked, is_checked = factors.solve(right), True
+            if np.abs(checked - x).max() <= _MENDED * np.abs(checked).max():
+                self._next_check = self.count + _VOUCHED_FOR
+            return checked
+
+        return solve
 
 
 def _iterating(sequence: MatrixSequence, matrix: LiftedMatrix, units: Array) -> Solve:
@@ -90,17 +110,5 @@ def _iterating(sequence: MatrixSequence, matrix: LiftedMatrix, units: Array) -> 
             return factors.solve_to(right, Goal(lambda x: allowed, _SHARE, in_the_mean=True))
         goal = Goal(lambda x: allowed + factors.rounding(x), _SHARE, in_the_mean=True)
         return factors.solve_to(right, goal)
-
-    return solve
-
-
-def _factored(matrix: LiftedMatrix) -> Solve:
-    factors, is_checked = matrix.factor(), False
-
-    def solve(right: Array) -> Array:
-        # One checked solve vouches for the factors. Newton's iteration refines the others.
-        nonlocal is_checked
-        refine, is_checked = not is_checked, is_checked or bool(right.any())
-        return factors.solve(right, refine=refine)
 
     return solve

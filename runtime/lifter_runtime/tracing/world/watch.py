@@ -1,6 +1,7 @@
 """Tells whether anything that a function can reach has changed since some moment."""
 
 import gc
+from array import array
 from operator import is_
 from typing import Any
 
@@ -24,6 +25,7 @@ class ChangeWatch:
         self._tables += [vars(cls) for cls in copier.twins]
         self._tables += [vars(each) for each in self._objects if hasattr(each, "__dict__")]
         self._held = self._contents()
+        self._buffers = [(a, bytes(a)) for a in self._objects if isinstance(a, array | bytearray)]
 
     def _contents(self) -> list[Any]:
         held = gc.get_referents(*self._objects)
@@ -38,4 +40,6 @@ class ChangeWatch:
         now = self._contents()
         if len(now) != len(self._held) or not all(map(is_, now, self._held, strict=True)):
             return True
-        return any(array.tobytes() != copy.tobytes() for array, copy in self._arrays)
+        if any(bytes(buffer) != before for buffer, before in self._buffers):
+            return True
+        return any(own.tobytes() != copy.tobytes() for own, copy in self._arrays)
