@@ -13,6 +13,7 @@ from scipy.linalg import expm
 import lifter
 from lifter_runtime.linalg.libraries import sksundae
 from lifter_runtime.solvers.time import integrate, lsoda, stepper
+from lifter_runtime.solvers.time.dynamics import CompiledDynamics
 
 CLOSE = {"rtol": 1e-8, "atol": 1e-11}
 needs_sundials = pytest.mark.skipif(not sksundae(), reason="needs scikit-sundae")
@@ -191,17 +192,21 @@ def chain(t, y, rate=1.0):
 
 
 def test_a_loop_runs_as_a_kernel(monkeypatch):
-    from lifter_runtime.solvers.time.dynamics import PlainDynamics
+    from_kernel, times = CompiledDynamics._from_kernel, []
 
-    plain, times = PlainDynamics.__call__, []
-    monkeypatch.setattr(PlainDynamics, "__call__", lambda *a: times.append(a[1]) or plain(*a))
+    def noting(self, t, y):
+        if (values := from_kernel(self, t, y)) is not None:
+            times.append(t)
+        return values
+
+    monkeypatch.setattr(CompiledDynamics, "_from_kernel", noting)
 
     def rhs(t, y):
         return chain(t, y, 1.0 if t < 2 else 3.0)
 
     y0 = np.linspace(0, 1, 400)
     run = lifter.integrate(rhs, (0, 4), y0, **CLOSE)
-    assert sum(abs(t - 2) > 1 for t in times) < 10  # away from the switch
+    assert np.histogram(times, [0, 2, 4])[0].min() > 30  # on both branches
     assert_allclose(run.y[:, -1], solve_ivp(rhs, (0, 4), y0, **CLOSE).y[:, -1], atol=1e-6)
 
 

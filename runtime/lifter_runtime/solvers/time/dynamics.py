@@ -16,6 +16,7 @@ from lifter_runtime.graph.index import Array
 from lifter_runtime.graph.kinds import POINT
 from lifter_runtime.linalg.lifted import LiftedMatrix, LiftedPattern
 from lifter_runtime.linalg.operator_matrix import OperatorMatrix
+from lifter_runtime.linalg.vectors import all_finite
 from lifter_runtime.planning.branch import Branch
 from lifter_runtime.planning.cutting import Mode
 from lifter_runtime.planning.recording import record
@@ -85,9 +86,12 @@ class PlainDynamics(Dynamics):
         self._rhs, self._mode = rhs, Mode(auto=auto, operators=True)
         self._function, self._args = rhs.function, rhs.args
         self._is_usual = not (rhs.is_vectorized or rhs.is_complex) and rhs.mixing is None
+        self._plain_until = math.inf  # the count of calls after which a kernel may serve
 
     def __call__(self, t: float, y: Array) -> Array:
         self.calls += 1
+        if self.calls > self._plain_until and (found := self._from_kernel(t, y)) is not None:
+            return found
         if self._is_usual:
             result = self._function(t, y.copy(), *self._args)
             values = np.asarray(result, float)
@@ -114,6 +118,9 @@ class PlainDynamics(Dynamics):
     def first_nan(self, t: float, y: Array) -> str | None:
         with suppress(TraceError):
             return first_nan(self._call(t), y.copy())
+        return None
+
+    def _from_kernel(self, t: float, y: Array) -> Array | None:
         return None
 
     def _call(self, t: float) -> Call:
@@ -146,32 +153,30 @@ class CompiledDynamics(PlainDynamics):
         self._branch: Branch | None = None
         self._kernel: _Kernel | None = None
         self._delay = _TRIAL_CALLS
-        self._review_at: float = _UNTRACED_CALLS
+        self._plain_until = _UNTRACED_CALLS
 
-    def __call__(self, t: float, y: Array) -> Array:
-        if self.calls >= self._review_at:
+    def _from_kernel(self, t: float, y: Array) -> Array | None:
+        if self._kernel is None:
             self._review(t, y)
-        if self._kernel is not None:
-            values = self._kernel(t, y)
-            if values is None:
-                self._forget()
-            elif math.isfinite(values.dot(values)):  # otherwise Python might raise
-                self.calls += 1
-                return values
-        return PlainDynamics.__call__(self, t, y)
+        if self._kernel is None:
+            return None
+        if (values := self._kernel(t, y)) is None:
+            self._forget()
+            return None
+        return values if all_finite(values) else None  # where Python might raise
 
     def notice_changes(self) -> None:
         if self._watch is not None and self._watch.has_changed():
             self._stop_keeping()
 
     def _stop_keeping(self) -> None:
-        self._may_keep, self._review_at = False, math.inf
+        self._may_keep, self._plain_until = False, math.inf
         self._watch = self._branch = self._kernel = None
 
     def _forget(self) -> None:
         """Each new branch waits longer for its trace, so that short ones cost little."""
         self._delay *= 2
-        self._review_at = self.calls + (self._delay if self._kernel else _UNTRACED_CALLS)
+        self._plain_until = self.calls + (self._delay if self._kernel else _UNTRACED_CALLS)
         self._branch = self._kernel = None
 
     def _branch_at(self, t: float, y: Array) -> Branch:
@@ -208,7 +213,7 @@ class CompiledDynamics(PlainDynamics):
         if is_noisy or not is_complete:
             self._stop_keeping()
         elif not branch.is_volatile:
-            self._branch, self._review_at = branch, self.calls + _TRIAL_CALLS
+            self._branch, self._plain_until = branch, self.calls + _TRIAL_CALLS
         return branch
 
     def _review(self, t: float, y: Array) -> None:
@@ -218,14 +223,13 @@ class CompiledDynamics(PlainDynamics):
             self._forget()
             self._keep(t, y.copy())
             return
-        self._review_at = math.inf
         plan = self._branch.plan
-        if plan.num_traced == plan.listing.num_named:  # nothing has to be replayed in Python
-            kernel = _Kernel(self._branch)
-            if self.calls >= kernel.repays_after:
-                self._kernel = kernel
-            else:
-                self._review_at = kernel.repays_after
+        if plan.num_traced > plan.listing.num_named:  # the rest would be replayed in Python
+            self._plain_until = math.inf
+            return
+        kernel = _Kernel(self._branch)
+        self._plain_until = kernel.repays_after
+        self._kernel = kernel if self.calls > kernel.repays_after else None
 
 
 class _Kernel:
