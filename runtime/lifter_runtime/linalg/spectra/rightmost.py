@@ -105,8 +105,8 @@ def _confirmed(problem: Eigenproblem, wanted: Wanted, hints: Iterable[complex]) 
     # On a grid, the slowest rates are about so much less than the fastest.
     slow = problem.entries.rate / problem.size**2
     allowed = _AGREE * max(np.abs(first.values).max(), slow) + problem.clearance / _SAFE
-    ends = {complex(value.real, abs(value.imag)) for value in first.values[[0, -1]]}
-    if not any(_is_doubtful(problem, value, allowed) for value in ends):
+    distinct = {complex(value.real, abs(value.imag)) for value in first.values}
+    if not any(_is_doubtful(problem, value, allowed) for value in distinct):
         return first
 
     def agree(one: Spectrum, other: Spectrum) -> bool:
