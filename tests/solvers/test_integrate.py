@@ -184,6 +184,16 @@ def test_a_stiff_term_that_is_switched_off(route):
         assert run.y[0, -1] == pytest.approx(4 + math.cos(6), rel=1e-2)
 
 
+@pytest.mark.parametrize("times", [None, [1]])
+@pytest.mark.parametrize("end", [0.37, 0.645])
+def test_no_step_is_frozen_after_a_stiff_spell(end, times):
+    def rhs(t, y):
+        return [1 - 1e7 * y[0] * (0.345 < t < end), 1]
+
+    run = lifter.integrate(rhs, (0, 1), [0, 0], t_eval=times, rtol=1e-6)
+    assert run.y[0, -1] == pytest.approx(1 - end, abs=2e-5)
+
+
 def chain(t, y, rate=1.0):
     slopes = np.zeros(len(y))
     for i in range(len(y)):

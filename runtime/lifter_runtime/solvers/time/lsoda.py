@@ -24,6 +24,7 @@ _MOST_STEPS = 2**31 - 1
 # It takes more steps than CVODE, so on a band it is quicker only while steps are mostly overhead.
 _BANDED_SIZE, _WIDEST = 3000, 20
 _PROBES = 25  # over the span
+_BURST = 50  # fewer calls than LSODA spends on entering a stiff spell, however brief
 
 
 class _GivenUp(Exception):
@@ -68,23 +69,32 @@ def _banded(model: Model, below: int, above: int, t: float, y: Array) -> Array:
     return packed
 
 
-def _watched(model: Model, start: State) -> Callable[[float, Array], Array]:
-    """The function, which gives LSODA up if it crawls or if its Jacobian may be too steep."""
+def _watched(model: Model, start: State, each_step: bool) -> Callable[[float, Array], Array]:
+    """The function, which gives LSODA up if it crawls or if its Jacobian may be too steep.
+
+    Where its steps are kept as they come, each is probed first. Otherwise all are thrown away, so
+    a late discovery does no harm.
+    """
     dynamics, (last, end), left = model.dynamics.__call__, model.span, _RECENT_CALLS
-    interval = abs(end - last) / _PROBES or np.inf
-    collapse, probed = Collapse(model.dynamics, start.y, model.tolerance, interval), np.inf
+    interval = min(abs(end - last) / _PROBES, 2 * model.max_step) or np.inf
+    gradual, sudden = (Collapse(model.dynamics, start.y, model.tolerance, interval) for _ in "12")
+    probed = latest = np.inf
 
     def rate(t: float, y: Array) -> Array:
-        nonlocal last, left, probed
+        nonlocal last, left, probed, latest
         if not (left := left - 1):
             if not abs(t - last) * _MOST_CALLS > abs(end - t) * _RECENT_CALLS:
                 raise _GivenUp
             last, left = t, _RECENT_CALLS
-        if abs(t - probed) < interval:
+        if abs(t - probed) < interval and (t == latest if each_step else left % _BURST):
             return dynamics(t, y)
-        probed, f = t, dynamics(t, y).copy()
-        if collapse.has_happened(t, y, f):
+        latest, f = t, dynamics(t, y).copy()
+        if sudden.has_happened(t, y, f):
             raise _GivenUp
+        if abs(t - probed) >= interval:
+            probed = t
+            if gradual.has_happened(t, y, f):
+                raise _GivenUp
         return f
 
     return rate
@@ -94,7 +104,8 @@ class _StepByStep(integrate.LSODA):
     def __init__(self, model: Model, start: State, jacobian: _GivenJacobian) -> None:
         rtol, atol = model.tolerance
         options = model.first_step, 0.0, model.max_step, rtol, atol, *jacobian
-        super().__init__(_watched(model, start), start.t, start.y.copy(), model.span[1], *options)
+        rate = _watched(model, start, each_step=True)
+        super().__init__(rate, start.t, start.y.copy(), model.span[1], *options)
 
     def _step_impl(self) -> tuple[bool, str | None]:
         try:
@@ -111,7 +122,7 @@ class _AtOnce(integrate.OdeSolver):
 
     def __init__(self, model: Model, start: State, jacobian: _GivenJacobian) -> None:
         super().__init__(model.dynamics, start.t, start.y, model.span[1], False)
-        self._rate = _watched(model, start)
+        self._rate = _watched(model, start, each_step=False)
         self._model, self._jacobian = model, jacobian
 
     def _step_impl(self) -> tuple[bool, str | None]:
