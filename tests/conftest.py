@@ -1,5 +1,6 @@
 """Every Jacobian that any test evaluates is also computed by the other route, and compared."""
 
+import os
 import sys
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -17,6 +18,9 @@ from lifter_runtime.planning.colored import ColoredJacobian
 collect_ignore = ["tracing/test_versions.py", "lifting/test_newer_python.py"] * (
     sys.version_info < (3, 15)
 )
+
+# Parallel workers inherit this. Their BLAS threads would otherwise spin while they wait for a core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # A large dense Jacobian needs a colour for each column, which takes minutes.
 MOST_WORK = 50_000_000

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lifter
-from oracles import check_derivatives
+from oracles import check_at_two_points, check_derivatives
 
 lmfit = pytest.importorskip("lmfit")
 T = np.linspace(0.1, 3, 5)
@@ -49,4 +49,4 @@ def test_built_in_models(name):
     def f(x):
         return model.eval(model.make_params(center=x[0], sigma=x[1], slope=x[2]), x=T)
 
-    check_derivatives(f, [0.6, 0.9, 0.3], hessian=False)
+    check_at_two_points(f, np.array([0.6, 0.9, 0.3]), [0.62, 0.88, 0.35])

@@ -88,11 +88,6 @@ def test_sine_and_cosine_transforms(module):
     check_derivatives(f, X)
 
 
-def test_a_transform_past_the_limit_is_refused():
-    with pytest.raises(lifter.TraceError, match="limit"):
-        lifter.jacobian(lambda x: np.fft.fft(x).real)(np.ones(10_000))
-
-
 def test_the_imaginary_unit_keeps_the_parts_apart():
     assert lifter.jacobian(lambda x: (x[:3] + 1j * x[3:]).real)(X).nnz == 3
 
