@@ -479,3 +479,15 @@ def test_a_right_hand_side_that_integrates():
 
     run = lifter.integrate(rhs, (0, 1), [1], t_eval=[1], rtol=1e-5)
     assert run.y[0, 0] == pytest.approx(math.exp(-1 / math.e), rel=1e-4)
+
+
+@pytest.mark.parametrize("times", [None, [3000]])
+def test_a_relaxation_oscillator_is_not_taken_for_a_collapse(times, monkeypatch):
+    def rhs(t, y):
+        return [y[1], 1000 * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    monkeypatch.setattr(stepper.TimeStepper, "_begin", lambda *_: pytest.fail("LSODA was given up"))
+    run = lifter.integrate(rhs, (0, 3000), [2, 0], t_eval=times, rtol=1e-6, atol=1e-9)
+    assert run.y[0, -1] == pytest.approx(
+        solve_ivp(rhs, (0, 3000), [2, 0], "LSODA", **CLOSE).y[0, -1], 1e-3
+    )

@@ -81,10 +81,27 @@ class Collapse:
     """For a library that keeps its Jacobian to itself: compares each probe with the last."""
 
     def __init__(self, dynamics: Dynamics, y: Array, tolerance: Tolerance, time: float) -> None:
-        self._dynamics, self._probe = dynamics, probe_at(y, tolerance)
-        self._stiff = np.abs(self._probe) / (_COLLAPSED * time)
-        self._last = np.zeros(y.size)
+        self._dynamics, self._tolerance, self._time = dynamics, tolerance, time
+        self._probe = probe_at(y, tolerance)
+        self._last, self._change = (0.0, y, y), np.zeros(y.size)
 
     def has_happened(self, t: float, y: Array, f: Array) -> bool:
-        last, self._last = self._last, change_over(self._dynamics, t, y, f, self._probe)
-        return bool(np.count_nonzero((self._last < _COLLAPSED * last) & (last > self._stiff)))
+        earlier, self._last = self._last, (t, y.copy(), f)
+        before, self._change = self._change, change_over(self._dynamics, t, y, f, self._probe)
+        if not np.count_nonzero(rows := self._collapsed(before, self._change, self._probe)):
+            return False
+        # The probe was sized at the start, and by now may give too much weight to a row's other
+        # unknowns. So it is repeated on the rows' own unknowns, and in the sizes that they had.
+        sized = probe_at(earlier[1], self._tolerance)
+        for probe in (sized * rows, sized):
+            before, after = (
+                change_over(self._dynamics, *at, probe) for at in (earlier, self._last)
+            )
+            if (self._collapsed(before, after, sized) | np.isnan(before + after))[rows].any():
+                return True
+        return False
+
+    def _collapsed(self, before: Array, after: Array, probe: Array) -> Array:
+        if not np.count_nonzero(rows := after < _COLLAPSED * before):
+            return rows
+        return rows & (_COLLAPSED * self._time * before > np.abs(probe))
