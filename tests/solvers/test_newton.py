@@ -217,3 +217,26 @@ def test_solves_as_many_standard_problems_as_fsolve():
         ours += result.success
         theirs += np.abs(f(fsolve(f, x0))).max() < 1e-6
     assert ours >= theirs > 0
+
+
+@pytest.mark.parametrize("n", [30, 200])
+@pytest.mark.parametrize(
+    "least", [np.minimum, lambda a, b: np.where(a < b, a, b), lambda a, b: -np.maximum(-a, -b)]
+)
+def test_an_obstacle_whose_two_conditions_have_unlike_units(n, least):
+    obstacle = np.exp(-400 * (np.arange(1, n + 1) / (n + 1) - 0.3) ** 2) / 2 - 0.2
+
+    def force(u):
+        return 5 - np.diff(np.pad(u, 1), 2) * (n + 1) ** 2
+
+    result = lifter.solve(lambda u: least(force(u), u - obstacle), np.zeros(n))
+    assert result.success
+    gap, push = result.x - obstacle, force(result.x)
+    assert min(gap.min(), push.min()) > -1e-9
+    assert abs(gap * push).max() < 1e-9
+
+
+def test_full_steps_that_do_not_settle_are_forgotten():
+    result = lifter.solve(lambda x: np.arctan(np.maximum(x, 2 * x) - 1), [3000.0])
+    assert result.success
+    assert result.x == pytest.approx(0.5)

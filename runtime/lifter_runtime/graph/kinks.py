@@ -49,6 +49,11 @@ KINKS: dict[Kind, Test] = {
 }
 
 
+def chooses(kind: Kind) -> bool:
+    """Whether the operation picks one of two pieces, or tests which applies."""
+    return KINKS.get(kind) is at_tie or kind is OPERATIONS[np.absolute]
+
+
 def watched(nodes: Sequence[Node]) -> dict[Node, Test]:
     """Those of the nodes, given operands first, whose kinks z can pass through."""
     found: dict[Node, Test] = {}

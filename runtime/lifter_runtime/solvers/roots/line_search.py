@@ -8,7 +8,7 @@ from lifter_runtime.solvers.roots.step import NewtonStep
 
 _SHARES = [0.5**halvings for halvings in range(11)]
 FULL_STEP_LEAVES = 0.75  # of the residual, at most
-_CRAWL = 0.1  # a share of the step
+CRAWL = 0.1  # a share of the step
 _OUTGROWN = 10  # a row that becomes this many times its terms had no size
 _APPROACH = 0.99  # of the way to a bound
 
@@ -20,7 +20,7 @@ def damp(problem: Problem, step: NewtonStep, lifted: bool) -> tuple[Point, float
     """
     here, plausible = step.local.point, None
     for share in _SHARES:
-        if plausible and share < _CRAWL:
+        if plausible and share < CRAWL:
             return plausible
         z = here.z + share * step.dz
         x = z[: here.x.size]

@@ -15,7 +15,8 @@ from lifter_runtime.solvers.points import EPSILON, LocalModel, Point, largest
 from lifter_runtime.solvers.problem import Problem
 from lifter_runtime.solvers.progress import Outcome, Progress, Status
 from lifter_runtime.solvers.roots.fallback import Fallback
-from lifter_runtime.solvers.roots.line_search import damp
+from lifter_runtime.solvers.roots.line_search import CRAWL, damp
+from lifter_runtime.solvers.roots.past_kinks import is_piecewise, past_kinks
 from lifter_runtime.solvers.roots.step import NewtonStep, Trail
 from lifter_runtime.solvers.roots.stopping import RootTest
 
@@ -23,6 +24,7 @@ ROOT = Outcome(Status.CONVERGED, "A root was found.")
 _ROUNDED_ROOT = Outcome(Status.CONVERGED, "A root was found, as accurately as rounding allows.")
 _SMALL = 1e-3  # a relative step over which the Jacobian hardly changes
 _TINY = 1e-5  # one after which the next is likely the last, so that iterating for it is no waste
+_CRAWLS = 4  # heavily damped steps, after which full ones get one trial
 _STEADY = 5  # steps that each halve at best, which only a multiple root explains
 
 
@@ -52,7 +54,7 @@ class Newton:
         self._fallback = Fallback(problem, linear)
         self._last_consistent = progress.point
         self._trail: Trail | None = None
-        self._slow_steps = 0
+        self._slow_steps = self._crawls = 0
 
     def run(self) -> Ending:
         while (ending := self._iterate()) is None:
@@ -113,6 +115,8 @@ class Newton:
             found = damp(self._problem, step, lifted=True)
         if found is None and here.consistent:
             found = damp(self._problem, step, lifted=False)
+        if (found is None or found[1] < CRAWL) and self._has_leapt(step):
+            return None
         if found is None:
             return self._fall_back(step.local, None)
         point, share = found
@@ -125,6 +129,17 @@ class Newton:
         is_slow = share == 1 and step.is_slow and step.size > 1e3 * EPSILON
         self._slow_steps = self._slow_steps + 1 if is_slow else 0
         return self._close(step, point) if share == 1 else None
+
+    def _has_leapt(self, step: NewtonStep) -> bool:
+        progress, here = self._progress, step.local.point
+        self._crawls += step.size > _SMALL and here.consistent
+        if self._crawls != _CRAWLS or not is_piecewise(here):
+            return False
+        self._crawls += 1
+        if point := past_kinks(self._problem, self._linear, step, progress.maxiter):
+            progress.advance(point, "full Newton steps past kinks")
+            self._trail = None
+        return point is not None
 
     def _close(self, step: NewtonStep, point: Point) -> Ending | None:
         """The last step needs no new Jacobian if the old one's error in it is below rounding."""
