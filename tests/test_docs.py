@@ -47,5 +47,6 @@ def test_links(page):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+@pytest.mark.slow
 def test_example(example, tmp_path):
     run(example, tmp_path, *["--quick"] * ("--quick" in example.read_text(encoding="utf-8")))

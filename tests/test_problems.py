@@ -80,6 +80,7 @@ def test_system(module, auto):
     assert module.LIFT or system.shape[1] == x0.size
 
 
+@pytest.mark.slow
 def test_the_tiers_and_the_routes_agree_on_a_large_problem(module):
     x0, args = module.problem(1500 if module.LOOPS else 60_000)
     slow, fast = (lifter.freeze(module.residual, x0, args, True, compile=c) for c in (False, True))

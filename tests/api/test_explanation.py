@@ -63,6 +63,7 @@ def test_a_large_jacobian_is_estimated_and_never_formed():
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.slow
 def test_the_suggested_names_make_each_problem_sparse(name):
     module = importlib.import_module(f"problems.{name}")
     x, args = module.problem(2000)

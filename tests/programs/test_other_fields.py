@@ -14,6 +14,7 @@ LONG_CHAINS = ("pharmacokinetics", "thin_film_coating")
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_program(name, monkeypatch):
     monkeypatch.syspath_prepend(HERE)
     check_derivatives(

@@ -56,6 +56,7 @@ def assert_same_results(f, x):
 
 
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line[:60])
+@pytest.mark.slow
 def test_line(line):
     f = function_of(line)
     assert_same_results(f, X)

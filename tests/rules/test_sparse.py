@@ -177,6 +177,7 @@ PROGRAMS = {
 
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_program(name):
     check_derivatives(lambda x: flat(*PROGRAMS[name](x)), X, hessian=not name.startswith("dense"))
 

@@ -17,9 +17,11 @@ TRUE, SENSORS = np.array([3.0, 1.0, 2.0]), [40, 100, 160]
 
 @pytest.fixture(params=[1e-14, 1e14])
 def diffused(request):
+    scale = request.param  # a trace would follow `request` through all of pytest's objects
+
     def solution(absorption, source):
         matrix = STIFFNESS + CELL * sp.diags_array(absorption)
-        return spsolve(request.param * matrix.tocsc(), request.param * CELL * source)
+        return spsolve(scale * matrix.tocsc(), scale * CELL * source)
 
     return solution
 
