@@ -1,6 +1,5 @@
-"""Branches round a fold, against a hand-written arclength loop and pycont-lite, in CPU time."""
+"""Branches round a fold, against a hand-written arclength loop and pycont-lite."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ from suite.isolation import Result
 from suite.repository import example
 from suite.session import Report, Session
 from suite.tables import comparison, cost_row, duration, size_label, speedup_row
-from suite.timing import load_lifter
+from suite.timing import load_lifter, timed
 
 BRATU, HEATING = example("bratu_diagram"), example("heating_diagram")
 HOTTEST = 5  # as in the example's callback
@@ -114,9 +113,7 @@ def measure(work: Callable[..., tuple[float, int]], *arguments: Any) -> Result:
     """The first call on this problem, so tracing and compiling count, but imports don't."""
     load_lifter()
     lifter.continuation(lambda x, p: p - x**3 - np.arange(1, 301) * x, np.zeros(300), "p", (0, 1))
-    start = time.process_time()
-    fold, _ = work(*arguments)
-    seconds = time.process_time() - start
+    seconds, (fold, _) = timed(lambda: work(*arguments))
     return {"seconds": seconds, "fold": fold} if np.isfinite(fold) else {"failed": "no fold"}
 
 
