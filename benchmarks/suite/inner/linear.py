@@ -15,7 +15,7 @@ from suite.timing import in_turn, load_lifter
 
 import lifter
 
-LIMIT = 120
+LIMIT = 400
 
 
 def laplacian(n: int, dimensions: int) -> sp.csc_array:
